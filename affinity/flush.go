@@ -1,0 +1,120 @@
+package affinity
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// flushBatch bounds one call to the store, which requests share.
+const flushBatch = 512
+
+// Flush writes to the store what requests did not wait for: renewals, evictions,
+// and pins made while the store was away. Call it several times a second, from
+// one goroutine; it costs one atomic load when there is nothing to write. What
+// fails is kept for the next call.
+func (p *Pool) Flush(ctx context.Context) error {
+	if !p.pins.hasDirty.Load() {
+		return nil
+	}
+	p.pins.hasDirty.Store(false)
+	for {
+		writes, evicted := p.takeDirty()
+		if len(writes) == 0 && len(evicted) == 0 {
+			return nil
+		}
+		if err := p.write(ctx, writes); err != nil {
+			return err
+		}
+		if len(evicted) > 0 {
+			if err := p.opts.Store.Delete(ctx, p.name, evicted); err != nil {
+				p.pins.hasDirty.Store(true)
+				return err
+			}
+		}
+		if len(writes) < flushBatch && len(evicted) < flushBatch {
+			return nil // under load there is always more
+		}
+	}
+}
+
+// Resync makes the next [Pool.Flush] offer the store every pin. Call it when
+// the store may have lost some.
+func (p *Pool) Resync() {
+	for s := range p.pins.all() {
+		for key, e := range s.entries {
+			s.markDirty(key, &e)
+			s.entries[key] = e
+		}
+	}
+}
+
+func (p *Pool) takeDirty() (writes []Write, evicted []Pin) {
+	now := p.clock.now()
+	for s := range p.pins.all() {
+		for len(s.dirty) > 0 && len(writes) < flushBatch {
+			key := s.dirty[0]
+			s.dirty = s.dirty[1:]
+			e, ok := s.live(key, now)
+			if !ok || e.flags&dirty == 0 {
+				continue
+			}
+			e.flags &^= dirty
+			s.entries[key] = e
+			if e.flags&pending != 0 { // its own write is under way
+				continue
+			}
+			w := Write{Pin: p.pin(key, e)}
+			if e.flags&replacing != 0 {
+				w.Replaces = time.UnixMicro(e.placed - 1)
+			}
+			writes = append(writes, w)
+		}
+		if len(evicted) < flushBatch {
+			evicted = append(evicted, slices.DeleteFunc(s.evicted, func(pin Pin) bool {
+				_, returned := s.entries[pin.Key]
+				return returned
+			})...)
+			s.evicted = nil
+		}
+	}
+	return writes, evicted
+}
+
+func (p *Pool) write(ctx context.Context, writes []Write) error {
+	if len(writes) == 0 {
+		return nil
+	}
+	stands, err := p.opts.Store.Put(ctx, p.name, writes)
+	now := p.clock.now()
+	for i, w := range writes {
+		if err == nil {
+			p.vouchIfOther(w.Pin, stands[i])
+		}
+		key := w.Pin.Key
+		s := p.pins.lock(key)
+		e, ok := s.entries[key]
+		if !ok || e.flags&pending != 0 || e.placed != w.Pin.Placed.UnixMicro() {
+			s.mu.Unlock() // something newer has happened to the key
+			continue
+		}
+		old := e.pod
+		if err != nil {
+			s.markDirty(key, &e)
+		} else {
+			p.adopt(s, &e, stands[i], now)
+		}
+		s.entries[key] = e
+		s.unlockClosing(key, e.pod)
+		if e.pod != old {
+			p.report(key, old, stands[i].Pod, CauseConflict)
+		}
+	}
+	return err
+}
+
+func (p *Pool) vouchIfOther(offered, stands Pin) {
+	if stands.Pod != offered.Pod {
+		p.vouchFor(stands)
+	}
+}

@@ -1,0 +1,154 @@
+package affinity
+
+import (
+	"cmp"
+	"context"
+	"time"
+)
+
+const (
+	// catchUp is how long a request waits for a lagging replica to hear of its pod.
+	catchUp = 10 * time.Second
+	// recheck is how soon a waiting request sees that its session was moved by another.
+	recheck = 100 * time.Millisecond
+)
+
+// A pick is one request on its way to a choice.
+type pick struct {
+	Request
+	mayBlock bool
+	asked    bool // the store has been asked for a pin that memory lacks
+}
+
+// A step is what a pick must wait for before it tries again.
+type step uint8
+
+const (
+	done step = iota
+	again
+	awaitStore
+	awaitPod
+	awaitView
+)
+
+// TryPick is [Pool.Pick] for callers that must not block. Where Pick would wait
+// for a pod or the store, it changes nothing and returns [ErrWouldBlock].
+func (p *Pool) TryPick(r Request) (Choice, error) {
+	k := pick{Request: r}
+	c, next, err := p.decide(context.Background(), &k)
+	if next != done {
+		return Choice{}, ErrWouldBlock
+	}
+	return c, err
+}
+
+// Pick returns the pod for a request, and counts as a use of its session.
+// Concurrent first requests for one key get one pod. A pick that follows a pin
+// allocates nothing and does not reach the store.
+func (p *Pool) Pick(ctx context.Context, r Request) (Choice, error) {
+	k := pick{Request: r, mayBlock: true}
+	var since time.Time
+	for {
+		changed := p.Changed()
+		c, next, err := p.decide(ctx, &k)
+		if next == done {
+			return c, err
+		}
+		if err := ctx.Err(); err != nil {
+			return Choice{}, err
+		}
+		if next == again {
+			continue
+		}
+		if since.IsZero() {
+			since = time.Now()
+		}
+		left := catchUp - time.Since(since)
+		if next == awaitPod {
+			if left = k.Wait - time.Since(since); left <= 0 {
+				k.OnFailure = MoveOnFailure
+				continue
+			}
+		} else if left <= 0 {
+			return Choice{}, ErrBehind
+		}
+		if err := p.wait(ctx, changed, min(left, recheck)); err != nil {
+			return Choice{}, err
+		}
+	}
+}
+
+// Await waits up to d for the pool's next update, as one of the requests that
+// [Options.MaxWaiting] bounds. It is for a caller that waits to dial a pod again.
+func (p *Pool) Await(ctx context.Context, d time.Duration) error {
+	return p.wait(ctx, p.Changed(), d)
+}
+
+func (p *Pool) wait(ctx context.Context, changed <-chan struct{}, d time.Duration) error {
+	defer p.waiting.Add(-1)
+	if p.waiting.Add(1) > int64(p.opts.MaxWaiting) {
+		return ErrBusy
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-changed:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+func (p *Pool) tableFor(mode Mode) *table {
+	if mode == Carried {
+		return &p.tickets
+	}
+	return &p.pins
+}
+
+func (p *Pool) decide(ctx context.Context, k *pick) (c Choice, next step, err error) {
+	k.Timeout = cmp.Or(k.Timeout, DefaultTimeout)
+	now := p.clock.now()
+	switch k.Mode {
+	case Keyless:
+		if c.Member, err = p.next(p.view.Load(), k.Failed, now); err == nil {
+			c.Reason = ReasonBalanced
+		}
+		return c, done, err
+	case Carried:
+		c, next, err = p.decideTicket(k, now)
+	default:
+		c, next, err = p.decidePin(ctx, k, now)
+	}
+	if c.Member != nil {
+		c.Member.used(now)
+	}
+	return c, next, err
+}
+
+// onFailure says what stands in the way of moving a session off a pod that
+// cannot serve. The caller read confirmed before it loaded v.
+func (p *Pool) onFailure(k *pick, pod PodID, cause Cause, v *view, confirmed uint64) (step, error) {
+	switch {
+	case cause != CauseUnreachable && p.roster.behind(pod, max(v.version, confirmed)):
+		return awaitView, nil
+	case k.OnFailure == WaitOnFailure:
+		return awaitPod, nil
+	case k.OnFailure == FailOnFailure && cause == CauseGone:
+		return done, ErrLost
+	case k.OnFailure == FailOnFailure:
+		return done, ErrUnavailable
+	}
+	return done, nil
+}
+
+func (p *Pool) report(key Key, from PodID, to string, cause Cause) {
+	if p.opts.OnMove != nil {
+		name, _ := p.roster.describe(from)
+		p.opts.OnMove(Move{Pool: p.name, Key: key, From: name, To: to, Cause: cause})
+	}
+}
+
+// after returns the time of a placement that follows one made at placed,
+// whatever the clocks of two replicas say.
+func after(placed int64) int64 { return max(time.Now().UnixMicro(), placed+1) }

@@ -1,0 +1,152 @@
+package affinity
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// decidePin serves the modes Pinned and Learned. The functions that it calls
+// take the shard locked, and release it.
+func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, error) {
+	s := p.pins.lock(k.Key)
+	// Loaded under the lock, the view is no older than the one that placed the pin.
+	confirmed, v := p.confirmed.Load(), p.view.Load()
+	e, ok := s.live(k.Key, now)
+	if !ok {
+		return p.placePin(ctx, k, s, v, now)
+	}
+	if e.flags&pending != 0 {
+		if !k.mayBlock {
+			s.mu.Unlock()
+			return Choice{}, awaitStore, nil
+		}
+		s.unlockAwaiting(ctx, k.Key)
+		return Choice{}, again, nil
+	}
+	m, cause := v.serving(e.pod, k.Failed)
+	if m != nil {
+		s.touch(k.Key, e, k.Timeout, now)
+		s.mu.Unlock()
+		return Choice{Member: m, Reason: ReasonPinned}, done, nil
+	}
+
+	next, err := p.onFailure(k, e.pod, cause, v, confirmed)
+	if errors.Is(err, ErrUnavailable) || next != done {
+		s.touch(k.Key, e, k.Timeout, now) // a session that keeps asking is not idle
+		s.mu.Unlock()
+		return Choice{}, next, err
+	}
+	if p.pins.stored && !k.mayBlock {
+		s.mu.Unlock()
+		return Choice{}, awaitStore, nil
+	}
+	if err != nil {
+		// If the store is away its copy outlives ours, and is lost once more later.
+		_ = p.deleteStored(ctx, s, k.Key, e)
+		p.forget(k.Key, e.placed, true)
+		p.report(k.Key, e.pod, "", cause)
+		return Choice{}, done, err
+	}
+	if m, err = p.pins.admit(v, k.Key, *p.balance.Load(), k.Failed, now); err != nil {
+		s.mu.Unlock()
+		return Choice{}, done, err
+	}
+	e.expires = max(e.expires, p.pins.expiry(k.Timeout, now))
+	if !p.movePin(ctx, s, k.Key, e, m, v, cause, now) {
+		return Choice{}, again, nil
+	}
+	return Choice{Member: m, Reason: ReasonMoved}, done, nil
+}
+
+func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tick) (Choice, step, error) {
+	if p.pins.stored && !k.mayBlock {
+		s.mu.Unlock()
+		return Choice{}, awaitStore, nil
+	}
+	if k.Mode == Pinned && s.reserve(now) {
+		m, err := p.pins.admit(v, k.Key, *p.balance.Load(), k.Failed, now)
+		if err == nil {
+			if !p.createPin(ctx, s, k.Key, m, v, k.Timeout, now) {
+				return Choice{}, again, nil
+			}
+			return Choice{Member: m, Reason: ReasonPlaced}, done, nil
+		}
+		p.pins.size.Add(-1)
+		if !p.pins.stored || k.asked {
+			s.mu.Unlock()
+			return Choice{}, done, err
+		}
+	}
+	s.mu.Unlock()
+
+	if p.pins.stored && !k.asked { // another replica's pin may still be on its way here
+		k.asked = true
+		if pin, ok, err := p.opts.Store.Get(ctx, p.name, k.Key); err == nil && ok {
+			p.Observe(pin)
+		}
+		return Choice{}, again, nil
+	}
+	// Without a pin, only the plain hash gives the same pod next time.
+	m, err := v.choose(k.Key, Balance{}, k.Failed, now)
+	if err != nil {
+		return Choice{}, done, err
+	}
+	if k.Mode == Pinned {
+		p.unpinned.Add(1)
+	}
+	return Choice{Member: m, Reason: ReasonUnpinned}, done, nil
+}
+
+// createPin pins a key that is reserved and counted on m. It reports whether
+// that pin stands.
+func (p *Pool) createPin(ctx context.Context, s *shard, key Key, m *Member, v *view, timeout time.Duration, now tick) bool {
+	e := entry{pod: m.ID(), placed: after(0), expires: p.pins.expiry(timeout, now)}
+	s.insert(key, e)
+	return p.commit(ctx, s, key, e, m, v, 0)
+}
+
+// movePin points a pin at m, which already counts it. It reports whether the
+// move stands, and is this replica's.
+func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, cause Cause, now tick) bool {
+	old := e
+	p.roster.count(old.pod, pinTable, -1, now)
+	e.pod, e.placed = m.ID(), after(old.placed)
+	s.establish(&e)
+	s.entries[key] = e
+	ours := p.commit(ctx, s, key, e, m, v, old.placed)
+	if ours {
+		p.report(key, old.pod, m.Name(), cause)
+	}
+	return ours
+}
+
+// Learn pins a key that m has handed out, unless the key has a live pin. It
+// returns once the pin is in the store, so call it before the response is
+// released. It reports whether the key is now pinned to m.
+func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Duration) bool {
+	if timeout == 0 {
+		timeout = DefaultTimeout
+	}
+	for ctx.Err() == nil {
+		now := p.clock.now()
+		s := p.pins.lock(key)
+		switch e, ok := s.live(key, now); {
+		case ok && e.flags&pending != 0:
+			s.unlockAwaiting(ctx, key)
+		case ok:
+			s.mu.Unlock()
+			return e.pod == m.ID()
+		case s.reserve(now):
+			p.roster.count(m.ID(), pinTable, 1, now)
+			if p.createPin(ctx, s, key, m, p.view.Load(), timeout, now) {
+				return true
+			}
+		default:
+			s.mu.Unlock()
+			p.unpinned.Add(1)
+			return false
+		}
+	}
+	return false
+}

@@ -1,0 +1,108 @@
+package affinity
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+)
+
+// ErrNoPin means that a key has no live pin.
+var ErrNoPin = errors.New("the key has no pin")
+
+// Lookup returns a key's live pin, without counting as a use.
+func (p *Pool) Lookup(key Key) (Pin, bool) {
+	s := p.pins.lock(key)
+	defer s.mu.Unlock()
+	e, ok := s.live(key, p.clock.now())
+	if !ok {
+		return Pin{}, false
+	}
+	return p.pin(key, e), true
+}
+
+// Pins yields the live pins in no order. Those made or dropped meanwhile may be missed.
+func (p *Pool) Pins() iter.Seq[Pin] {
+	type keyed struct {
+		key Key
+		entry
+	}
+	return func(yield func(Pin) bool) {
+		shards := p.pins.shards.Load()
+		if shards == nil {
+			return
+		}
+		var batch []keyed
+		for i := range shards {
+			s, now := &shards[i], p.clock.now()
+			batch = batch[:0]
+			s.mu.Lock()
+			for key, e := range s.entries {
+				if !s.expired(key, e, now) {
+					batch = append(batch, keyed{key, e})
+				}
+			}
+			s.mu.Unlock()
+			for _, k := range batch {
+				if !yield(p.pin(k.key, k.entry)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// settled returns the key's entry with its shard locked, once no write of it is under way.
+func (p *Pool) settled(ctx context.Context, key Key) (*shard, entry, error) {
+	for ctx.Err() == nil {
+		s := p.pins.lock(key)
+		e, ok := s.live(key, p.clock.now())
+		switch {
+		case !ok:
+			s.mu.Unlock()
+			return nil, e, ErrNoPin
+		case e.flags&pending == 0:
+			return s, e, nil
+		}
+		s.unlockAwaiting(ctx, key)
+	}
+	return nil, entry{}, ctx.Err()
+}
+
+// DropPin removes a key's pin, so that its next request is placed anew. If the
+// store fails, the pin stays.
+func (p *Pool) DropPin(ctx context.Context, key Key) error {
+	s, e, err := p.settled(ctx, key)
+	if err != nil {
+		return err
+	}
+	if err := p.deleteStored(ctx, s, key, e); err != nil {
+		return err
+	}
+	p.forget(key, e.placed, false)
+	return nil
+}
+
+// MovePin points a key's pin at the pod with the given namespace/name, which
+// must be serving, and closes the key's connections to its old pod.
+func (p *Pool) MovePin(ctx context.Context, key Key, pod string) error {
+	for {
+		s, e, err := p.settled(ctx, key)
+		if err != nil {
+			return err
+		}
+		v, now := p.view.Load(), p.clock.now()
+		m, cause := v.serving(IDOf(pod), nil)
+		if m == nil || m.ID() == e.pod {
+			s.mu.Unlock()
+			if m == nil {
+				return fmt.Errorf("pod %s cannot take the session: it is %s", pod, cause)
+			}
+			return nil
+		}
+		p.roster.count(m.ID(), pinTable, 1, now)
+		if p.movePin(ctx, s, key, e, m, v, CauseOperator, now) {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package affinity
+
+import (
+	"encoding/binary"
+	"slices"
+)
+
+// Placement is the rule that gives a new key its pod.
+type Placement uint8
+
+const (
+	// Hash is rendezvous hashing: a pure function of the key and the pods'
+	// names, the same in every process and release.
+	Hash Placement = iota
+	// LeastSessions takes the pod with the fewest sessions, and hashes among equals.
+	LeastSessions
+)
+
+// Balance says how a pool spreads new sessions.
+type Balance struct {
+	Placement Placement
+	// MaxSessions, if positive, closes a pod with that many sessions to new ones.
+	MaxSessions int
+}
+
+// SetBalance changes how new sessions are spread. It moves none.
+func (p *Pool) SetBalance(b Balance) { p.balance.Store(&b) }
+
+// Place returns the member that [Hash] gives the key, or nil if no pod takes
+// new sessions. It reads and makes no pin.
+func (p *Pool) Place(key Key) *Member {
+	var best candidate
+	for _, m := range p.view.Load().open {
+		best.consider(candidate{member: m, score: score(key, m.ID())})
+	}
+	return best.member
+}
+
+// score must never change: replicas of different releases have to agree. It is
+// the SplitMix64 finalizer over the key's first eight bytes and the pod's ID.
+func score(key Key, pod PodID) uint64 {
+	x := binary.BigEndian.Uint64(key[:]) ^ uint64(pod)
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+type candidate struct {
+	member *Member
+	burden int64 // lower wins, before the score counts
+	score  uint64
+}
+
+// suspectBurden outweighs any number of sessions.
+const suspectBurden = 1 << 40
+
+func (c *candidate) consider(next candidate) {
+	if c.member == nil || next.burden < c.burden || next.burden == c.burden && next.score > c.score {
+		*c = next
+	}
+}
+
+// choose returns the member that a new session gets under b.
+func (v *view) choose(key Key, b Balance, failed []*Member, now tick) (*Member, error) {
+	var best candidate
+	err := ErrNoPod
+	for _, m := range v.open {
+		if slices.Contains(failed, m) {
+			continue
+		}
+		if b.MaxSessions > 0 && m.Sessions() >= b.MaxSessions {
+			err = ErrFull
+			continue
+		}
+		next := candidate{member: m, score: score(key, m.ID())}
+		if b.Placement == LeastSessions {
+			next.burden = int64(m.Sessions())
+		}
+		if m.suspectedAt(now) {
+			next.burden += suspectBurden
+		}
+		best.consider(next)
+	}
+	if best.member == nil {
+		return nil, err
+	}
+	return best.member, nil
+}
+
+// admit chooses a member and counts the session on it. Where the counts decide,
+// both happen under one lock, so that a burst cannot overfill a pod.
+func (t *table) admit(v *view, key Key, b Balance, failed []*Member, now tick) (*Member, error) {
+	if b != (Balance{}) {
+		t.roster.mu.Lock()
+		defer t.roster.mu.Unlock()
+	}
+	m, err := v.choose(key, b, failed, now)
+	if err == nil {
+		m.who.sessions[t.kind].Add(1)
+	}
+	return m, err
+}
+
+// next takes the open members in turn, for requests without a key.
+func (p *Pool) next(v *view, failed []*Member, now tick) (*Member, error) {
+	var suspect *Member
+	var turn uint64
+	for i := range uint64(2 * len(v.open)) {
+		// Spending a turn on a member that is passed over keeps the others even.
+		// Concurrent picks take turns too, so a second round visits every member.
+		if turn++; i < uint64(len(v.open)) {
+			turn = p.turn.Add(1)
+		}
+		switch m := v.open[turn%uint64(len(v.open))]; {
+		case slices.Contains(failed, m):
+		case m.suspectedAt(now):
+			suspect = m
+		default:
+			return m, nil
+		}
+	}
+	if suspect == nil {
+		return nil, ErrNoPod
+	}
+	return suspect, nil
+}

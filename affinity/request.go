@@ -1,0 +1,112 @@
+package affinity
+
+import (
+	"errors"
+	"time"
+)
+
+// Mode says how a request's key finds its pod.
+type Mode uint8
+
+const (
+	// Pinned keys get their placement on first sight, and a pin.
+	Pinned Mode = iota
+	// Keyless requests take the pods in turn.
+	Keyless
+	// Learned keys follow a pin that [Pool.Learn] made, and never make one.
+	Learned
+	// Carried sessions bring a [Ticket] that names their pod, so need no store.
+	Carried
+)
+
+// OnFailure says what happens when a session's pod cannot serve.
+type OnFailure uint8
+
+const (
+	// MoveOnFailure moves the session once. It does not move back.
+	MoveOnFailure OnFailure = iota
+	// WaitOnFailure holds the request for the same pod up to [Request.Wait], then moves.
+	WaitOnFailure
+	// FailOnFailure returns [ErrUnavailable] while the pod is listed, and
+	// [ErrLost] once when it has gone.
+	FailOnFailure
+)
+
+// A Request asks for a pod.
+type Request struct {
+	Key  Key
+	Mode Mode
+	// Ticket is what a session in mode [Carried] was last given; zero for a new one.
+	Ticket Ticket
+	// Timeout is how long the session lives after this use; zero is [DefaultTimeout].
+	Timeout   time.Duration
+	OnFailure OnFailure
+	Wait      time.Duration
+	// Failed lists members that the caller has found unable to serve this
+	// request. A session on one of them is treated as OnFailure says.
+	Failed []*Member
+}
+
+// A Ticket is a pin that the client keeps. The caller must authenticate it.
+type Ticket struct {
+	Pod PodID
+	// Placed, in Unix microseconds, orders the tickets of one session.
+	Placed int64
+	// Version is that of the view in which the session was placed.
+	Version uint64
+}
+
+// A Choice is the answer to a [Request].
+type Choice struct {
+	Member *Member
+	Reason Reason
+	// Ticket is set in mode [Carried]. If its pod is not that of the request's
+	// ticket, the client must be given it.
+	Ticket Ticket
+}
+
+// Reason says why a pod was chosen.
+type Reason string
+
+// The reasons for a choice.
+const (
+	ReasonBalanced Reason = "balanced" // the request had no key
+	ReasonPlaced   Reason = "placed"   // a new session
+	ReasonPinned   Reason = "pinned"   // the key's pin
+	ReasonTicket   Reason = "ticket"   // the session's ticket
+	ReasonMoved    Reason = "moved"    // the session's pod could not serve
+	ReasonUnpinned Reason = "unpinned" // placement alone: a full table, or a key never learned
+)
+
+// A Move is a session's change of pod.
+type Move struct {
+	Pool string
+	Key  Key
+	// From is empty if this process never knew the pod's name. To is empty if
+	// the session was ended instead.
+	From, To string
+	Cause    Cause
+}
+
+// Cause says why a session moved.
+type Cause string
+
+// The causes of a move.
+const (
+	CauseGone        Cause = "gone"        // the pod left the pool
+	CauseNotReady    Cause = "not-ready"   // the pod is listed, but serves nothing
+	CauseUnreachable Cause = "unreachable" // the pod is in Request.Failed
+	CauseOperator    Cause = "operator"    // Pool.MovePin
+	CauseConflict    Cause = "conflict"    // the store came back with another pin
+)
+
+// The errors of a pick.
+var (
+	ErrNoPod       = errors.New("no pod can take the session")
+	ErrFull        = errors.New("every pod has its maximum of sessions")
+	ErrUnavailable = errors.New("the session's pod cannot serve")
+	ErrLost        = errors.New("the session's pod has gone")
+	ErrBehind      = errors.New("the session's pod is not yet known to this replica")
+	ErrBusy        = errors.New("too many requests are waiting for a pod")
+	ErrWouldBlock  = errors.New("the pick has to wait")
+)

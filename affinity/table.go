@@ -1,0 +1,209 @@
+package affinity
+
+import (
+	"iter"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+type tableKind uint8
+
+const (
+	pinTable    tableKind = iota
+	ticketTable           // only counts sessions: losing an entry moves nothing
+)
+
+// An entry is a pin in memory. It has no pointer, so the collector skips the table.
+type entry struct {
+	pod     PodID
+	placed  int64 // Unix microseconds; orders the pins of one key
+	expires tick
+	flags   flags
+}
+
+type flags uint8
+
+const (
+	established flags = 1 << iota // used more than once, so never evicted
+	pending                       // the store has yet to answer; see shard.flights
+	dirty                         // listed in shard.dirty
+	unsaved                       // decided while the store was away
+	replacing                     // unsaved, and a move rather than a first placement
+	counted                       // scratch mark of trimProbation
+)
+
+const shardCount = 64
+
+// A table maps keys to entries. It refuses new keys at its limit, unless it can
+// evict one that was used only once.
+type table struct {
+	kind   tableKind
+	roster *roster
+	limit  int64
+	stored bool
+
+	shards   atomic.Pointer[[shardCount]shard] // made on first use: most pools never pin
+	size     atomic.Int64
+	evicted  atomic.Uint64
+	hasDirty atomic.Bool
+}
+
+// A shard's methods need its lock.
+type shard struct {
+	mu        sync.Mutex
+	table     *table
+	entries   map[Key]entry
+	holds     map[Key]*Hold
+	flights   map[Key]*flight
+	probation []Key // keys used once, oldest first, among some that no longer are
+	newcomers int   // entries that are not established
+	dirty     []Key
+	evicted   []Pin // to delete from the store
+	nextSweep tick
+	rested    tick // no sweep before this
+}
+
+// lock returns the key's shard, locked.
+func (t *table) lock(key Key) *shard {
+	shards := t.shards.Load()
+	if shards == nil {
+		shards = new([shardCount]shard)
+		for i := range shards {
+			shards[i].table = t
+		}
+		t.shards.CompareAndSwap(nil, shards)
+		shards = t.shards.Load()
+	}
+	s := &shards[key[len(key)-1]%shardCount]
+	s.mu.Lock()
+	return s
+}
+
+// all yields each shard, locked while the loop's body runs.
+func (t *table) all() iter.Seq[*shard] {
+	return func(yield func(*shard) bool) {
+		shards := t.shards.Load()
+		for i, more := 0, shards != nil; more && i < shardCount; i++ {
+			shards[i].mu.Lock()
+			more = yield(&shards[i])
+			shards[i].mu.Unlock()
+		}
+	}
+}
+
+// live returns the key's entry, unless it has expired.
+func (s *shard) live(key Key, now tick) (entry, bool) {
+	e, ok := s.entries[key]
+	if ok && s.expired(key, e, now) {
+		s.remove(key, e, now)
+		return entry{}, false
+	}
+	return e, ok
+}
+
+func (s *shard) expired(key Key, e entry, now tick) bool {
+	return e.expires <= now && e.flags&pending == 0 && s.holds[key] == nil
+}
+
+// insert adds an entry that the table's size and its pod's sessions already count.
+func (s *shard) insert(key Key, e entry) {
+	if s.entries == nil {
+		s.entries = map[Key]entry{}
+	}
+	s.entries[key] = e
+	s.nextSweep = min(s.nextSweep, e.expires)
+	if e.flags&established == 0 {
+		s.newcomers++
+		s.probation = append(s.probation, key)
+		s.trimProbation()
+	}
+}
+
+func (s *shard) remove(key Key, e entry, now tick) {
+	delete(s.entries, key)
+	if e.flags&established == 0 {
+		s.newcomers--
+	}
+	s.table.size.Add(-1)
+	s.table.roster.count(e.pod, s.table.kind, -1, now)
+}
+
+// repoint gives an entry another pod. The caller stores the entry.
+func (s *shard) repoint(e *entry, pod PodID, placed int64, now tick) {
+	if e.pod != pod {
+		s.table.roster.count(e.pod, s.table.kind, -1, now)
+		s.table.roster.count(pod, s.table.kind, 1, now)
+	}
+	e.pod, e.placed = pod, placed
+}
+
+func (s *shard) establish(e *entry) {
+	if e.flags&established == 0 {
+		e.flags |= established
+		s.newcomers--
+	}
+}
+
+// touch records a use of an entry that exists.
+func (s *shard) touch(key Key, e entry, timeout time.Duration, now tick) {
+	if e.flags&established != 0 && e.expires >= now.add(timeout) {
+		return
+	}
+	s.establish(&e)
+	e.expires = max(e.expires, s.table.expiry(timeout, now))
+	s.markDirty(key, &e)
+	s.entries[key] = e
+}
+
+// expiry gives a stored pin a tenth more than its timeout, so that a busy key
+// is written ten times per timeout rather than on each request.
+func (t *table) expiry(timeout time.Duration, now tick) tick {
+	if t.stored {
+		return now.add(timeout).add(timeout / 10)
+	}
+	return now.add(timeout)
+}
+
+func (s *shard) markDirty(key Key, e *entry) {
+	if s.table.stored && e.flags&dirty == 0 {
+		e.flags |= dirty
+		s.dirty = append(s.dirty, key)
+		s.table.hasDirty.Store(true)
+	}
+}
+
+func (t *table) sweep(now tick) {
+	for s := range t.all() {
+		s.renewHeld(now)
+		s.sweep(now)
+	}
+}
+
+// sweptPerSecond spaces out a shard's sweeps, which visit every entry.
+const sweptPerSecond = 2000
+
+func (s *shard) sweep(now tick) {
+	if now < s.nextSweep || now < s.rested {
+		return
+	}
+	before := len(s.entries)
+	s.nextSweep = math.MaxUint32
+	for key, e := range s.entries {
+		if s.expired(key, e, now) {
+			s.remove(key, e, now)
+		} else {
+			s.nextSweep = min(s.nextSweep, e.expires)
+		}
+	}
+	s.rested = now + 1 + tick(time.Duration(len(s.entries))*time.Second/sweptPerSecond/tickLength)
+	if len(s.entries) < before/4 { // a map keeps its peak size
+		smaller := make(map[Key]entry, len(s.entries))
+		for key, e := range s.entries {
+			smaller[key] = e
+		}
+		s.entries = smaller
+	}
+	s.trimProbation()
+}

@@ -1,0 +1,141 @@
+package connect
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+)
+
+const (
+	// A pod is unreachable after this many refused dials in a row, a pause apart.
+	// A dial that times out has sent several packets already, and counts double.
+	dialsAsEvidence = 4
+	pause           = 100 * time.Millisecond
+	// maxPods bounds how many pods one request may give up on.
+	maxPods = 3
+	// probeTimeout and maxProbes bound the look at a pod's other ports.
+	probeTimeout = time.Second
+	maxProbes    = 4
+)
+
+// A Retry follows one request through its failed dials. Set the exported fields;
+// they stay current, so Request is the one to hold the connection with.
+type Retry struct {
+	Pool    *affinity.Pool
+	Port    string
+	Request affinity.Request
+
+	started time.Time
+	fresh   bool // the session began with this request, so no pod has its state
+	member  *affinity.Member
+	dials   int
+}
+
+// Next is told that the dial for c failed, and returns what to dial next, after
+// a pause if that is the same pod. An error ends the request: it is dialErr, or
+// one of the pool's.
+func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (affinity.Choice, error) {
+	if ctx.Err() != nil || isLocal(dialErr) {
+		return affinity.Choice{}, dialErr
+	}
+	if r.started.IsZero() {
+		r.started = time.Now()
+		r.fresh = c.Reason == affinity.ReasonPlaced || c.Reason == affinity.ReasonBalanced
+	}
+	if r.member != c.Member {
+		r.member, r.dials = c.Member, 0
+	}
+	r.dials++
+	if timeout := net.Error(nil); errors.As(dialErr, &timeout) && timeout.Timeout() {
+		r.dials++
+	}
+
+	noPort := errors.Is(dialErr, ErrNoPort)
+	waiting := !r.fresh && r.Request.OnFailure == affinity.WaitOnFailure && time.Since(r.started) < r.Request.Wait
+	// No other request can share a session without a key, or one whose cookie is not yet out.
+	alone := r.fresh && r.Request.Mode != affinity.Pinned
+	switch {
+	case c.Member.Context().Err() != nil:
+		return r.pick(ctx, c, dialErr) // the pool knows better by now
+	case alone || noPort && r.fresh:
+	case waiting:
+		if err := r.Pool.Await(ctx, pause); err != nil {
+			return affinity.Choice{}, err
+		}
+		return r.pick(ctx, c, dialErr)
+	case r.dials < dialsAsEvidence && !c.Member.Suspected():
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return affinity.Choice{}, dialErr
+		}
+		return r.pick(ctx, c, dialErr)
+	case !r.fresh && answersElsewhere(ctx, c.Member, r.Port):
+		return affinity.Choice{}, dialErr // one port is down, but the session lives on the others
+	case ctx.Err() != nil:
+		return affinity.Choice{}, dialErr
+	}
+
+	if !noPort && r.dials >= dialsAsEvidence {
+		c.Member.Suspect()
+	}
+	if r.Request.Failed = append(r.Request.Failed, c.Member); len(r.Request.Failed) > maxPods {
+		return affinity.Choice{}, dialErr
+	}
+	if r.fresh || r.Request.OnFailure == affinity.WaitOnFailure {
+		r.Request.OnFailure = affinity.MoveOnFailure
+	}
+	return r.pick(ctx, c, dialErr)
+}
+
+func (r *Retry) pick(ctx context.Context, last affinity.Choice, dialErr error) (affinity.Choice, error) {
+	request := r.Request
+	request.Wait -= time.Since(r.started)
+	c, err := r.Pool.Pick(ctx, request)
+	if errors.Is(err, affinity.ErrNoPod) && len(request.Failed) > 0 {
+		return c, dialErr
+	}
+	if err == nil && (r.fresh && c.Reason != affinity.ReasonBalanced || c.Member == last.Member) {
+		c.Reason = last.Reason // to the client, it is still the same request
+	}
+	return c, err
+}
+
+// answersElsewhere reports whether another TCP port of the member takes a connection.
+func answersElsewhere(ctx context.Context, m *affinity.Member, failed string) bool {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	probes := 0
+	for _, e := range m.Pod().Endpoints {
+		down, _ := e.AddrPort(failed)
+		for _, p := range e.Ports {
+			if p.Protocol != affinity.TCP || p.Number == down.Port() || probes == maxProbes {
+				continue
+			}
+			probes++
+			addr, _ := e.AddrPort(p.Name)
+			if conn, err := dial(ctx, addr, 0); err == nil {
+				_ = conn.Close()
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// Session picks a pod for the request and dials it, retrying as [Retry] does.
+func Session(ctx context.Context, pool *affinity.Pool, port string, request affinity.Request, timeout time.Duration) (*net.TCPConn, affinity.Choice, error) {
+	retry := Retry{Pool: pool, Port: port, Request: request}
+	c, err := pool.Pick(ctx, request)
+	for err == nil {
+		var conn *net.TCPConn
+		if conn, err = Dial(ctx, c.Member, port, timeout); err == nil {
+			return conn, c, nil
+		}
+		c, err = retry.Next(ctx, c, err)
+	}
+	return nil, affinity.Choice{}, err
+}

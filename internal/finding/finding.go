@@ -1,0 +1,81 @@
+// Package finding describes a problem with one object, as data.
+package finding
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// A Code names a kind of problem. Codes are stable: scripts match on them.
+type Code string
+
+// Severity says whether something that the user asked for is not being done.
+type Severity string
+
+// The severities.
+const (
+	Error   Severity = "error"
+	Warning Severity = "warning"
+)
+
+// A Ref names a Kubernetes object.
+type Ref struct {
+	Kind      string `json:"kind,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+}
+
+func (r Ref) String() string {
+	if r.Namespace == "" {
+		return strings.TrimSpace(r.Kind + " " + r.Name)
+	}
+	return r.Kind + " " + r.Namespace + "/" + r.Name
+}
+
+// Compare orders refs by namespace, name and kind.
+func (r Ref) Compare(o Ref) int {
+	return cmp.Or(cmp.Compare(r.Namespace, o.Namespace), cmp.Compare(r.Name, o.Name), cmp.Compare(r.Kind, o.Kind))
+}
+
+// A Place is where a problem is. Any part may be missing: objects from a cluster
+// have no file, and a file that does not parse has no object.
+type Place struct {
+	Object Ref    `json:"object,omitzero"`
+	File   string `json:"file,omitempty"`
+	Line   int    `json:"line,omitempty"`
+	// Field is a path such as spec.rules[0].host or metadata.annotations[limpet.dev/affinity].
+	Field string `json:"field,omitempty"`
+}
+
+func (p Place) String() string {
+	file := p.File
+	if file != "" && p.Line > 0 {
+		file = fmt.Sprintf("%s:%d", file, p.Line)
+	}
+	parts := []string{file, p.Object.String(), p.Field}
+	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), ": ")
+}
+
+// A Finding is a problem, its place, its cause and its fix.
+type Finding struct {
+	Code     Code     `json:"code"`
+	Severity Severity `json:"severity"`
+	Place
+	Cause string `json:"cause"`
+	Fix   string `json:"fix"`
+}
+
+func (f Finding) String() string {
+	return fmt.Sprintf("%s: %s; fix: %s [%s]", f.Place, f.Cause, f.Fix, f.Code)
+}
+
+// Sort orders findings by place, so that every run lists them alike, and drops repeats.
+func Sort(findings []Finding) []Finding {
+	slices.SortFunc(findings, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), a.Object.Compare(b.Object),
+			cmp.Compare(a.Field, b.Field), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Cause, b.Cause))
+	})
+	return slices.Compact(findings)
+}

@@ -1,0 +1,83 @@
+package snapshot
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// A Policy is a route's affinity, whichever dialect asked for it.
+type Policy struct {
+	// Sources are tried in order, and the first present gives the key. With none,
+	// requests are balanced.
+	Sources   []Source
+	Timeout   time.Duration
+	OnFailure affinity.OnFailure
+	Wait      time.Duration
+	// Cookie describes what a source of kind IssuedCookie or IssuedHeader hands out.
+	Cookie Cookie
+}
+
+// A Source is a place where a request may have its key.
+type Source struct {
+	Kind SourceKind
+	// Name is that of the header, cookie or query parameter. For Path it is a
+	// pattern of whole segments, one of them {key} and any of them *.
+	Name string
+}
+
+// SourceKind is a kind of [Source].
+type SourceKind uint8
+
+// The kinds of source.
+const (
+	ClientIP     SourceKind = iota
+	IssuedCookie            // Limpet's cookie; always present, since it is issued when missing
+	IssuedHeader            // the same value, in the header Cookie.Name
+	AppCookie
+	Header
+	Query
+	Path
+	LearnHeader
+	LearnCookie
+)
+
+// Has reports whether the policy has a source of that kind.
+func (p *Policy) Has(kind SourceKind) bool {
+	return slices.ContainsFunc(p.Sources, func(s Source) bool { return s.Kind == kind })
+}
+
+// Request returns the pool request for a key under this policy.
+func (p *Policy) Request(key affinity.Key, mode affinity.Mode) affinity.Request {
+	return affinity.Request{Key: key, Mode: mode, Timeout: p.Timeout, OnFailure: p.OnFailure, Wait: p.Wait}
+}
+
+// ForClient returns the pool request of a door that knows only the client's address.
+func (p *Policy) ForClient(client netip.Addr) affinity.Request {
+	if p.Has(ClientIP) {
+		return p.Request(affinity.AddrKey(client), affinity.Pinned)
+	}
+	return p.Request(affinity.Key{}, affinity.Keyless)
+}
+
+// A Cookie is how Limpet's cookie is written. Compile has checked that each
+// string is safe in a header.
+type Cookie struct {
+	Name, Path, Domain string
+	// MaxAge and Expires write those attributes, from now. Without either the
+	// cookie lasts for the browser's session.
+	MaxAge, Expires time.Duration
+	// SameSite is empty, Lax, Strict or None.
+	SameSite string
+	// Secure forces the attribute; SecureOnTLS sets it when the client used TLS.
+	Secure, SecureOnTLS bool
+	HTTPOnly            bool
+	Partitioned         bool
+	// Idle and Lifetime, if set, end the session that long after its last use and
+	// its start. The gateway enforces them, whatever the client keeps.
+	Idle, Lifetime time.Duration
+	// Scope, if set, binds the cookie to one rule as well as to its pool.
+	Scope string
+}
