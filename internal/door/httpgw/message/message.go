@@ -1,0 +1,81 @@
+// Package message is the head of an HTTP message, whatever protocol carried it,
+// so that routing, affinity and header rules exist once.
+package message
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// A Request is a request's head. Its bytes belong to the connection, which
+// reuses them: rules may replace a slice, but never write into or keep one.
+type Request struct {
+	Method []byte
+	// Host is the Host header or :authority as sent, with any port.
+	Host []byte
+	// Path is as sent, still escaped, and starts with a slash unless it is *.
+	Path []byte
+	// Query starts with its question mark, or is empty.
+	Query []byte
+	// Header has no Host, Content-Length or hop-by-hop field.
+	Header Header
+	// ContentLength is -1 for a body of unknown length.
+	ContentLength int64
+	// Upgrade is the protocol that the client asks to switch to, or empty.
+	Upgrade []byte
+	// Proto is HTTP/1.0, HTTP/1.1 or HTTP/2.0.
+	Proto string
+	Conn  *Conn
+}
+
+// A Conn is what is known of a client's connection.
+type Conn struct {
+	// Peer and Local are the socket's, or those of a trusted PROXY header.
+	Peer, Local netip.AddrPort
+	TLS         bool
+	ServerName  string
+}
+
+// A Field is one line of a header.
+type Field struct{ Name, Value []byte }
+
+// A Header is fields in the order of the wire. Names match in any letter case.
+type Header []Field
+
+// Is reports whether the field has that name.
+func (f Field) Is(name string) bool {
+	if len(f.Name) != len(name) {
+		return false
+	}
+	for i, c := range f.Name {
+		if lower(c) != lower(name[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+func lower(c byte) byte {
+	if 'A' <= c && c <= 'Z' {
+		return c + 'a' - 'A'
+	}
+	return c
+}
+
+// Get returns the first value of the named field.
+func (h Header) Get(name string) ([]byte, bool) {
+	for i := range h {
+		if h[i].Is(name) {
+			return h[i].Value, true
+		}
+	}
+	return nil, false
+}
+
+// Add appends a field.
+func (h *Header) Add(name, value []byte) { *h = append(*h, Field{name, value}) }
+
+// Del removes every field of that name.
+func (h *Header) Del(name string) {
+	*h = slices.DeleteFunc(*h, func(f Field) bool { return f.Is(name) })
+}
