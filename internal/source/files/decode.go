@@ -1,0 +1,164 @@
+// Package files reads Kubernetes objects from manifest files, and follows the
+// files as they change.
+package files
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// The codes of this package's findings.
+const (
+	CodeUnreadable      finding.Code = "file-unreadable"
+	CodeEmpty           finding.Code = "file-empty"
+	CodeTooLarge        finding.Code = "manifest-too-large"
+	CodeSyntax          finding.Code = "manifest-syntax"
+	CodeInvalid         finding.Code = "manifest-invalid"
+	CodeUnknownField    finding.Code = "unknown-field"
+	CodeDuplicateField  finding.Code = "duplicate-field"
+	CodeDuplicateObject finding.Code = "duplicate-object"
+)
+
+// Limits on what is read. docs/sources.md states them.
+const (
+	maxFileSize    = 32 << 20
+	maxValues      = 4_000_000 // in one file; bounds the memory of its syntax tree
+	maxAliasGrowth = 4 << 20   // bytes that aliases may add to one file
+	maxDepth       = 200
+	maxFindings    = 50 // of each severity, for one file
+	maxFiles       = 10_000
+)
+
+// Decode returns the objects in one file's text, converted and defaulted as the
+// API server would. An object with an error is left out; a finding of severity
+// error means that the file is broken.
+func Decode(name string, data []byte) ([]objects.Change, []finding.Finding) {
+	d := &decoder{file: name, reported: map[finding.Severity]int{}}
+	if text, ok := d.text(data); ok {
+		for root := range d.documents(text) {
+			if d.withinLimits(root) {
+				d.document(root, typeMeta{})
+			}
+		}
+	}
+	return d.changes, d.findings
+}
+
+// A decoder collects the objects and findings of one file.
+type decoder struct {
+	file     string
+	changes  []objects.Change
+	findings []finding.Finding
+	reported map[finding.Severity]int // counts those past maxFindings too
+	growth   int                      // bytes that aliases have added
+
+	// Where in the file the decoder is.
+	offset int // lines before the current document
+	object finding.Ref
+}
+
+func (d *decoder) report(severity finding.Severity, code finding.Code, line int, field, cause, fix string) {
+	if d.reported[severity]++; d.reported[severity] > maxFindings {
+		return
+	}
+	d.findings = append(d.findings, finding.Finding{
+		Code: code, Severity: severity, Cause: cause, Fix: fix,
+		Place: finding.Place{Object: d.object, File: d.file, Line: d.offset + line, Field: field},
+	})
+}
+
+func (d *decoder) invalid(n *yaml.Node, field, cause, fix string) {
+	d.report(finding.Error, CodeInvalid, n.Line, field, cause, fix)
+}
+
+type typeMeta struct{ apiVersion, kind string }
+
+// document reads one object, or a list of them. The items of a typed list, as
+// the API returns it, take their type from the list.
+func (d *decoder) document(n *yaml.Node, implied typeMeta) {
+	n = resolve(n)
+	switch {
+	case isNull(n), n.Kind == yaml.MappingNode && len(n.Content) == 0:
+		return
+	case n.Kind == yaml.SequenceNode:
+		for _, item := range n.Content {
+			d.document(item, implied)
+		}
+		return
+	case n.Kind != yaml.MappingNode:
+		d.invalid(n, "", "expected a Kubernetes object, found "+describe(n), "remove it, or start the line with # if it is a comment")
+		return
+	}
+
+	meta := implied
+	if kind := scalar(n, "kind"); kind != "" || implied.kind == "" {
+		meta = typeMeta{scalar(n, "apiVersion"), kind}
+	}
+	items := member(n, "items")
+	switch {
+	case meta.kind == "":
+		d.invalid(n, "kind", "the document has no kind", "give it apiVersion and kind, or move the file away if it is not a manifest")
+	case items != nil && strings.HasSuffix(meta.kind, "List"):
+		d.document(items, typeMeta{meta.apiVersion, strings.TrimSuffix(meta.kind, "List")})
+	default:
+		d.read(n, meta)
+	}
+}
+
+// read adds the object in n, if it is of a kind that Limpet uses.
+func (d *decoder) read(n *yaml.Node, meta typeMeta) {
+	k, ok := d.kindOf(n, meta)
+	if !ok {
+		return
+	}
+	metadata := member(n, "metadata")
+	d.object = finding.Ref{Kind: k.name, Name: scalar(metadata, "name")}
+	defer func() { d.object = finding.Ref{} }()
+	if d.object.Name == "" {
+		if scalar(metadata, "generateName") == "" { // else nothing can refer to it
+			d.invalid(n, "metadata.name", "the object has no name", "set metadata.name")
+		}
+		return
+	}
+	if !k.clusterScoped {
+		if d.object.Namespace = scalar(metadata, "namespace"); d.object.Namespace == "" {
+			d.object.Namespace = "default"
+		}
+	}
+
+	errorsBefore := d.reported[finding.Error]
+	d.checkNames(n)
+	read := k.read(d, n)
+	if d.reported[finding.Error] > errorsBefore {
+		return
+	}
+	for _, o := range read {
+		o.SetNamespace(d.object.Namespace)
+		o.SetManagedFields(nil)
+		d.changes = append(d.changes, objects.Change{
+			Ref:    finding.Ref{Kind: k.storedAs(), Namespace: o.GetNamespace(), Name: o.GetName()},
+			Object: o,
+			Origin: objects.Origin{File: d.file, Line: d.offset + n.Line, APIVersion: meta.apiVersion},
+		})
+	}
+}
+
+// broken says whether findings keep a file from being used.
+func broken(findings []finding.Finding) bool {
+	return slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Severity == finding.Error })
+}
+
+// quote shows a user's text in a message, on one line and not too long.
+func quote(s string) string {
+	const most = 60
+	if len(s) > most {
+		return fmt.Sprintf("%q…", strings.ToValidUTF8(s[:most], ""))
+	}
+	return fmt.Sprintf("%q", s)
+}

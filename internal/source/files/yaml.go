@@ -1,0 +1,128 @@
+package files
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"iter"
+	"regexp"
+	"slices"
+	"sort"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"limpet.dev/limpet/internal/finding"
+)
+
+// documents yields the syntax tree of each document, with d.offset set for it.
+// Like kubectl it cuts the text at each "---" first, so one document's syntax
+// error does not hide the others.
+func (d *decoder) documents(text []byte) iter.Seq[*yaml.Node] {
+	return func(yield func(*yaml.Node) bool) {
+		for offset, chunk := range chunks(text) {
+			d.offset = offset
+			for _, root := range d.parse(chunk) {
+				if !yield(root) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// chunks yields each document that has content, and the number of lines before it.
+func chunks(text []byte) iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		var start, end, startLine, endLine int
+		content := false
+		for line := range bytes.Lines(text) {
+			rest, marker := bytes.CutPrefix(line, []byte("---"))
+			if marker && (len(rest) == 0 || rest[0] == ' ' || rest[0] == '\t' || rest[0] == '\n') {
+				if content && !yield(startLine, text[start:end]) {
+					return
+				}
+				start, startLine, content = end, endLine, false
+			} else {
+				rest = line
+			}
+			if rest = bytes.TrimSpace(rest); len(rest) > 0 && rest[0] != '#' && line[0] != '%' {
+				content = true
+			}
+			end += len(line)
+			endLine++
+		}
+		if content {
+			yield(startLine, text[start:])
+		}
+	}
+}
+
+var startsAsJSON = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"`)
+
+func (d *decoder) parse(chunk []byte) []*yaml.Node {
+	var jsonErr *jsonError
+	if startsAsJSON.Match(chunk) {
+		var roots []*yaml.Node
+		if roots, jsonErr = parseJSON(chunk); jsonErr == nil {
+			return roots
+		}
+	}
+	roots, err := parseYAML(chunk)
+	switch {
+	case err == nil:
+		return roots
+	case jsonErr != nil:
+		d.report(finding.Error, CodeSyntax, jsonErr.line, "", "invalid JSON: "+jsonErr.cause, "check the commas, quotes and brackets up to this line")
+	default:
+		d.syntaxError(chunk, err)
+	}
+	return nil
+}
+
+func parseYAML(text []byte) ([]*yaml.Node, error) {
+	var roots []*yaml.Node
+	for parser := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := parser.Decode(&document); errors.Is(err, io.EOF) {
+			return roots, nil
+		} else if err != nil {
+			return nil, err
+		}
+		roots = append(roots, document.Content...)
+	}
+}
+
+var yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+
+// maxSearched is the largest document that is parsed again to find a faulty line.
+const maxSearched = 256 << 10
+
+func (d *decoder) syntaxError(chunk []byte, err error) {
+	parts := yamlError.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(parts[1])
+	line = max(line, 1)
+	fix := "check the indentation, quotes and brackets on this line and the one before"
+	if len(chunk) <= maxSearched && d.reported[finding.Error] < maxFindings {
+		// The parser names the line where the enclosing block starts, or none. The
+		// faulty line is the first with which it fails in the same way.
+		lines := slices.Collect(bytes.Lines(chunk))
+		i := sort.Search(len(lines)-1, func(i int) bool {
+			_, e := parseYAML(bytes.Join(lines[:i+1], nil))
+			return e != nil && e.Error() == err.Error()
+		})
+		line = i + 1
+		switch text := strings.TrimLeft(string(lines[i]), " "); {
+		case strings.HasPrefix(text, "\t"):
+			fix = "indent with spaces, not tabs"
+		case strings.Contains(text, "{{"):
+			fix = renderFirst
+		case strings.Contains(text, " *"):
+			fix = `put a value that starts with * in quotes, as in "*.example.com"`
+		}
+	}
+	d.report(finding.Error, CodeSyntax, line, "", "invalid YAML: "+parts[2], fix)
+}
+
+const renderFirst = "this looks like a template: render it first, as with helm template"
