@@ -3,6 +3,8 @@ package affinity
 import (
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -92,8 +94,13 @@ func (p *Pod) Addr(port string) (netip.AddrPort, bool) {
 	return netip.AddrPort{}, false
 }
 
-// AddrPort returns where the endpoint serves the named port.
+// AddrPort returns where the endpoint serves the named port. In place of a name,
+// a colon and a number stand for that port, whether it is listed or not.
 func (e Endpoint) AddrPort(port string) (netip.AddrPort, bool) {
+	if digits, ok := strings.CutPrefix(port, ":"); ok {
+		number, err := strconv.ParseUint(digits, 10, 16)
+		return netip.AddrPortFrom(e.Addr, uint16(number)), err == nil
+	}
 	for _, p := range e.Ports {
 		if p.Name == port {
 			return netip.AddrPortFrom(e.Addr, p.Number), true

@@ -148,9 +148,22 @@ func ServiceOf(slice *discoveryv1.EndpointSlice) finding.Ref {
 
 // Slices returns a Service's EndpointSlices, by name.
 func (s *Set) Slices(namespace, service string) []*discoveryv1.EndpointSlice {
-	return slices.SortedFunc(maps.Values(s.slices[Service.Ref(namespace, service)]),
-		func(a, b *discoveryv1.EndpointSlice) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.SortedFunc(maps.Values(s.slices[Service.Ref(namespace, service)]), bySliceName)
 }
+
+// SlicesIn returns the EndpointSlices of a namespace, by name.
+func (s *Set) SlicesIn(namespace string) []*discoveryv1.EndpointSlice {
+	var all []*discoveryv1.EndpointSlice
+	for service, byName := range s.slices {
+		if service.Namespace == namespace {
+			all = slices.AppendSeq(all, maps.Values(byName))
+		}
+	}
+	slices.SortFunc(all, bySliceName)
+	return all
+}
+
+func bySliceName(a, b *discoveryv1.EndpointSlice) int { return cmp.Compare(a.Name, b.Name) }
 
 // Origin returns how the object was written.
 func (s *Set) Origin(ref finding.Ref) Origin { return s.byKind[ref.Kind][ref].Origin }

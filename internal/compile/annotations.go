@@ -1,0 +1,134 @@
+package compile
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// Limpet's own annotations.
+const (
+	AnnotationPrefix = "limpet.dev/"
+
+	AnnotationAffinity      = AnnotationPrefix + "affinity"
+	AnnotationTimeout       = AnnotationPrefix + "affinity-timeout"
+	AnnotationCookie        = AnnotationPrefix + "cookie"
+	AnnotationOnFailure     = AnnotationPrefix + "on-failure"
+	AnnotationPlacement     = AnnotationPrefix + "placement"
+	AnnotationMaxSessions   = AnnotationPrefix + "max-sessions"
+	AnnotationListen        = AnnotationPrefix + "listen"
+	AnnotationProxyProtocol = AnnotationPrefix + "proxy-protocol"
+	AnnotationPodHost       = AnnotationPrefix + "pod-host"
+	AnnotationPodPath       = AnnotationPrefix + "pod-path"
+	AnnotationPassthrough   = AnnotationPrefix + "tls-passthrough"
+	AnnotationDrain         = AnnotationPrefix + "drain"
+)
+
+// maxAnnotation bounds the value of each of them.
+const maxAnnotation = 4096
+
+// Annotations maps each of Limpet's annotations to the kinds that take it.
+func Annotations() map[string][]string { return maps.Clone(annotationKinds) }
+
+var annotationKinds = func() map[string][]string {
+	service, ingress := []string{string(objects.Service)}, []string{string(objects.Ingress)}
+	both := slices.Concat(service, ingress)
+	return map[string][]string{
+		AnnotationAffinity: both, AnnotationTimeout: both, AnnotationCookie: both, AnnotationOnFailure: both,
+		AnnotationProxyProtocol: both,
+		AnnotationPlacement:     service, AnnotationMaxSessions: service, AnnotationListen: service,
+		AnnotationPodHost: ingress, AnnotationPodPath: ingress, AnnotationPassthrough: ingress,
+		AnnotationDrain: {string(objects.Pod)},
+	}
+}()
+
+// notes are the annotations of one object.
+type notes struct {
+	object finding.Ref
+	values map[string]string
+}
+
+func (n notes) has(name string) bool {
+	_, ok := n.values[name]
+	return ok
+}
+
+func (n notes) field(name string) field { return annotationField(n.object, name) }
+
+// annotation parses one annotation. A bad value is reported, and counts as absent.
+func annotation[T any](r *reporter, n notes, name string, parse func(string) (T, *problem)) (value T, ok bool) {
+	text, ok := n.values[name]
+	if !ok {
+		return value, false
+	}
+	if len(text) > maxAnnotation {
+		r.fail(CodeBadValue, n.field(name), fmt.Sprintf("the value has %d bytes", len(text)),
+			fmt.Sprintf("keep it within %d", maxAnnotation))
+		return value, false
+	}
+	parsed, p := parse(strings.TrimSpace(text))
+	if p != nil {
+		r.badValue(n.field(name), p)
+		return value, false
+	}
+	return parsed, true
+}
+
+// checkNames reports annotations that look like Limpet's but have no effect where they are.
+func (r *reporter) checkNames(n notes) {
+	for name := range n.values {
+		kinds, known := annotationKinds[name]
+		switch {
+		case known && !slices.Contains(kinds, n.object.Kind):
+			r.fail(CodeMisplacedAnnotation, n.field(name), "this annotation has no effect on the kind "+n.object.Kind,
+				"move it to the "+strings.Join(kinds, " or the "))
+		case !known && strings.HasPrefix(strings.ToLower(name), "limpet"):
+			nearest, edits := finding.Nearest(name, slices.Sorted(maps.Keys(annotationKinds)))
+			if strings.HasPrefix(name, AnnotationPrefix) || edits <= len(".dev") {
+				r.fail(CodeUnknownAnnotation, n.field(name), "Limpet has no such annotation", "the nearest is "+nearest)
+			}
+		}
+	}
+}
+
+// oneOf returns a parser for a fixed set of words.
+func oneOf[T any](words map[string]T) func(string) (T, *problem) {
+	return func(text string) (T, *problem) {
+		value, ok := words[text]
+		if !ok {
+			return value, unknownWord(text, slices.Sorted(maps.Keys(words)))
+		}
+		return value, nil
+	}
+}
+
+func unknownWord(text string, valid []string) *problem {
+	nearest, _ := finding.Nearest(text, valid)
+	return &problem{
+		fmt.Sprintf("%.60q is not one of %s", text, strings.Join(valid, ", ")),
+		fmt.Sprintf("the nearest is %q", nearest),
+	}
+}
+
+var parseSwitch = oneOf(map[string]bool{"true": true, "false": false})
+
+// parseDuration reads a positive duration, as 90s or 3h or in bare seconds.
+func parseDuration(text string, limit time.Duration) (time.Duration, *problem) {
+	d, err := time.ParseDuration(text)
+	if seconds, intErr := strconv.ParseUint(text, 10, 32); intErr == nil {
+		d, err = time.Duration(seconds)*time.Second, nil
+	}
+	if err != nil || d <= 0 || d > limit {
+		return 0, &problem{
+			fmt.Sprintf("%.60q is not a duration above zero and up to %s", text, limit),
+			"write one such as 30s or 3h, or a number of seconds",
+		}
+	}
+	return d, nil
+}

@@ -1,0 +1,115 @@
+// Package compile turns objects into a snapshot and findings. It is pure: the
+// same objects give the same result on every replica, in serve and in doctor.
+package compile
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// DefaultClass is the ingress class that is served when none is named.
+const DefaultClass = "limpet"
+
+// Options are the operator's choices.
+type Options struct {
+	// FromFiles says that the objects are the operator's own files, not a cluster's tenants'.
+	FromFiles bool
+	// IngressClasses are those served. With none, that is every class from files
+	// and DefaultClass from a cluster.
+	IngressClasses []string
+	// SharedHosts may be used by any namespace: a name, *.name for all below it,
+	// * for rules without a host, or "all".
+	SharedHosts []string
+	// StreamPorts limits the annotation listen. With none, any port may be used.
+	StreamPorts []PortRange
+	// ExternalNames allows ExternalName Services as backends.
+	ExternalNames bool
+	// DefaultCertificate, if set, is the Secret for names that have no other.
+	DefaultCertificate finding.Ref
+	// Certificates, if set, saves parsing the same Secrets at each compile.
+	Certificates *CertificateCache
+
+	Nginx   NginxOptions
+	Gateway GatewayOptions
+}
+
+// A Result is all that follows from a set of objects, apart from the pools' pods.
+type Result struct {
+	Snapshot *snapshot.Snapshot
+	Findings []finding.Finding
+	// Secrets are those in use, whether they exist or not.
+	Secrets []finding.Ref
+	// Ingresses are those of our classes.
+	Ingresses []*networkingv1.Ingress
+	// PodBackends are the Pods that have a pool of their own; see [PodPool].
+	PodBackends []finding.Ref
+	// External maps the pools of the ExternalName Services in use to their names.
+	External map[string]string
+	Gateway  GatewayStatus
+}
+
+// A builder is the state of one compile, which the dialects fill in a fixed order.
+type builder struct {
+	reporter
+	opts     Options
+	result   Result
+	snapshot snapshot.Snapshot
+
+	services    map[finding.Ref]*service
+	owners      hostOwners
+	secrets     map[finding.Ref]bool
+	podBackends map[finding.Ref]bool
+}
+
+// A service is a Service with what its annotations compiled to.
+type service struct {
+	snapshot.Service
+	object        *corev1.Service
+	proxyProtocol uint8
+}
+
+// Compile returns what the objects ask for. A bad object gives findings, and
+// changes nothing for the others.
+func Compile(set *objects.Set, opts Options) *Result {
+	b := &builder{
+		reporter:    reporter{set: set},
+		opts:        opts,
+		result:      Result{External: map[string]string{}},
+		services:    map[finding.Ref]*service{},
+		secrets:     map[finding.Ref]bool{},
+		podBackends: map[finding.Ref]bool{},
+	}
+	b.compileServices()
+
+	ingresses := b.servedIngresses()
+	b.settleHosts(append(ingressClaims(ingresses), b.gatewayClaims()...))
+	routes := b.ingressRoutes(ingresses)
+	b.gke(routes)
+	routes = b.nginx(routes)
+	routes = b.limpetAnnotations(routes)
+	routes = b.passthroughs(routes)
+	b.assembleHosts(routes)
+	b.ingressCertificates(ingresses)
+	b.gateway()
+
+	opts.Certificates.keep(b.secrets)
+	result, compiled := b.result, b.snapshot // copies, so that the builder can be collected
+	result.Snapshot = &compiled
+	result.Findings = finding.Sort(b.findings)
+	result.Secrets = slices.SortedFunc(maps.Keys(b.secrets), finding.Ref.Compare)
+	result.PodBackends = slices.SortedFunc(maps.Keys(b.podBackends), finding.Ref.Compare)
+	return &result
+}
+
+// secret returns a Secret, and notes that it is in use so that a source loads it.
+func (b *builder) secret(namespace, name string) (*corev1.Secret, bool) {
+	b.secrets[objects.Secret.Ref(namespace, name)] = true
+	return objects.Secret.Get(b.set, namespace, name)
+}

@@ -1,0 +1,112 @@
+package compile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// hostRoutes are the routes that name one host.
+type hostRoutes struct {
+	paths    []*route // in order of precedence
+	fallback *route
+}
+
+// assembleHosts orders each host's rules, and appends those that it falls back on.
+func (b *builder) assembleHosts(routes []*route) {
+	hosts := b.settleRoutes(routes)
+	for _, name := range slices.Sorted(maps.Keys(hosts)) {
+		own := hosts[name]
+		chain := []*hostRoutes{own}
+		for _, wider := range []string{"*." + parentOf(name), ""} {
+			if h := hosts[wider]; h != nil && wider != name {
+				chain = append(chain, h)
+			}
+		}
+		// A host's other paths must not fall into the hands of another namespace.
+		owner := b.owners.byHost[name].at.object.Namespace
+		var paths, fallbacks []*snapshot.Rule
+		for _, h := range chain {
+			usable := func(r *route) bool { return h == own || b.shared(name) || r.ingress.Namespace == owner }
+			for _, r := range h.paths {
+				if usable(r) {
+					paths = append(paths, r.rule)
+				}
+			}
+			if h.fallback != nil && usable(h.fallback) {
+				fallbacks = append(fallbacks, h.fallback.rule)
+			}
+		}
+		rules := append(paths, fallbacks...)
+		if all := slices.IndexFunc(rules, matchesAll); all >= 0 {
+			rules = rules[:all+1]
+		}
+		b.snapshot.Site.Hosts = append(b.snapshot.Site.Hosts, snapshot.Host{Name: name, Rules: rules})
+	}
+}
+
+func matchesAll(r *snapshot.Rule) bool {
+	m := r.Match
+	return m.PathKind == snapshot.PathPrefix && m.Path == "/" && m.Only == snapshot.AnyScheme &&
+		m.Method == "" && len(m.Headers) == 0 && len(m.Query) == 0
+}
+
+// settleRoutes groups routes by host. Of two that match alike, the older Ingress's stands.
+func (b *builder) settleRoutes(routes []*route) map[string]*hostRoutes {
+	type slot struct {
+		host, path string
+		kind       snapshot.PathKind
+		only       snapshot.Scheme
+		fallback   bool
+	}
+	hosts, taken := map[string]*hostRoutes{}, map[slot]*route{}
+	for _, r := range routes {
+		s := slot{r.host, r.matched(), r.rule.Match.PathKind, r.rule.Match.Only, r.fallback}
+		if older := taken[s]; older != nil {
+			b.reportConflict(r, older)
+			continue
+		}
+		taken[s] = r
+		if hosts[r.host] == nil {
+			hosts[r.host] = &hostRoutes{}
+		}
+		if h := hosts[r.host]; r.fallback {
+			h.fallback = r
+		} else {
+			h.paths = append(h.paths, r)
+		}
+	}
+	for _, h := range hosts {
+		slices.SortStableFunc(h.paths, func(x, y *route) int {
+			return cmp.Or(cmp.Compare(len(y.matched()), len(x.matched())), cmp.Compare(x.rank(), y.rank()))
+		})
+	}
+	return hosts
+}
+
+// matched is the text by whose length a route takes its place.
+func (r *route) matched() string {
+	if r.rule.Match.PathKind == snapshot.PathRegex {
+		return r.path
+	}
+	return r.rule.Match.Path
+}
+
+// rank orders routes whose paths are equally long, the narrowest first.
+func (r *route) rank() int {
+	return slices.Index([]snapshot.PathKind{snapshot.PathExact, snapshot.PathStartsWith, snapshot.PathPrefix, snapshot.PathRegex}, r.rule.Match.PathKind)
+}
+
+func (b *builder) reportConflict(r, older *route) {
+	switch {
+	case !r.fallback:
+		b.fail(CodeRouteConflict, r.at, fmt.Sprintf("%s already serves the path %.80q for %s", older.ingress.object, r.path, describeHost(r.host)),
+			"remove one of the two, or change its path")
+	case r.host != "" || len(r.ingress.Spec.Rules) == 0: // else it still serves its own hosts
+		b.fail(CodeRouteConflict, r.at, fmt.Sprintf("%s already has the default backend for %s", older.ingress.object, describeHost(r.host)),
+			"remove one of the two")
+	}
+}

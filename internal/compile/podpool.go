@@ -1,0 +1,88 @@
+package compile
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// PodPoolName returns the name of a Pod backend's pool, which no Service's can have.
+func PodPoolName(pod finding.Ref) string { return pod.Namespace + "/pod:" + pod.Name }
+
+// PodPool returns the pool of a Pod backend: that pod with one unnamed port, or
+// nothing if the pod is unknown. A backend cannot name a port, so it is the one
+// called http, else the first, of a Service that has the pod, else of the Pod itself.
+func PodPool(set *objects.Set, ref finding.Ref) ([]affinity.Pod, []finding.Finding) {
+	// Problems of slices are reported with their own Service's pool.
+	quiet, r := reporter{set: set}, reporter{set: set}
+	var sightings []affinity.Pod
+	for _, slice := range set.SlicesIn(ref.Namespace) {
+		if Lists(slice, ref) {
+			sightings = quiet.appendPods(sightings, slice)
+		}
+	}
+	name := ref.Namespace + "/" + ref.Name
+	pods := merge(slices.DeleteFunc(sightings, func(p affinity.Pod) bool { return p.Name != name }))
+	if object, ok := objects.Pod.Get(set, ref.Namespace, ref.Name); ok && (len(pods) == 0 || !keepHTTPPort(&pods[0])) {
+		pods = []affinity.Pod{podOf(object)}
+	}
+	if len(pods) == 1 && len(pods[0].Endpoints) > 0 && !keepHTTPPort(&pods[0]) {
+		pods[0].State = affinity.NotReady
+		r.fail(CodePortMissing, field{ref, "spec.containers[0].ports"}, "an Ingress has this Pod as its backend, but no TCP port of it is known",
+			"declare a containerPort, or put the Pod behind a Service")
+	}
+	return pods, r.findings
+}
+
+// Lists reports whether a slice has an endpoint for the Pod.
+func Lists(slice *discoveryv1.EndpointSlice, pod finding.Ref) bool {
+	return slice.Namespace == pod.Namespace && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
+		return len(e.Addresses) > 0 && PodName(slice, &e) == pod.Namespace+"/"+pod.Name
+	})
+}
+
+func keepHTTPPort(pod *affinity.Pod) (found bool) {
+	for i, e := range pod.Endpoints {
+		at := slices.IndexFunc(e.Ports, func(p affinity.Port) bool { return p.Protocol == affinity.TCP && p.Name == "http" })
+		if at < 0 {
+			at = slices.IndexFunc(e.Ports, func(p affinity.Port) bool { return p.Protocol == affinity.TCP })
+		}
+		if at >= 0 {
+			pod.Endpoints[i].Ports, found = []affinity.Port{{Number: e.Ports[at].Number}}, true
+		}
+	}
+	return found
+}
+
+func podOf(object *corev1.Pod) affinity.Pod {
+	pod := affinity.Pod{Name: object.Namespace + "/" + object.Name, UID: string(object.UID), Terminating: object.DeletionTimestamp != nil}
+	var ports []affinity.Port
+	for _, c := range object.Spec.Containers {
+		for _, p := range c.Ports {
+			if isPort(p.ContainerPort) {
+				ports = append(ports, affinity.Port{Name: p.Name, Number: uint16(p.ContainerPort), Protocol: protocolOf(p.Protocol)})
+			}
+		}
+	}
+	addrs := object.Status.PodIPs
+	if len(addrs) == 0 {
+		addrs = []corev1.PodIP{{IP: object.Status.PodIP}}
+	}
+	for _, a := range addrs {
+		if addr, p := parseBackendAddr(a.IP); p == nil {
+			pod.Endpoints = append(pod.Endpoints, affinity.Endpoint{Addr: addr, Ports: ports})
+		}
+	}
+	ready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
+	if len(pod.Endpoints) > 0 && slices.ContainsFunc(object.Status.Conditions, ready) {
+		if pod.State = affinity.Ready; pod.Terminating {
+			pod.State = affinity.Draining
+		}
+	}
+	return pod
+}

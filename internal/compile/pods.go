@@ -1,0 +1,175 @@
+package compile
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// Pods returns the pods of a Service's pool, by name. It reads only that
+// Service's slices and Pods, so an endpoint change costs no more than its pool.
+func Pods(set *objects.Set, namespace, service string) ([]affinity.Pod, []finding.Finding) {
+	r := reporter{set: set}
+	var sightings []affinity.Pod
+	for _, slice := range set.Slices(namespace, service) {
+		r.checkSlicePorts(slice, service)
+		sightings = r.appendPods(sightings, slice)
+	}
+	return merge(sightings), finding.Sort(r.findings)
+}
+
+// PodName returns the identity of a slice's endpoint, which has an address.
+func PodName(slice *discoveryv1.EndpointSlice, e *discoveryv1.Endpoint) string {
+	switch {
+	case e.TargetRef != nil && e.TargetRef.Name != "":
+		return cmp.Or(e.TargetRef.Namespace, slice.Namespace) + "/" + e.TargetRef.Name
+	case e.Hostname != nil && *e.Hostname != "":
+		return slice.Namespace + "/" + *e.Hostname
+	default:
+		return slice.Namespace + "/" + e.Addresses[0]
+	}
+}
+
+func (r *reporter) appendPods(pods []affinity.Pod, slice *discoveryv1.EndpointSlice) []affinity.Pod {
+	var ports []affinity.Port
+	for _, p := range slice.Ports {
+		if p.Port != nil && isPort(*p.Port) {
+			ports = append(ports, affinity.Port{Name: orZero(p.Name), Number: uint16(*p.Port), Protocol: protocolOf(orZero(p.Protocol))})
+		}
+	}
+	ports = slices.Clip(ports) // every pod shares them, and merge appends
+	for i := range slice.Endpoints {
+		e := &slice.Endpoints[i]
+		if len(e.Addresses) == 0 {
+			continue
+		}
+		addr, p := parseBackendAddr(e.Addresses[0]) // the API gives further ones no meaning
+		if p != nil {
+			r.fail(CodeBadEndpoint, field{objects.EndpointSlice.RefOf(slice), fmt.Sprintf("endpoints[%d].addresses", i)}, p.cause, p.fix)
+			continue
+		}
+		pod := affinity.Pod{
+			Name: PodName(slice, e), Hostname: orZero(e.Hostname), Node: orZero(e.NodeName),
+			State: stateOf(e.Conditions), Terminating: orZero(e.Conditions.Terminating),
+			Endpoints: []affinity.Endpoint{{Addr: addr, Ports: ports}},
+		}
+		if e.TargetRef != nil {
+			pod.UID = string(e.TargetRef.UID)
+			if object, ok := objects.Pod.Get(r.set, slice.Namespace, e.TargetRef.Name); ok {
+				n := notes{objects.Pod.RefOf(object), object.Annotations}
+				if drain, _ := annotation(r, n, AnnotationDrain, parseSwitch); drain {
+					pod.State = min(pod.State, affinity.Draining)
+				}
+			}
+		}
+		pods = append(pods, pod)
+	}
+	return pods
+}
+
+// stateOf looks at terminating first, because publishNotReadyAddresses reports
+// every pod as ready. A pod that is ready only by that setting is the last
+// choice for new sessions.
+func stateOf(c discoveryv1.EndpointConditions) affinity.State {
+	ready := c.Ready == nil || *c.Ready
+	serving := ready
+	if c.Serving != nil {
+		serving = *c.Serving
+	}
+	switch {
+	case orZero(c.Terminating) && serving:
+		return affinity.Draining
+	case orZero(c.Terminating) || !ready:
+		return affinity.NotReady
+	case !serving:
+		return affinity.Draining
+	default:
+		return affinity.Ready
+	}
+}
+
+// merge makes one pod of the sightings that share a name: one per address family
+// and port set, and a second while the pod moves between slices or lives.
+func merge(sightings []affinity.Pod) []affinity.Pod {
+	slices.SortStableFunc(sightings, func(a, b affinity.Pod) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.State, a.State),
+			cmp.Compare(a.Endpoints[0].Addr.BitLen(), b.Endpoints[0].Addr.BitLen()))
+	})
+	pods := sightings[:0]
+	for _, next := range sightings {
+		if len(pods) == 0 || pods[len(pods)-1].Name != next.Name {
+			pods = append(pods, next)
+			continue
+		}
+		pod, e := &pods[len(pods)-1], next.Endpoints[0]
+		if next.UID != pod.UID {
+			continue
+		}
+		switch i := slices.IndexFunc(pod.Endpoints, func(have affinity.Endpoint) bool { return have.Addr.Is4() == e.Addr.Is4() }); {
+		case i < 0:
+			pod.Endpoints = append(pod.Endpoints, e)
+			slices.SortFunc(pod.Endpoints, func(a, b affinity.Endpoint) int { return a.Addr.Compare(b.Addr) })
+		case pod.Endpoints[i].Addr == e.Addr:
+			for _, port := range e.Ports {
+				if _, ok := pod.Endpoints[i].AddrPort(port.Name); !ok {
+					pod.Endpoints[i].Ports = append(pod.Endpoints[i].Ports, port)
+				}
+			}
+		default:
+			continue
+		}
+		if next.Terminating { // a pod never stops terminating, so this sighting is the newer
+			pod.Terminating, pod.State = true, min(pod.State, affinity.Draining)
+		}
+	}
+	return pods
+}
+
+// awsMetadata is the one cloud metadata address that is not link-local.
+var awsMetadata = netip.MustParseAddr("fd00:ec2::254")
+
+// Forbidden reports whether no backend may have the address.
+func Forbidden(addr netip.Addr) bool {
+	addr = addr.Unmap().WithZone("")
+	return addr.IsLinkLocalUnicast() || addr.IsMulticast() || addr.IsUnspecified() || addr == awsMetadata
+}
+
+func parseBackendAddr(text string) (netip.Addr, *problem) {
+	addr, err := netip.ParseAddr(text)
+	switch {
+	case err != nil || addr.Zone() != "":
+		return addr, &problem{fmt.Sprintf("%.60q is not an IP address", text), "write the pod's IPv4 or IPv6 address"}
+	case Forbidden(addr):
+		return addr, &problem{fmt.Sprintf("%s is a link-local, metadata, multicast or unspecified address, which Limpet never dials", addr), "write the pod's own address"}
+	}
+	return addr.Unmap(), nil
+}
+
+// checkSlicePorts catches a slip in hand-written slices: ports match by name alone.
+func (r *reporter) checkSlicePorts(slice *discoveryv1.EndpointSlice, name string) {
+	service, ok := objects.Service.Get(r.set, slice.Namespace, name)
+	if !ok || len(service.Spec.Ports) == 0 || len(slice.Ports) == 0 || slice.Labels[discoveryv1.LabelManagedBy] != "" {
+		return
+	}
+	for _, want := range service.Spec.Ports {
+		if slices.ContainsFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return orZero(p.Name) == want.Name }) {
+			return
+		}
+	}
+	r.fail(CodePortMissing, field{objects.EndpointSlice.RefOf(slice), "ports"}, "no port has the name of a port of Service "+name,
+		fmt.Sprintf("give the port the name %q", service.Spec.Ports[0].Name))
+}
+
+func orZero[T any](p *T) (value T) {
+	if p != nil {
+		value = *p
+	}
+	return value
+}

@@ -1,0 +1,163 @@
+package compile
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+const (
+	maxSources  = 8
+	maxTimeout  = 365 * 24 * time.Hour
+	maxWait     = 10 * time.Minute
+	defaultWait = 30 * time.Second
+)
+
+// defaultPolicy has no affinity, and the cookie that the pool would have.
+func defaultPolicy(pool string) snapshot.Policy {
+	sum := sha256.Sum256([]byte(pool))
+	return snapshot.Policy{
+		Timeout: affinity.DefaultTimeout,
+		Cookie: snapshot.Cookie{
+			Name: "limpet-" + hex.EncodeToString(sum[:5]), Path: "/", HTTPOnly: true, Idle: affinity.DefaultTimeout,
+		},
+	}
+}
+
+// A policyEdit is what one object's annotations change in a policy.
+type policyEdit []func(*snapshot.Policy)
+
+func (e policyEdit) apply(p *snapshot.Policy) {
+	for _, edit := range e {
+		edit(p)
+	}
+}
+
+func (r *reporter) policyEdit(n notes) (e policyEdit) {
+	if sources, ok := annotation(r, n, AnnotationAffinity, parseSources); ok {
+		e = append(e, func(p *snapshot.Policy) { p.Sources = sources })
+	}
+	if cookie, ok := annotation(r, n, AnnotationCookie, parseCookie); ok {
+		r.secureIfNeeded(&cookie, n.field(AnnotationCookie))
+		e = append(e, func(p *snapshot.Policy) {
+			name := p.Cookie.Name
+			if p.Cookie = cookie; cookie.Name == "" {
+				p.Cookie.Name = name
+			}
+			if cookie.Idle == 0 {
+				p.Cookie.Idle = p.Timeout
+			}
+		})
+	}
+	if timeout, ok := annotation(r, n, AnnotationTimeout, parseTimeout); ok {
+		e = append(e, func(p *snapshot.Policy) { p.Timeout, p.Cookie.Idle = timeout, timeout })
+	}
+	if rule, ok := annotation(r, n, AnnotationOnFailure, parseOnFailure); ok {
+		e = append(e, func(p *snapshot.Policy) { p.OnFailure, p.Wait = rule.OnFailure, rule.Wait })
+	}
+	return e
+}
+
+func parseTimeout(text string) (time.Duration, *problem) { return parseDuration(text, maxTimeout) }
+
+func parseOnFailure(text string) (p snapshot.Policy, bad *problem) {
+	word, deadline, hasDeadline := strings.Cut(text, ":")
+	switch {
+	case text == "move":
+	case text == "fail":
+		p.OnFailure = affinity.FailOnFailure
+	case word == "wait":
+		if p.OnFailure, p.Wait = affinity.WaitOnFailure, defaultWait; hasDeadline {
+			p.Wait, bad = parseDuration(strings.TrimSpace(deadline), maxWait)
+		}
+	default:
+		bad = unknownWord(text, []string{"move", "fail", "wait:30s"})
+	}
+	return p, bad
+}
+
+var namedSources = map[string]snapshot.SourceKind{
+	"cookie": snapshot.AppCookie, "header": snapshot.Header, "query": snapshot.Query, "path": snapshot.Path,
+	"learn-header": snapshot.LearnHeader, "learn-cookie": snapshot.LearnCookie,
+}
+
+func parseSources(text string) ([]snapshot.Source, *problem) {
+	if text == "none" {
+		return nil, nil
+	}
+	items := strings.Split(strings.TrimSuffix(text, ","), ",")
+	if len(items) > maxSources {
+		return nil, &problem{fmt.Sprintf("there are %d sources", len(items)), fmt.Sprintf("name at most %d", maxSources)}
+	}
+	var sources []snapshot.Source
+	for _, item := range items {
+		source, p := parseSource(strings.TrimSpace(item))
+		if p != nil {
+			return nil, p
+		}
+		sources = append(sources, source)
+	}
+	return sources, nil
+}
+
+func parseSource(item string) (snapshot.Source, *problem) {
+	switch item {
+	case "client-ip":
+		return snapshot.Source{Kind: snapshot.ClientIP}, nil
+	case "cookie":
+		return snapshot.Source{Kind: snapshot.IssuedCookie}, nil
+	case "none":
+		return snapshot.Source{}, &problem{"none stands beside other sources", "write it alone, or leave it out"}
+	}
+	word, name, named := strings.Cut(item, ":")
+	kind, known := namedSources[strings.TrimSpace(word)]
+	s := snapshot.Source{Kind: kind, Name: strings.TrimSpace(name)}
+	switch {
+	case !known:
+		if named {
+			word += ":NAME"
+		}
+		p := unknownWord(word, []string{
+			"client-ip", "cookie", "cookie:NAME", "header:NAME", "query:NAME", "path:NAME", "learn-header:NAME", "learn-cookie:NAME", "none",
+		})
+		p.cause = strings.Replace(p.cause, "path:NAME,", "path:/rooms/{key},", 1)
+		if named {
+			p.fix = strings.Replace(p.fix, "NAME", fmt.Sprintf("%.60s", s.Name), 1)
+		}
+		return s, p
+	case kind == snapshot.Path:
+		s.Name = strings.TrimSuffix(s.Name, "/")
+		return s, checkKeyPath(s.Name)
+	case s.Name == "":
+		return s, &problem{fmt.Sprintf("%q has no name", item), fmt.Sprintf("write %s:NAME", word)}
+	case kind == snapshot.Query && !strings.ContainsFunc(s.Name, func(c rune) bool { return c <= ' ' || c == '&' || c == '=' }):
+		return s, nil
+	case !httpguts.ValidHeaderFieldName(s.Name):
+		return s, &problem{
+			fmt.Sprintf("%.60q is not a valid name for a %s", s.Name, strings.TrimPrefix(word, "learn-")),
+			"use letters, digits, - and _",
+		}
+	}
+	return s, nil
+}
+
+func checkKeyPath(pattern string) *problem {
+	segments := strings.Split(pattern, "/")
+	at := slices.Index(segments, "{key}")
+	if at < 1 || segments[0] != "" || slices.Contains(segments[1:], "") ||
+		strings.ContainsAny(strings.Replace(pattern, "{key}", "", 1), "{}?# ") {
+		return &problem{
+			fmt.Sprintf("%.60q is not a path with {key} as one whole segment", pattern),
+			"write one such as path:/rooms/{key}; * stands for any segment",
+		}
+	}
+	return nil
+}

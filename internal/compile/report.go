@@ -1,0 +1,63 @@
+package compile
+
+import (
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// The findings that do not belong to one dialect.
+const (
+	CodeUnknownAnnotation   finding.Code = "unknown-annotation"
+	CodeMisplacedAnnotation finding.Code = "misplaced-annotation"
+	CodeUnusedAnnotation    finding.Code = "unused-annotation"
+	CodeBadValue            finding.Code = "bad-value"
+	CodeInsecureCookie      finding.Code = "cookie-needs-secure"
+	CodeServiceMissing      finding.Code = "service-missing"
+	CodePortMissing         finding.Code = "port-missing"
+	CodeBackendRefused      finding.Code = "backend-refused"
+	CodeBadEndpoint         finding.Code = "bad-endpoint"
+	CodeBadCertificate      finding.Code = "bad-certificate"
+	CodeHostTaken           finding.Code = "host-taken"
+	CodeRouteConflict       finding.Code = "route-conflict"
+	CodePortTaken           finding.Code = "port-taken"
+	CodePortNotAllowed      finding.Code = "port-not-allowed"
+)
+
+// A reporter collects findings.
+type reporter struct {
+	set      *objects.Set
+	findings []finding.Finding
+}
+
+// A field is a place in an object.
+type field struct {
+	object finding.Ref
+	path   string
+}
+
+func annotationField(object finding.Ref, name string) field {
+	return field{object, "metadata.annotations[" + name + "]"}
+}
+
+func (f field) child(path string) field { return field{f.object, f.path + path} }
+
+// fail reports that something asked for is not being done.
+func (r *reporter) fail(code finding.Code, at field, cause, fix string) {
+	r.add(finding.Error, code, at, cause, fix)
+}
+
+// warn reports something that works, but probably not as meant.
+func (r *reporter) warn(code finding.Code, at field, cause, fix string) {
+	r.add(finding.Warning, code, at, cause, fix)
+}
+
+func (r *reporter) add(severity finding.Severity, code finding.Code, at field, cause, fix string) {
+	r.findings = append(r.findings, finding.Finding{
+		Code: code, Severity: severity, Place: r.set.Place(at.object, at.path), Cause: cause, Fix: fix,
+	})
+}
+
+// A problem is what a parser has against a value.
+type problem struct{ cause, fix string }
+
+func (r *reporter) badValue(at field, p *problem) { r.fail(CodeBadValue, at, p.cause, p.fix) }
