@@ -1,0 +1,50 @@
+package rules
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"strings"
+	"time"
+)
+
+// Certificate returns the certificate for a handshake's server name: the first
+// of that name's that the client supports, else the site's default, else a
+// self-signed one, so that a client can at least be told what is wrong.
+func (r *Router) Certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	pairs := r.certificates.find(strings.ToLower(strings.TrimSuffix(hello.ServerName, ".")))
+	if len(pairs) == 0 {
+		return r.rules.selfSigned()
+	}
+	if len(pairs) > 1 {
+		for _, pair := range pairs {
+			if hello.SupportsCertificate(pair) == nil {
+				return pair, nil
+			}
+		}
+	}
+	return pairs[0], nil
+}
+
+func selfSigned() (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: "Limpet default certificate"},
+		DNSNames:    []string{"limpet.invalid"},
+		NotBefore:   time.Now().Add(-time.Hour),
+		NotAfter:    time.Now().AddDate(10, 0, 0),
+		KeyUsage:    x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, nil
+}

@@ -1,0 +1,162 @@
+package rules
+
+import (
+	"iter"
+	"strings"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// MaxKey is the longest value, in bytes, that can be a session's key.
+const MaxKey = 8192
+
+// A claim is what a request says of its session, read by one backend's policy.
+type claim struct {
+	mode affinity.Mode
+	key  affinity.Key
+	// ticket and the rest are from Limpet's cookie, if a valid one came.
+	ticket          affinity.Ticket
+	started, sealed int64
+	reissue         bool
+}
+
+// claim tries the policy's sources in order.
+func (x *Exchange) claim(b *backend) (claim, *refusal) {
+	if b.pool == nil || b.Pod != nil {
+		return claim{mode: affinity.Keyless}, nil
+	}
+	for _, source := range b.Policy.Sources {
+		switch source.Kind {
+		case snapshot.ClientIP:
+			return claim{mode: affinity.Pinned, key: affinity.AddrKey(x.client)}, nil
+		case snapshot.IssuedCookie, snapshot.IssuedHeader:
+			return x.carried(b), nil
+		}
+		switch value := x.value(source); {
+		case value == "":
+		case len(value) > MaxKey:
+			return claim{}, keyTooLong
+		case source.Kind == snapshot.LearnHeader || source.Kind == snapshot.LearnCookie:
+			return claim{mode: affinity.Learned, key: affinity.LearnedKey(bytesOf(value))}, nil
+		default:
+			return claim{mode: affinity.Pinned, key: affinity.ValueKey(bytesOf(value))}, nil
+		}
+	}
+	return claim{mode: affinity.Keyless}, nil
+}
+
+// value returns what the request has at a source, or nothing.
+func (x *Exchange) value(source snapshot.Source) string {
+	switch source.Kind {
+	case snapshot.Header, snapshot.LearnHeader:
+		if strings.EqualFold(source.Name, "Host") {
+			return x.host
+		}
+		value, _ := x.req.Header.Get(source.Name)
+		return view(value)
+	case snapshot.AppCookie, snapshot.LearnCookie:
+		for value := range x.cookies(source.Name) {
+			return value
+		}
+	case snapshot.Query:
+		value, _ := x.parameter(source.Name)
+		return value
+	case snapshot.Path:
+		start, end := x.pathKey(source.Name)
+		return x.decode(x.raw[start:end], everything)
+	}
+	return ""
+}
+
+// cookies yields the values of the request's cookies of one name, unless empty.
+func (x *Exchange) cookies(name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, f := range x.req.Header {
+			if !f.Is("Cookie") {
+				continue
+			}
+			for pair, rest := "", view(f.Value); rest != ""; {
+				pair, rest = cut(rest, ';')
+				if value := cookieValue(pair, name); value != "" && !yield(value) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// cookieValue returns the value in name=value, without quotes, if the name is that one.
+func cookieValue(pair, name string) string {
+	key, value := cut(pair, '=')
+	if trim(key) != name {
+		return ""
+	}
+	if value = trim(value); len(value) > 1 && value[0] == '"' && value[len(value)-1] == '"' {
+		return value[1 : len(value)-1]
+	}
+	return value
+}
+
+// parameter returns the first value of a query parameter.
+func (x *Exchange) parameter(name string) (string, bool) {
+	for pair, rest := "", strings.TrimPrefix(view(x.req.Query), "?"); rest != ""; {
+		pair, rest = cut(rest, '&')
+		key, value := cut(pair, '=')
+		mark := len(x.buf)
+		found := x.decode(key, form) == name
+		if x.buf = x.buf[:mark]; found {
+			return x.decode(value, form), true
+		}
+	}
+	return "", false
+}
+
+// fieldValue returns a request header's lines as one list.
+func (x *Exchange) fieldValue(name string) (value string, ok bool) {
+	if strings.EqualFold(name, "Host") {
+		return x.authority, true
+	}
+	start := -1
+	for _, f := range x.req.Header {
+		switch {
+		case !f.Is(name):
+			continue
+		case !ok:
+			value, ok = view(f.Value), true
+			continue
+		case start < 0:
+			start = len(x.buf)
+			x.buf = append(x.buf, value...)
+		}
+		x.buf = append(append(x.buf, ','), f.Value...)
+		value = view(x.since(start))
+	}
+	return value, ok
+}
+
+// pathKey returns where in the path as sent a pattern's {key} is, or an empty
+// range. The pattern matches the start of the path.
+func (x *Exchange) pathKey(pattern string) (start, end int) {
+	var want, segment string
+	for rest := x.raw; pattern != ""; {
+		if want, pattern = cut(pattern, '/'); want == "" {
+			continue
+		}
+		rest = strings.TrimLeft(rest, "/")
+		at := len(x.raw) - len(rest)
+		switch segment, rest = cut(rest, '/'); {
+		case segment == "":
+			return 0, 0
+		case want == "{key}":
+			start, end = at, at+len(segment)
+		case want != "*":
+			mark := len(x.buf)
+			same := x.decode(segment, everything) == x.decode(want, everything)
+			if x.buf = x.buf[:mark]; !same {
+				return 0, 0
+			}
+		}
+	}
+	return start, end
+}

@@ -1,0 +1,119 @@
+package rules
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"strconv"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// statusClientLeft is nginx's status for a client that left before its answer.
+const statusClientLeft = 499
+
+// A refusal is an error that Limpet itself answers. Its text goes to the client,
+// so it names nothing in the cluster; its code goes to the log and the metrics.
+type refusal struct {
+	status     int
+	code, text string
+}
+
+var (
+	badHost       = &refusal{400, "bad-host", "the Host header is not a host name"}
+	badPath       = &refusal{400, "bad-path", "the path has a broken percent-escape or a forbidden character"}
+	ambiguousPath = &refusal{400, "ambiguous-path", "servers would read this path in different ways"}
+	keyTooLong    = &refusal{400, "key-too-long", "the session key is longer than " + strconv.Itoa(MaxKey) + " bytes"}
+	badRequest    = &refusal{400, "bad-request", "the request is malformed, or past a limit"}
+	noRoute       = &refusal{404, "no-route", "no rule matches this host and path"}
+	unknownPod    = &refusal{404, "unknown-pod", "there is no such pod"}
+	slowClient    = &refusal{408, "client-timeout", "the request did not arrive in time"}
+	bodyTooLarge  = &refusal{413, "body-too-large", "the request body is larger than this route allows"}
+	clientLeft    = &refusal{statusClientLeft, "client-left", "the request was cancelled"}
+
+	podFailed      = &refusal{502, "pod-failed", "the pod did not give a valid response"}
+	podUnreachable = &refusal{502, "pod-unreachable", "the pod does not take connections"}
+	podSlow        = &refusal{504, "pod-timeout", "the pod did not answer in time"}
+
+	routeClosed        = &refusal{503, "route-closed", "this route is misconfigured; its owner can see why with limpet doctor"}
+	podNotReady        = &refusal{503, "pod-not-ready", "the pod is not ready"}
+	noPod              = &refusal{503, "no-pod", "the service has no ready pod"}
+	podsFull           = &refusal{503, "pods-full", "every pod has its maximum of sessions"}
+	sessionUnavailable = &refusal{503, "session-unavailable", "the session's pod cannot serve now, and the session may not move"}
+	sessionLost        = &refusal{503, "session-lost", "the session's pod has gone; the next request starts a new session"}
+	replicaBehind      = &refusal{503, "replica-behind", "this gateway has not yet heard of the session's pod"}
+	tooManyWaiting     = &refusal{503, "too-many-waiting", "too many requests are waiting for a pod"}
+)
+
+// refusalOf explains the error of a pick or a dial.
+func refusalOf(err error) *refusal {
+	var timeout net.Error
+	switch {
+	case errors.Is(err, affinity.ErrNoPod):
+		return noPod
+	case errors.Is(err, affinity.ErrFull):
+		return podsFull
+	case errors.Is(err, affinity.ErrUnavailable):
+		return sessionUnavailable
+	case errors.Is(err, affinity.ErrLost):
+		return sessionLost
+	case errors.Is(err, affinity.ErrBehind):
+		return replicaBehind
+	case errors.Is(err, affinity.ErrBusy):
+		return tooManyWaiting
+	case errors.Is(err, context.Canceled):
+		return clientLeft
+	case errors.As(err, &timeout) && timeout.Timeout():
+		return podSlow
+	}
+	return podUnreachable
+}
+
+// Failed fills in the answer to an error of the door's own, before any response head.
+func (x *Exchange) Failed(status int, err error) {
+	r := badRequest
+	switch {
+	case status == slowClient.status:
+		r = slowClient
+	case status == bodyTooLarge.status:
+		r = bodyTooLarge
+	case status == podSlow.status:
+		r = podSlow
+	case status >= http.StatusInternalServerError && x.Member != nil:
+		r = podFailed
+	}
+	x.refuseWith(status, r, err)
+}
+
+func (x *Exchange) refuse(r *refusal, err error) Step { return x.refuseWith(r.status, r, err) }
+
+func (x *Exchange) closed(status int, cause string) Step {
+	x.detail = cause
+	return x.refuseWith(status, routeClosed, nil)
+}
+
+func (x *Exchange) refuseWith(status int, r *refusal, err error) Step {
+	if x.refused = r; err != nil {
+		x.detail = err.Error()
+	}
+	x.reply(status)
+	x.addReplyField("Content-Type", "text/plain; charset=utf-8")
+	x.addReplyField("Cache-Control", "no-store")
+	x.addReplyField("Limpet-Error", r.code)
+	switch r {
+	case sessionLost:
+		x.withdraw(&x.Header)
+	case podNotReady, noPod, podsFull, sessionUnavailable, replicaBehind, tooManyWaiting:
+		x.addReplyField("Retry-After", "1")
+	}
+	x.Body = x.join("limpet: ", r.text, "\n")
+	return Reply
+}
+
+func (x *Exchange) reply(status int) Step {
+	x.Status, x.Header, x.Body = status, x.Header[:0], nil
+	return Reply
+}
+
+func (x *Exchange) addReplyField(name, value string) { x.Header.Add(bytesOf(name), bytesOf(value)) }

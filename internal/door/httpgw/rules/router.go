@@ -1,0 +1,114 @@
+package rules
+
+import (
+	"crypto/tls"
+	"slices"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/cookie"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// A Router is one site, ready to serve. It never changes.
+type Router struct {
+	rules        *Rules
+	hosts        names[*host]
+	certificates names[[]*tls.Certificate]
+}
+
+type host struct {
+	paths pathTree
+	// keyPaths are the patterns whose {key} stays out of the log, whichever rule serves.
+	keyPaths []string
+}
+
+type rule struct {
+	*snapshot.Rule
+	owner    string
+	path     string // Match.Path, decoded as a request's is
+	backends []backend
+	weight   uint64
+}
+
+type backend struct {
+	*snapshot.Backend
+	pool   *affinity.Pool
+	issuer *issuer // nil unless the policy hands out Limpet's cookie or header
+	learns bool
+	meter  *meter
+}
+
+// Compile prepares a site, which must not change afterwards.
+func (r *Rules) Compile(site *snapshot.Site) *Router {
+	router := &Router{rules: r}
+	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, seals: map[[2]string]*cookie.Seal{}}
+	for i := range site.Hosts {
+		h := &site.Hosts[i]
+		if _, taken := router.hosts.get(h.Name, h.AnyDepth); !taken {
+			router.hosts.set(h.Name, h.AnyDepth, c.host(h))
+		}
+	}
+	for _, cert := range site.Certificates {
+		pairs, _ := router.certificates.get(cert.Host, cert.AnyDepth)
+		router.certificates.set(cert.Host, cert.AnyDepth, append(pairs, cert.Pair))
+	}
+	return router
+}
+
+// A compiler shares what several hosts and rules have in common.
+type compiler struct {
+	*Rules
+	compiled map[*snapshot.Rule]*rule
+	seals    map[[2]string]*cookie.Seal
+}
+
+func (c *compiler) host(spec *snapshot.Host) *host {
+	h := &host{}
+	for rank, r := range spec.Rules {
+		h.paths.add(rank, c.rule(r))
+		for i := range r.Backends {
+			for _, source := range r.Backends[i].Policy.Sources {
+				if source.Kind == snapshot.Path {
+					h.keyPaths = append(h.keyPaths, source.Name)
+				}
+			}
+		}
+	}
+	slices.Sort(h.keyPaths)
+	h.keyPaths = slices.Compact(h.keyPaths)
+	return h
+}
+
+func (c *compiler) rule(spec *snapshot.Rule) *rule {
+	if r := c.compiled[spec]; r != nil {
+		return r
+	}
+	r := &rule{Rule: spec, owner: spec.Owner.String(), path: string(appendDecoded(nil, spec.Match.Path, keepSlashes))}
+	for i := range spec.Backends {
+		r.backends = append(r.backends, c.backend(&spec.Backends[i]))
+		r.weight += uint64(max(spec.Backends[i].Weight, 0))
+	}
+	c.compiled[spec] = r
+	return r
+}
+
+func (c *compiler) backend(spec *snapshot.Backend) backend {
+	b := backend{Backend: spec, meter: c.meters.none}
+	if spec.Status != 0 {
+		return b
+	}
+	b.pool, b.meter = c.opts.Pools.Pool(spec.Pool), c.meters.of(spec.Pool)
+	if spec.Pod != nil {
+		return b
+	}
+	policy := &spec.Policy
+	b.learns = policy.Has(snapshot.LearnHeader) || policy.Has(snapshot.LearnCookie)
+	if policy.Has(snapshot.IssuedCookie) || policy.Has(snapshot.IssuedHeader) {
+		binding := [2]string{spec.Pool, policy.Cookie.Scope}
+		if c.seals[binding] == nil {
+			c.seals[binding] = c.opts.Cookies.For(spec.Pool, policy.Cookie.Scope)
+		}
+		b.issuer = newIssuer(policy, c.seals[binding])
+	}
+	return b
+}

@@ -1,0 +1,70 @@
+// Package rules decides what the HTTP door does with a request: its route, its
+// pod, and the changes to its head and to that of the response. It does no I/O
+// on the common path and knows no wire format, so every HTTP version shares it.
+package rules
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log/slog"
+	"sync"
+	"unsafe"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"limpet.dev/limpet/internal/cookie"
+	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// Options are what stays the same from one snapshot to the next. Only Pools is required.
+type Options struct {
+	Pools   snapshot.Pools
+	Trusted peer.Trusted
+	Cookies *cookie.Keys
+	// AccessLog, if set, gets a line of JSON for each request.
+	AccessLog io.Writer
+	Log       *slog.Logger
+	Metrics   prometheus.Registerer
+}
+
+// Rules compile sites into routers, which share its log and metrics.
+type Rules struct {
+	opts       Options
+	meters     *meters
+	access     *accessLog // nil when off
+	selfSigned func() (*tls.Certificate, error)
+}
+
+// New returns rules with the given options.
+func New(opts Options) *Rules {
+	if opts.Cookies == nil {
+		opts.Cookies = cookie.Random()
+	}
+	if opts.Log == nil {
+		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	r := &Rules{opts: opts, meters: newMeters(), selfSigned: sync.OnceValues(selfSigned)}
+	if opts.AccessLog != nil {
+		r.access = &accessLog{out: opts.AccessLog, log: opts.Log, dropped: r.meters.dropped}
+	}
+	if opts.Metrics != nil {
+		opts.Metrics.MustRegister(r.meters, r.meters.dropped)
+	}
+	return r
+}
+
+// Flush waits until the access log is written, or ctx ends. Call it after the last request.
+func (r *Rules) Flush(ctx context.Context) error {
+	if r.access == nil {
+		return nil
+	}
+	return r.access.flush(ctx)
+}
+
+// view reads b as a string without a copy. The string must not outlive the exchange.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// bytesOf is the reverse of [view]: nothing writes into the bytes of a message.
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
