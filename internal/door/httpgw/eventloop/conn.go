@@ -1,0 +1,142 @@
+package eventloop
+
+import (
+	"crypto/tls"
+	"net"
+	"time"
+)
+
+// A Conn is a connection on its way to a loop. Until [Loop.Adopt] it blocks like
+// any other, so a goroutine can do a TLS handshake over it.
+type Conn struct {
+	net.Conn
+	// Unread is input that was read ahead, and is read again first.
+	Unread []byte
+	socket *Socket
+}
+
+func (c *Conn) Read(p []byte) (int, error) {
+	if len(c.Unread) > 0 {
+		n := copy(p, c.Unread)
+		if c.Unread = c.Unread[n:]; len(c.Unread) == 0 {
+			c.Unread = nil
+		}
+		return n, nil
+	}
+	switch s := c.socket; {
+	case s == nil:
+		return c.Conn.Read(p)
+	case s.readable:
+		return s.link.read(p)
+	}
+	return 0, ErrAgain
+}
+
+func (c *Conn) Write(p []byte) (int, error) {
+	if c.socket == nil {
+		return c.Conn.Write(p)
+	}
+	c.socket.send(p)
+	return len(p), nil
+}
+
+// SetWriteDeadline does nothing on a loop, where writes do not wait.
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	if c.socket != nil {
+		return nil
+	}
+	return c.Conn.SetWriteDeadline(t)
+}
+
+// Adopt moves c to the loop. If secure is set, it is a finished TLS session over
+// c. The caller sets a handler before the turn ends. On failure c is closed.
+func (l *Loop) Adopt(c *Conn, secure *tls.Conn) (*Socket, error) {
+	s := &Socket{loop: l, tls: secure, writable: true}
+	var err error
+	if s.link, err = l.kernelLink(c.Conn, s); err != nil {
+		_ = c.Close()
+		return nil, err
+	}
+	if s.link == nil {
+		s.link = newConnLink(c.Conn, s)
+	}
+	l.sockets[s] = struct{}{}
+	if secure != nil {
+		c.socket = s
+	} else {
+		s.kept.add(&l.buffers, c.Unread)
+		s.in = s.kept.bytes()
+	}
+	return s, nil
+}
+
+// A connLink serves any net.Conn, with a goroutine for each direction.
+type connLink struct {
+	conn    net.Conn
+	socket  *Socket
+	in, out *Pipe
+	sent    chan struct{}
+}
+
+func newConnLink(conn net.Conn, s *Socket) *connLink {
+	k := &connLink{conn: conn, socket: s, sent: make(chan struct{})}
+	k.in = NewPipe(s.loop, func() {
+		s.readable, s.hungUp = true, k.in.Err() != nil
+		s.Notify()
+	})
+	k.out = NewPipe(s.loop, s.roomMade)
+	go func() { k.in.End(k.in.Gather(conn)) }()
+	go k.send()
+	return k
+}
+
+func (k *connLink) send() {
+	defer close(k.sent)
+	for {
+		data, err := k.out.Take()
+		if err != nil {
+			break
+		}
+		if _, err := k.conn.Write(data); err != nil {
+			k.out.End(err)
+			k.socket.loop.Post(func() { k.socket.fail(err) })
+			return
+		}
+	}
+	if half, ok := k.conn.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+}
+
+func (k *connLink) read(p []byte) (int, error) {
+	n, err := k.in.TryRead(p)
+	k.socket.readable = !IsAgain(err)
+	return n, err
+}
+
+func (k *connLink) write(p []byte) (int, error) {
+	if k.out.Full() {
+		return 0, ErrAgain
+	}
+	k.out.Put(p)
+	return len(p), nil
+}
+
+func (k *connLink) closeWrite() { k.out.End(nil) }
+
+// close lets the output drain, as the kernel does with what it has accepted.
+func (k *connLink) close(reset bool) {
+	k.in.End(net.ErrClosed)
+	if tcp, ok := k.conn.(interface{ SetLinger(int) error }); ok && reset {
+		_ = tcp.SetLinger(0)
+	}
+	if reset {
+		_ = k.conn.Close()
+	}
+	k.out.End(nil)
+	_ = k.conn.SetWriteDeadline(time.Now().Add(lingerTimeout))
+	go func() {
+		<-k.sent
+		_ = k.conn.Close()
+	}()
+}

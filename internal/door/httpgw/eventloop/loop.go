@@ -1,0 +1,196 @@
+// Package eventloop serves many sockets from one goroutine. It reads a socket only
+// when the kernel says that there is input, gathers each turn's writes, and holds
+// no buffer for a socket that is idle.
+//
+// On Linux it uses epoll. Elsewhere, and for connections that are not TCP sockets,
+// goroutines do the I/O behind the same [Socket].
+//
+// Unless a method says otherwise, call it on the loop's goroutine and never block there.
+package eventloop
+
+import (
+	"runtime"
+	"sync"
+	"time"
+)
+
+var epoch = time.Now()
+
+// Now returns the time on the monotonic clock that timers use. It is never zero.
+// Any goroutine may call it.
+func Now() time.Duration { return time.Since(epoch) + 1 }
+
+// yieldAfter is how long a busy loop keeps other goroutines from its processor.
+const yieldAfter = 500 * time.Microsecond
+
+// A poller waits for sockets, and marks those with news.
+type poller interface {
+	// poll does not wait.
+	poll()
+	// arm sets when the next wait ends; zero is never. A later interrupt ends it at once.
+	arm(deadline time.Duration)
+	wait()
+	interrupt()
+	close()
+}
+
+// A Loop is one goroutine with its sockets and timers.
+type Loop struct {
+	poller  poller
+	now     time.Duration
+	timers  timerHeap
+	buffers buffers
+	ready   queue[*Socket] // their handlers are due
+	dirty   queue[*Socket] // they have output to flush
+	sockets map[*Socket]struct{}
+
+	// Every read goes to input, and the borrower's unread rest is moved out only
+	// when another socket reads. Most input is used up by then.
+	input    []byte
+	borrower *Socket
+	retired  buffer
+	draft    []byte
+
+	mu       sync.Mutex
+	posted   queue[func()]
+	asleep   bool
+	stopping bool
+	done     chan struct{}
+}
+
+// Start starts a loop. While its sockets hold more than budget bytes of buffers,
+// they move data in smaller pieces.
+func Start(budget int) *Loop {
+	l := &Loop{
+		poller: newPoller(), now: Now(), buffers: buffers{budget: budget},
+		sockets: map[*Socket]struct{}{}, input: make([]byte, readSize), done: make(chan struct{}),
+	}
+	go l.run()
+	return l
+}
+
+// Now returns the time at the start of this turn.
+func (l *Loop) Now() time.Duration { return l.now }
+
+// Post has the loop call f, and reports false if it has stopped. Any goroutine may call it.
+func (l *Loop) Post(f func()) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.stopping {
+		return false
+	}
+	l.posted.push(f)
+	l.rouse()
+	return true
+}
+
+// Stop runs what has been posted, closes the sockets that are left and waits for
+// the loop to end. Call it from another goroutine.
+func (l *Loop) Stop() {
+	l.mu.Lock()
+	l.stopping = true
+	l.rouse()
+	l.mu.Unlock()
+	<-l.done
+}
+
+func (l *Loop) rouse() {
+	if l.asleep {
+		l.asleep = false
+		l.poller.interrupt()
+	}
+}
+
+func (l *Loop) run() {
+	defer close(l.done)
+	defer l.poller.close()
+	for yielded := l.now; ; {
+		posted, stopping := l.await()
+		l.now = Now()
+		for _, f := range posted {
+			f()
+		}
+		l.fireTimers()
+		for _, s := range l.ready.take() {
+			s.dispatch()
+		}
+		for _, s := range l.dirty.take() {
+			s.endTurn()
+		}
+		if stopping {
+			for s := range l.sockets {
+				s.Abort()
+			}
+			return
+		}
+		if l.now-yielded > yieldAfter {
+			yielded = l.now
+			runtime.Gosched()
+		}
+	}
+}
+
+// await polls the sockets, and sleeps if there is nothing else to do.
+func (l *Loop) await() (posted []func(), stopping bool) {
+	l.mu.Lock()
+	sleep := l.ready.empty() && l.dirty.empty() && l.posted.empty() && !l.stopping
+	if l.asleep = sleep; sleep {
+		l.poller.arm(l.timers.next())
+	}
+	l.mu.Unlock()
+	if sleep {
+		l.poller.wait()
+	} else {
+		l.poller.poll()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.asleep = false
+	return l.posted.take(), l.stopping
+}
+
+// A queue is filled while its last batch is worked on.
+type queue[T any] struct{ items, batch []T }
+
+func (q *queue[T]) push(item T) { q.items = append(q.items, item) }
+
+func (q *queue[T]) empty() bool { return len(q.items) == 0 }
+
+// take returns the items, which are valid until the next call.
+func (q *queue[T]) take() []T {
+	clear(q.batch)
+	q.items, q.batch = q.batch[:0], q.items
+	return q.batch
+}
+
+// A sleeper is the poller of a loop whose I/O is all done by goroutines.
+type sleeper struct {
+	timer  *time.Timer
+	roused chan struct{}
+}
+
+func newSleeper() *sleeper { return &sleeper{time.NewTimer(0), make(chan struct{}, 1)} }
+
+func (s *sleeper) poll() {}
+
+func (s *sleeper) arm(deadline time.Duration) {
+	if s.timer.Stop(); deadline != 0 {
+		s.timer.Reset(deadline - Now())
+	}
+}
+
+func (s *sleeper) wait() {
+	select {
+	case <-s.timer.C:
+	case <-s.roused:
+	}
+}
+
+func (s *sleeper) interrupt() {
+	select {
+	case s.roused <- struct{}{}:
+	default:
+	}
+}
+
+func (s *sleeper) close() { s.timer.Stop() }

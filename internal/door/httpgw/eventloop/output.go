@@ -1,0 +1,195 @@
+package eventloop
+
+import (
+	"errors"
+	"time"
+)
+
+const (
+	// highWater is the queued output at which a socket is full.
+	highWater = 32 << 10
+	// directSize is the size from which a write is not worth gathering.
+	directSize = 8 << 10
+	// maxBurst is how much one socket may send before the others have their turn.
+	maxBurst = 1 << 20
+	// maxBacklog stops a peer that makes TLS answer it, and reads none of the answers.
+	maxBacklog = 1 << 20
+
+	// flushTimeout is how long a closing socket has to send its output.
+	flushTimeout = 60 * time.Second
+	// lingerTimeout is how long it then goes on reading, if it lingers.
+	lingerTimeout = 5 * time.Second
+)
+
+var errBacklog = errors.New("the peer does not read")
+
+type shutState uint8
+
+const (
+	open shutState = iota
+	shutWanted
+	shutDone
+)
+
+// Draft returns empty scratch space to append to, and pass to [Socket.WriteDraft].
+func (s *Socket) Draft() []byte { return s.loop.draft[:0] }
+
+// WriteDraft is Write for bytes that were appended to [Socket.Draft].
+func (s *Socket) WriteDraft(p []byte) {
+	s.loop.draft = p
+	s.Write(p)
+}
+
+// Write takes all of p, to be sent by the end of the turn if the peer keeps up.
+// [Socket.Full] says when to stop, and [Socket.Err] if it failed.
+func (s *Socket) Write(p []byte) {
+	if s.tls == nil {
+		s.send(p)
+	} else if _, err := s.tls.Write(p); err != nil {
+		s.fail(err)
+	}
+}
+
+func (s *Socket) send(p []byte) {
+	if s.err != nil {
+		return
+	}
+	s.burst += len(p)
+	s.markDirty()
+	if len(p) >= directSize && s.tls == nil && s.flush() {
+		p = p[s.write(p):]
+	}
+	if s.out.len() > maxBacklog {
+		s.fail(errBacklog)
+	}
+	if s.err == nil {
+		s.out.add(&s.loop.buffers, p)
+	}
+}
+
+// Full reports whether to stop writing. If so, the handler is called when there is room.
+func (s *Socket) Full() bool {
+	queued := s.out.len()
+	full := queued >= highWater || s.spliced != nil || s.burst >= maxBurst ||
+		queued > 0 && !s.writable && s.loop.buffers.pressed()
+	s.wantsRoom = s.wantsRoom || full
+	return full
+}
+
+// Flushed reports whether all output has been sent.
+func (s *Socket) Flushed() bool { return s.out.len() == 0 && s.spliced == nil }
+
+func (s *Socket) markDirty() {
+	if !s.isDirty {
+		s.isDirty = true
+		s.loop.dirty.push(s)
+	}
+}
+
+// roomMade is how a link says that it takes output again.
+func (s *Socket) roomMade() {
+	if !s.writable {
+		s.writable = true
+		s.markDirty()
+	}
+}
+
+func (s *Socket) write(p []byte) int {
+	if !s.writable || s.err != nil {
+		return 0
+	}
+	n, err := s.link.write(p)
+	if err != nil && !IsAgain(err) {
+		s.fail(err)
+		return 0
+	}
+	s.writable = n == len(p)
+	return n
+}
+
+// flush reports whether no output is left.
+func (s *Socket) flush() bool {
+	if s.spliced != nil && !s.flushSpliced() {
+		return false
+	}
+	if s.out.len() > 0 {
+		n := s.write(s.out.bytes())
+		s.out.drop(&s.loop.buffers, n)
+	}
+	return s.out.len() == 0
+}
+
+func (s *Socket) endTurn() {
+	s.isDirty, s.burst = false, 0
+	if s.link == nil || !s.flush() {
+		return
+	}
+	if s.shut == shutWanted {
+		s.shut = shutDone
+		s.link.closeWrite()
+	}
+	if s.wantsRoom || s.closing != nil {
+		s.wantsRoom = false
+		s.Notify()
+	}
+}
+
+func (s *Socket) fail(err error) {
+	if s.err == nil {
+		s.err = err
+		s.out.free(&s.loop.buffers)
+		s.dropSpliced()
+		s.Notify()
+	}
+}
+
+// CloseWrite ends the output, after what has been written.
+func (s *Socket) CloseWrite() {
+	if s.shut != open {
+		return
+	}
+	if s.tls != nil {
+		_ = s.tls.CloseWrite() // it only queues an alert
+	}
+	s.shut = shutWanted
+	s.markDirty()
+}
+
+type closing struct {
+	timer             Timer
+	linger, lingering bool
+	done              func()
+}
+
+// Close sends the output, closes the socket and calls done, which may be nil. To
+// linger is to go on reading for a while: closing with unread input resets the
+// connection, and the peer may then lose the output.
+func (s *Socket) Close(linger bool, done func()) {
+	s.closing = &closing{linger: linger, done: done}
+	s.closing.timer.Init(s.loop, s.Reset)
+	s.closing.timer.Set(s.loop.now + flushTimeout)
+	s.handler = s.goOnClosing
+	s.CloseWrite()
+	s.Notify()
+}
+
+func (s *Socket) goOnClosing() {
+	c := s.closing
+	s.Discard(len(s.in))
+	err := s.Fill()
+	if err == nil {
+		c.linger = true
+		s.Notify()
+	}
+	switch {
+	case s.err != nil:
+		s.Abort()
+	case s.shut != shutDone:
+	case !c.linger || err != nil && !IsAgain(err):
+		s.Abort()
+	case !c.lingering:
+		c.lingering = true
+		c.timer.Init(s.loop, s.Abort)
+		c.timer.Set(s.loop.now + lingerTimeout)
+	}
+}

@@ -1,0 +1,181 @@
+package eventloop
+
+import (
+	"crypto/tls"
+	"errors"
+	"net"
+)
+
+// ErrAgain means that there is nothing to do until the next notice. It is a
+// temporary net.Error, the one kind after which crypto/tls can go on reading.
+var ErrAgain error = again{}
+
+type again struct{}
+
+func (again) Error() string   { return "not ready" }
+func (again) Timeout() bool   { return true }
+func (again) Temporary() bool { return true }
+
+// IsAgain reports whether err is [ErrAgain], which is never wrapped.
+func IsAgain(err error) bool { return err == ErrAgain } //nolint:errorlint // on every request's path
+
+var errReset = errors.New("the connection was reset")
+
+// A link moves a socket's bytes without blocking. It keeps the socket's flags.
+type link interface {
+	read(p []byte) (int, error)
+	// write takes less than all of p only if the peer is behind.
+	write(p []byte) (int, error)
+	closeWrite()
+	close(reset bool)
+}
+
+// A Socket is a connection on a loop.
+type Socket struct {
+	loop    *Loop
+	link    link
+	tls     *tls.Conn
+	handler func()
+
+	in      []byte // unread input, in the loop's buffer or in kept
+	kept    buffer
+	readErr error
+	out     buffer
+	spliced *kernelPipe // output that precedes out
+	burst   int         // bytes taken for output in this turn
+	err     error
+
+	readable, writable bool
+	decrypted          bool // crypto/tls holds no whole record
+	hungUp             bool
+	isReady, isDirty   bool
+	wantsRoom          bool
+	shut               shutState
+	closing            *closing
+}
+
+// Handle sets the function that is called when there may be input, room for
+// output after [Socket.Full], or a failure.
+func (s *Socket) Handle(f func()) { s.handler = f }
+
+// Notify has the handler called soon.
+func (s *Socket) Notify() {
+	if !s.isReady {
+		s.isReady = true
+		s.loop.ready.push(s)
+	}
+}
+
+func (s *Socket) dispatch() {
+	s.isReady = false
+	if s.link != nil {
+		s.handler()
+	}
+}
+
+// HungUp reports whether the peer has stopped sending. Input may remain.
+func (s *Socket) HungUp() bool { return s.hungUp }
+
+// Err returns why output no longer reaches the peer. Input may remain.
+func (s *Socket) Err() error { return s.err }
+
+// Quiet reports whether the handler will be called before there is anything to read.
+func (s *Socket) Quiet() bool {
+	return len(s.in) == 0 && !s.readable && s.readErr == nil && (s.tls == nil || s.decrypted)
+}
+
+// Input returns what has been read and not discarded. The bytes outlast one
+// Discard, and are valid until the next Fill or Discard of any socket on the loop.
+func (s *Socket) Input() []byte { return s.in }
+
+// Discard drops the first n bytes of the input.
+func (s *Socket) Discard(n int) {
+	s.in = s.in[n:]
+	if s.kept.mem != nil {
+		if s.kept.start += n; len(s.in) == 0 {
+			s.loop.retire(&s.kept)
+			s.in = nil
+		}
+	}
+}
+
+// Fill adds to the input, or returns [ErrAgain], io.EOF or a failure.
+func (s *Socket) Fill() error {
+	if s.readErr != nil {
+		return s.readErr
+	}
+	if !s.readable && (s.tls == nil || s.decrypted) {
+		return ErrAgain
+	}
+	l := s.loop
+	l.reclaimInput()
+	space := l.input
+	if l.buffers.pressed() {
+		space = space[:pressedReadSize]
+	}
+	n, err := s.read(space)
+	if err != nil && !IsAgain(err) {
+		s.readErr, s.hungUp = err, true
+	}
+	switch {
+	case n == 0:
+		return err
+	case len(s.in) == 0:
+		s.in, l.borrower = space[:n], s
+	default:
+		s.kept.add(&l.buffers, space[:n])
+		s.in = s.kept.bytes()
+	}
+	return nil
+}
+
+func (s *Socket) read(p []byte) (n int, err error) {
+	if s.tls == nil {
+		return s.link.read(p)
+	}
+	for err == nil && n < len(p) {
+		var more int
+		more, err = s.tls.Read(p[n:])
+		n += more
+	}
+	s.decrypted = err != nil
+	return n, err
+}
+
+// reclaimInput makes the loop's input buffer free for another read.
+func (l *Loop) reclaimInput() {
+	if s := l.borrower; s != nil && len(s.in) > 0 {
+		s.kept.add(&l.buffers, s.in)
+		s.in = s.kept.bytes()
+	}
+	l.borrower = nil
+}
+
+// retire frees b when the next buffer retires, since a caller still looks at its bytes.
+func (l *Loop) retire(b *buffer) {
+	l.retired.free(&l.buffers)
+	l.retired, *b = *b, buffer{}
+}
+
+// Abort closes the socket now, and drops its output.
+func (s *Socket) Abort() { s.release(false) }
+
+// Reset is Abort, but the peer sees a failure and not an orderly end.
+func (s *Socket) Reset() { s.release(true) }
+
+func (s *Socket) release(reset bool) {
+	if s.link == nil {
+		return
+	}
+	s.link.close(reset)
+	s.link, s.in, s.readErr = nil, nil, net.ErrClosed
+	s.kept.free(&s.loop.buffers)
+	s.fail(net.ErrClosed)
+	delete(s.loop.sockets, s)
+	if c := s.closing; c != nil {
+		c.timer.Stop()
+		if c.done != nil {
+			c.done()
+		}
+	}
+}
