@@ -65,7 +65,7 @@ func (p *Pool) takeDirty() (writes []Write, evicted []Pin) {
 				continue
 			}
 			w := Write{Pin: p.pin(key, e)}
-			if e.flags&replacing != 0 {
+			if !e.isGuess() { // a store that was rolled back may hold an older pin
 				w.Replaces = time.UnixMicro(e.placed - 1)
 			}
 			writes = append(writes, w)
@@ -86,6 +86,7 @@ func (p *Pool) write(ctx context.Context, writes []Write) error {
 		return nil
 	}
 	stands, err := p.opts.Store.Put(ctx, p.name, writes)
+	p.storeAway.Store(err != nil)
 	now := p.clock.now()
 	for i, w := range writes {
 		if err == nil {

@@ -48,7 +48,7 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 		p.report(k.Key, e.pod, "", cause)
 		return Choice{}, done, err
 	}
-	if m, err = p.pins.admit(v, k.Key, *p.balance.Load(), k.Failed, now); err != nil {
+	if m, err = p.pins.admit(v, k.Key, p.pinBalance(), k.Failed, now); err != nil {
 		s.mu.Unlock()
 		return Choice{}, done, err
 	}
@@ -65,7 +65,7 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 		return Choice{}, awaitStore, nil
 	}
 	if k.Mode == Pinned && s.reserve(now) {
-		m, err := p.pins.admit(v, k.Key, *p.balance.Load(), k.Failed, now)
+		m, err := p.pins.admit(v, k.Key, p.pinBalance(), k.Failed, now)
 		if err == nil {
 			if !p.createPin(ctx, s, k.Key, m, v, k.Timeout, now) {
 				return Choice{}, again, nil

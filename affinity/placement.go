@@ -26,6 +26,16 @@ type Balance struct {
 // SetBalance changes how new sessions are spread. It moves none.
 func (p *Pool) SetBalance(b Balance) { p.balance.Store(&b) }
 
+// pinBalance falls back on the hash while the store is away: with nobody to
+// settle a race, it is the only rule on which replicas agree.
+func (p *Pool) pinBalance() Balance {
+	b := *p.balance.Load()
+	if p.storeAway.Load() {
+		b.Placement = Hash
+	}
+	return b
+}
+
 // Place returns the member that [Hash] gives the key, or nil if no pod takes
 // new sessions. It reads and makes no pin.
 func (p *Pool) Place(key Key) *Member {

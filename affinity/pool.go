@@ -44,6 +44,7 @@ type Pool struct {
 	turn      atomic.Uint64
 	waiting   atomic.Int64
 	unpinned  atomic.Uint64
+	storeAway atomic.Bool
 }
 
 // NewPool returns a pool without pods. The name is the pool's in its [Store].

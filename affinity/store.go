@@ -85,6 +85,7 @@ func (p *Pool) commit(ctx context.Context, s *shard, key Key, e entry, m *Member
 	// Others wait for this answer, so it must not end with one client's patience.
 	stands, err := p.opts.Store.Put(context.WithoutCancel(ctx), p.name, []Write{w})
 
+	p.storeAway.Store(err != nil)
 	now, offered := p.clock.now(), e
 	s.mu.Lock()
 	delete(s.flights, key)
@@ -109,11 +110,12 @@ func (p *Pool) commit(ctx context.Context, s *shard, key Key, e entry, m *Member
 	return e.pod == offered.pod && e.placed == offered.placed
 }
 
-// yieldsTo reports whether a pin from the store outranks the entry. A first
-// placement made while the store was away was only a guess.
-func (e entry) yieldsTo(pin Pin) bool {
-	return pin.Placed.UnixMicro() >= e.placed || e.flags&(unsaved|replacing) == unsaved
-}
+// isGuess reports whether the entry is a first placement that the store has not
+// seen, and which therefore gives way to any pin that the store has.
+func (e entry) isGuess() bool { return e.flags&(unsaved|replacing) == unsaved }
+
+// yieldsTo reports whether a pin from the store outranks the entry.
+func (e entry) yieldsTo(pin Pin) bool { return pin.Placed.UnixMicro() >= e.placed || e.isGuess() }
 
 // adopt makes an entry agree with the store. The caller stores the entry.
 func (p *Pool) adopt(s *shard, e *entry, pin Pin, now tick) {

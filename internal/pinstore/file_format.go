@@ -1,0 +1,76 @@
+package pinstore
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// fileFormat is the version of the layout below.
+const fileFormat = 1
+
+var (
+	metaBucket = []byte("limpet")
+	formatKey  = []byte("format")
+	pinsBucket = []byte("pins")
+)
+
+// A record's key is the pool's name, then the key's 16 bytes. Its value has these
+// fields, big-endian, at these offsets.
+const (
+	atChecksum = 0  // CRC-32C of the record's key and the rest of the value
+	atExpires  = 4  // Unix milliseconds
+	atPlaced   = 12 // Unix microseconds
+	atVersion  = 20
+	atFlags    = 28 // bit 0: established
+	atPod      = 29 // to the end
+)
+
+var (
+	castagnoli   = crc32.MakeTable(crc32.Castagnoli)
+	errBadRecord = errors.New("a pin's record is damaged")
+)
+
+func recordKey(pool string, key affinity.Key) []byte { return append([]byte(pool), key[:]...) }
+
+func checksum(key, value []byte) uint32 {
+	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value[atExpires:])
+}
+
+func encodeRecord(key []byte, pin affinity.Pin) []byte {
+	v := make([]byte, atPod, atPod+len(pin.Pod))
+	binary.BigEndian.PutUint64(v[atExpires:], uint64(pin.Expires.UnixMilli()))
+	binary.BigEndian.PutUint64(v[atPlaced:], uint64(pin.Placed.UnixMicro()))
+	binary.BigEndian.PutUint64(v[atVersion:], pin.Version)
+	if pin.Established {
+		v[atFlags] = 1
+	}
+	v = append(v, pin.Pod...)
+	binary.BigEndian.PutUint32(v[atChecksum:], checksum(key, v))
+	return v
+}
+
+func decodeRecord(k, v []byte) (pool string, pin affinity.Pin, err error) {
+	split := len(k) - len(affinity.Key{})
+	if split < 0 || len(v) < atPod || binary.BigEndian.Uint32(v[atChecksum:]) != checksum(k, v) {
+		return "", pin, errBadRecord
+	}
+	return string(k[:split]), affinity.Pin{
+		Key:         affinity.Key(k[split:]),
+		Pod:         string(v[atPod:]),
+		Placed:      time.UnixMicro(int64(binary.BigEndian.Uint64(v[atPlaced:]))),
+		Expires:     recordExpiry(v),
+		Version:     binary.BigEndian.Uint64(v[atVersion:]),
+		Established: v[atFlags]&1 != 0,
+	}, nil
+}
+
+func recordExpiry(v []byte) time.Time {
+	if len(v) < atPod {
+		return time.Time{}
+	}
+	return time.UnixMilli(int64(binary.BigEndian.Uint64(v[atExpires:])))
+}

@@ -1,0 +1,100 @@
+// Package pinstore keeps pins beyond one process: in a file for one replica, or
+// in Valkey for many. docs/pins.md describes both formats.
+package pinstore
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// Pools are what a store fills with its pins.
+type Pools interface {
+	Pool(name string) *affinity.Pool
+	All() []*affinity.Pool
+}
+
+// A backend is one kind of store, without the guard against its failures.
+type backend interface {
+	affinity.Store
+	// start hands the pools every live pin, and keeps them in step until close.
+	// It calls lost when it can no longer do that, with a check for recovery.
+	start(ctx context.Context, pools Pools, lost func(error, call)) error
+	close() error
+}
+
+// A call is one exchange with a backend.
+type call func(context.Context) error
+
+// Options configure [Open].
+type Options struct {
+	// Password, if set, is Valkey's, in place of one in the address.
+	Password string
+	Log      *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Open connects to the store that spec names: file:PATH, or a valkey:// or
+// valkeys:// address. For "memory" it returns nil. No error holds a password.
+func Open(spec string, opts Options) (*Store, error) {
+	scheme, path, _ := strings.Cut(spec, ":")
+	switch scheme {
+	case "memory":
+		if spec == scheme {
+			return nil, nil
+		}
+	case "file":
+		if path = strings.TrimPrefix(path, "//"); path == "" {
+			return nil, errors.New("file: has no path; write file:/var/lib/limpet/pins.db")
+		}
+		b, err := openFile(path)
+		if err != nil {
+			return nil, err
+		}
+		return guard(b, "file:"+path, fileTimeout, opts), nil
+	case "valkey", "valkeys", "redis", "rediss":
+		address, err := parseAddress(spec, opts.Password)
+		if err != nil {
+			return nil, err
+		}
+		b, err := openValkey(address, opts.Log)
+		if err != nil {
+			return nil, err
+		}
+		s := guard(b, address.name, address.timeout, opts)
+		s.shared = true
+		return s, nil
+	}
+	// The value is not repeated: a mistyped address may hold a password.
+	return nil, errors.New("the value is not memory, file:PATH, valkey://HOST:PORT or valkeys://HOST:PORT")
+}
+
+// settle is the rule of [affinity.Store.Put] for a key that has a live pin.
+func settle(stands affinity.Pin, w affinity.Write) affinity.Pin {
+	switch {
+	case stands.Pod == w.Pin.Pod:
+		if w.Pin.Expires.After(stands.Expires) {
+			stands.Expires = w.Pin.Expires
+		}
+		stands.Version = max(stands.Version, w.Pin.Version)
+		stands.Established = stands.Established || w.Pin.Established
+	case !w.Replaces.IsZero() && !stands.Placed.After(w.Replaces):
+		return w.Pin
+	}
+	return stands
+}
+
+func micros(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMicro()
+}
+
+var errClosed = errors.New("the pin store is closed")
