@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
@@ -37,7 +38,7 @@ type Options struct {
 	Certificates *CertificateCache
 
 	Nginx   NginxOptions
-	Gateway GatewayOptions
+	Gateway gatewayapi.Options
 }
 
 // A Result is all that follows from a set of objects, apart from the pools' pods.
@@ -52,7 +53,8 @@ type Result struct {
 	PodBackends []finding.Ref
 	// External maps the pools of the ExternalName Services in use to their names.
 	External map[string]string
-	Gateway  GatewayStatus
+	// Gateway is the status that Gateway API objects should have.
+	Gateway []gatewayapi.Status
 }
 
 // A builder is the state of one compile, which the dialects fill in a fixed order.
@@ -89,7 +91,8 @@ func Compile(set *objects.Set, opts Options) *Result {
 	b.compileServices()
 
 	ingresses := b.servedIngresses()
-	b.settleHosts(append(ingressClaims(ingresses), b.gatewayClaims()...))
+	gateways := gatewayapi.Read(set, gatewayCore{b}, opts.Gateway, opts.FromFiles)
+	b.settleHosts(append(ingressClaims(ingresses), gatewayClaims(gateways)...))
 	routes := b.ingressRoutes(ingresses)
 	b.gke(routes)
 	routes = b.nginx(routes)
@@ -97,7 +100,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	routes = b.passthroughs(routes)
 	b.assembleHosts(routes)
 	b.ingressCertificates(ingresses)
-	b.gateway()
+	b.gateway(gateways)
 
 	opts.Certificates.keep(b.secrets)
 	result, compiled := b.result, b.snapshot // copies, so that the builder can be collected

@@ -1,11 +1,98 @@
 package compile
 
-// GatewayOptions are the operator's choices for the Gateway API.
-type GatewayOptions struct{}
+import (
+	"crypto/tls"
+	"strings"
 
-// GatewayStatus is the status that Gateway API objects should have.
-type GatewayStatus struct{}
+	"limpet.dev/limpet/internal/compile/gatewayapi"
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/snapshot"
+)
 
-func (b *builder) gatewayClaims() []claim { return nil }
+// gatewayCore lends package gatewayapi what it shares with Ingresses.
+type gatewayCore struct{ *builder }
 
-func (b *builder) gateway() {}
+func (b gatewayCore) Backend(service finding.Ref, port int32, object finding.Ref, path string) (backend snapshot.Backend, failed *finding.Finding) {
+	failed = b.reported(func() {
+		backend, _ = b.serviceBackend(service.Namespace, service.Name, portRef{number: port}, field{object, path})
+	})
+	return backend, failed
+}
+
+func (b gatewayCore) Certificate(secret, object finding.Ref, path string) (pair *tls.Certificate, failed *finding.Finding) {
+	failed = b.reported(func() { pair = b.certificate(secret.Namespace, secret.Name, field{object, path}) })
+	return pair, failed
+}
+
+func (gatewayCore) Timeouts() snapshot.Timeouts { return defaultTimeouts }
+
+func (b gatewayCore) Shared(host string) bool { return b.shared(host) }
+
+func (b gatewayCore) Foreign(host, namespace string) bool {
+	_, found := b.owners.rival(claim{host: host, anyDepth: true}, func(other claim) bool {
+		return other.at.object.Namespace != namespace && other.via().Namespace != namespace
+	})
+	return found
+}
+
+// reported returns the first error that do reports, or nil.
+func (r *reporter) reported(do func()) *finding.Finding {
+	before := len(r.findings)
+	do()
+	for _, f := range r.findings[before:] {
+		if f.Severity == finding.Error {
+			return &f
+		}
+	}
+	return nil
+}
+
+func gatewayClaims(plan *gatewayapi.Plan) (claims []claim) {
+	for _, c := range plan.Claims() {
+		claims = append(claims, claim{host: c.Host, anyDepth: strings.HasPrefix(c.Host, "*"), by: c.Object, at: field{c.Ref, c.Field}, route: c})
+	}
+	return claims
+}
+
+// gateway adds the Gateway API's hosts to those of the Ingresses.
+func (b *builder) gateway(plan *gatewayapi.Plan) {
+	built := plan.Build(gatewayCore{b})
+	b.findings = append(b.findings, built.Findings...)
+	b.result.Gateway, b.snapshot.Listeners = built.Statuses, built.Listeners
+
+	site := &b.snapshot.Site
+	site.Certificates = append(site.Certificates, built.Site.Certificates...)
+	ofIngresses := map[string]int{}
+	for i, host := range site.Hosts {
+		ofIngresses[host.Name] = i
+	}
+	for _, host := range built.Site.Hosts {
+		i, both := ofIngresses[host.Name]
+		if both {
+			site.Hosts[i].Rules = interleave(host.Rules, site.Hosts[i].Rules)
+		}
+		// An Ingress's wildcard stands for one label, and leaves deeper names to the routes.
+		if !both || host.AnyDepth {
+			site.Hosts = append(site.Hosts, host)
+		}
+	}
+}
+
+// interleave keeps the order of each list, and lets the longer path go first, or
+// else the route.
+func interleave(routes, ingresses []*snapshot.Rule) (all []*snapshot.Rule) {
+	length := func(r *snapshot.Rule) int {
+		if r.Match.Regex != nil {
+			return len(r.Match.Regex.String())
+		}
+		return len(r.Match.Path)
+	}
+	for len(routes) > 0 && len(ingresses) > 0 {
+		next := &ingresses
+		if routes[0].Match.PathKind != snapshot.PathPrefix || length(routes[0]) >= length(ingresses[0]) {
+			next = &routes
+		}
+		all, *next = append(all, (*next)[0]), (*next)[1:]
+	}
+	return append(append(all, routes...), ingresses...)
+}

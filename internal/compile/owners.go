@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -18,14 +19,39 @@ type claim struct {
 	anyDepth bool
 	by       objects.Object
 	at       field
+	// route is set for a Gateway API route's claim.
+	route *gatewayapi.Claim
+}
+
+func (c claim) via() gatewayapi.Via {
+	if c.route == nil {
+		return gatewayapi.Via{}
+	}
+	return c.route.Via
+}
+
+// excludes reports whether two claims on overlapping hosts cannot both stand.
+func (c claim) excludes(other claim) bool {
+	return c.at.object.Namespace != other.at.object.Namespace && !gatewayapi.Delegated(c.host, c.via(), other.host, other.via())
 }
 
 // hostOwners is the claims that have been granted.
 type hostOwners struct {
+	// byHost holds the oldest claim on each host.
 	byHost map[string]claim
-	// below holds, for each parent domain, a claim per namespace and depth under it.
-	below   map[string][]claim
-	refused map[refusal]bool
+	// on and below hold the claims on each host and under each domain, but only one
+	// of those that have the same rivals.
+	on, below map[string][]claim
+	listed    map[listing]bool
+	refused   map[refusal]bool
+}
+
+type listing struct {
+	name, namespace string
+	via             gatewayapi.Via
+	// below tells the two lists apart. deep is a wildcard of any depth in the one, and
+	// a host several labels down in the other.
+	below, deep bool
 }
 
 type refusal struct {
@@ -36,13 +62,16 @@ type refusal struct {
 // settleHosts gives each host to the namespace with the oldest claim on it, or
 // on a wildcard that overlaps it, and reports the others.
 func (b *builder) settleHosts(claims []claim) {
-	b.owners = hostOwners{byHost: map[string]claim{}, below: map[string][]claim{}, refused: map[refusal]bool{}}
+	b.owners = hostOwners{
+		byHost: map[string]claim{}, on: map[string][]claim{}, below: map[string][]claim{},
+		listed: map[listing]bool{}, refused: map[refusal]bool{},
+	}
 	slices.SortStableFunc(claims, func(x, y claim) int { return objects.ByAge(x.by, y.by) })
 	for _, c := range claims {
 		if b.shared(c.host) {
 			continue
 		}
-		owner, taken := b.owners.rival(c)
+		owner, taken := b.owners.rival(c, c.excludes)
 		if !taken {
 			b.owners.grant(c)
 			continue
@@ -53,7 +82,13 @@ func (b *builder) settleHosts(claims []claim) {
 		if c.host == "" {
 			share = "*"
 		}
-		b.fail(CodeHostTaken, c.at, cause, fmt.Sprintf("use another host, or have Limpet started with --shared-hosts '%s'", share))
+		fix := fmt.Sprintf("use another host, or have Limpet started with --shared-hosts '%s'", share)
+		if c.route != nil && c.via().Namespace == owner.via().Namespace {
+			fix += ", or attach both routes to a listener with that hostname"
+		}
+		if failed := b.reported(func() { b.fail(CodeHostTaken, c.at, cause, fix) }); c.route != nil {
+			c.route.Refusal = failed
+		}
 	}
 }
 
@@ -72,18 +107,21 @@ func (b *builder) shared(host string) bool {
 	})
 }
 
-func (o *hostOwners) rival(c claim) (claim, bool) {
-	foreign := func(other claim) bool { return other.at.object.Namespace != c.at.object.Namespace }
-	if owner, ok := o.byHost[c.host]; ok && foreign(owner) {
-		return owner, true
-	}
-	domain, wild := strings.CutPrefix(c.host, "*.")
-	for parent := parentOf(c.host); parent != ""; parent = parentOf(parent) {
-		if owner, ok := o.byHost["*."+parent]; ok && foreign(owner) && (owner.anyDepth || parent == parentOf(c.host)) {
+// rival returns a granted claim that overlaps c and is foreign to it.
+func (o *hostOwners) rival(c claim, foreign func(claim) bool) (claim, bool) {
+	for _, owner := range o.on[c.host] {
+		if foreign(owner) {
 			return owner, true
 		}
 	}
-	if wild {
+	for parent := parentOf(c.host); parent != ""; parent = parentOf(parent) {
+		for _, owner := range o.on["*."+parent] {
+			if foreign(owner) && (owner.anyDepth || parent == parentOf(c.host)) {
+				return owner, true
+			}
+		}
+	}
+	if domain, wild := strings.CutPrefix(c.host, "*."); wild {
 		for _, owner := range o.below[domain] {
 			if foreign(owner) && (c.anyDepth || parentOf(owner.host) == domain) {
 				return owner, true
@@ -94,22 +132,17 @@ func (o *hostOwners) rival(c claim) (claim, bool) {
 }
 
 func (o *hostOwners) grant(c claim) {
-	if old, ok := o.byHost[c.host]; !ok || c.anyDepth && !old.anyDepth {
+	if _, ok := o.byHost[c.host]; !ok {
 		o.byHost[c.host] = c
 	}
+	list := func(lists map[string][]claim, name string, below, deep bool) {
+		if key := (listing{name, c.at.object.Namespace, c.via(), below, deep}); !o.listed[key] {
+			o.listed[key], lists[name] = true, append(lists[name], c)
+		}
+	}
+	list(o.on, c.host, false, c.anyDepth)
 	for parent := parentOf(c.host); parent != ""; parent = parentOf(parent) {
-		// A rival needs one example from another namespace, so two of each depth do.
-		alike := 0
-		for _, other := range o.below[parent] {
-			if (parentOf(other.host) == parent) == (parentOf(c.host) == parent) {
-				if alike++; other.at.object.Namespace == c.at.object.Namespace {
-					alike++
-				}
-			}
-		}
-		if alike < 2 {
-			o.below[parent] = append(o.below[parent], c)
-		}
+		list(o.below, parent, true, parent != parentOf(c.host))
 	}
 }
 

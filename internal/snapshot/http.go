@@ -11,6 +11,7 @@ import (
 
 // A Listener is an HTTP socket beyond --http and --https.
 type Listener struct {
+	Owner finding.Ref
 	// Addr has no valid address if the socket listens on all.
 	Addr netip.AddrPort
 	TLS  bool

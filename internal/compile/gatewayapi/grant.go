@@ -1,0 +1,45 @@
+package gatewayapi
+
+import (
+	"fmt"
+	"slices"
+
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+type grant = gatewayv1.ReferenceGrantSpec
+
+func (p *Plan) readGrants() {
+	p.grants = map[string][]grant{}
+	for _, s := range p.subjects(objects.ReferenceGrant) {
+		spec, unknown, ok := decode[grant](s)
+		for _, u := range unknown {
+			// A misspelt name would widen the grant to the whole namespace.
+			u.cause = "Limpet does not know this field, so the grant is left out"
+			fail(s, "", u)
+		}
+		if ok && len(unknown) == 0 {
+			p.grants[s.ref.Namespace] = append(p.grants[s.ref.Namespace], spec)
+		}
+	}
+}
+
+// forbidden says why from may not refer to an object of the core group, if so.
+func (p *Plan) forbidden(field string, from, to finding.Ref) *problem {
+	isFrom := func(f gatewayv1.ReferenceGrantFrom) bool {
+		return f.Group == group && string(f.Kind) == from.Kind && string(f.Namespace) == from.Namespace
+	}
+	isTo := func(t gatewayv1.ReferenceGrantTo) bool {
+		return t.Group == "" && string(t.Kind) == to.Kind && (t.Name == nil || string(*t.Name) == to.Name)
+	}
+	covers := func(g grant) bool { return slices.ContainsFunc(g.From, isFrom) && slices.ContainsFunc(g.To, isTo) }
+	if from.Namespace == to.Namespace || slices.ContainsFunc(p.grants[to.Namespace], covers) {
+		return nil
+	}
+	return &problem{codeNoGrant, field,
+		fmt.Sprintf("%s is in another namespace, and no ReferenceGrant there allows the reference", to),
+		fmt.Sprintf("create a ReferenceGrant in %s, from %ss in %s to this %s", to.Namespace, from.Kind, from.Namespace, to.Kind)}
+}

@@ -1,0 +1,121 @@
+// Package gatewayapi compiles Gateway API objects into sites, findings and status.
+//
+// It works in two steps, because hosts are owned across dialects: [Read] attaches
+// routes to listeners and lists what they claim, and [Plan.Build] serves what they won.
+package gatewayapi
+
+import (
+	"crypto/tls"
+	"net/netip"
+	"slices"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// DefaultController is the controllerName of Limpet's GatewayClasses.
+const DefaultController = "limpet.dev/gateway"
+
+const group = "gateway.networking.k8s.io"
+
+// Options are what the operator allows Gateways. The zero value serves ports 80
+// and 443 on --http and --https, and opens no socket.
+type Options struct {
+	// Controller, if set, replaces [DefaultController].
+	Controller string
+	// Ports reports whether a listener may open a port other than 80 and 443.
+	Ports func(port uint16) bool
+	// Addresses, if set, are local ranges from which each Gateway gets its own address.
+	Addresses []netip.Prefix
+	// Published are the addresses of --http and --https, which a Gateway may ask for.
+	Published []string
+	// HTTP and HTTPS describe --http and --https.
+	HTTP, HTTPS Door
+}
+
+// A Door is a socket that Gateways share with Ingresses.
+type Door struct {
+	Off bool
+	// Port is the one that the socket listens on. With files there is no load
+	// balancer in front, so a listener may name it as well as 80 or 443.
+	Port uint16
+}
+
+// Core is what Gateway API shares with the other dialects.
+type Core interface {
+	// Backend returns a port of a Service, with the Service's own affinity, or the
+	// finding that it has reported on a field of the object.
+	Backend(service finding.Ref, port int32, object finding.Ref, field string) (snapshot.Backend, *finding.Finding)
+	// Certificate does the same for a TLS Secret, which is then in use.
+	Certificate(secret, object finding.Ref, field string) (*tls.Certificate, *finding.Finding)
+	// Timeouts are those of a rule that sets none.
+	Timeouts() snapshot.Timeouts
+}
+
+// A Plan is the Gateway API objects of one set, resolved against each other.
+type Plan struct {
+	Options
+	set       *objects.Set
+	core      Core
+	fromFiles bool
+
+	classes    []*class
+	gateways   []*gateway // Limpet's own, oldest first
+	routes     []*route   // everyone's, oldest first
+	policies   []*backendPolicy
+	grants     map[string][]grant               // by the namespace that grants
+	policiesOf map[finding.Ref][]*backendPolicy // by Service, oldest first
+	claims     []*Claim
+	findings   []finding.Finding
+}
+
+// Read resolves the Gateway API objects in set. With fromFiles, a Gateway whose
+// class is missing counts as Limpet's.
+func Read(set *objects.Set, core Core, options Options, fromFiles bool) *Plan {
+	if options.Controller == "" {
+		options.Controller = DefaultController
+	}
+	p := &Plan{Options: options, set: set, core: core, fromFiles: fromFiles}
+	p.readGrants()
+	p.readGateways(p.readClasses())
+	p.assignAddresses()
+	p.placeListeners()
+	p.readPolicies()
+	p.readRoutes()
+	return p
+}
+
+// A Result is what Gateway API adds to a snapshot, and what it reports.
+type Result struct {
+	// Site belongs on --http and --https, beside the Ingresses.
+	Site      snapshot.Site
+	Listeners []snapshot.Listener
+	Findings  []finding.Finding
+	Statuses  []Status
+}
+
+// Build returns the result, once the caller has settled [Plan.Claims].
+func (p *Plan) Build(owners Owners) Result {
+	p.settleBindings()
+	var r Result
+	r.Site, r.Listeners = p.buildSites(owners)
+	r.Statuses, r.Findings = p.statuses(), p.findings
+	return r
+}
+
+// Features lists, in order, the conformance features that Limpet supports.
+func Features() []string {
+	return slices.Sorted(slices.Values([]string{
+		"Gateway", "GatewayAddressEmpty", "GatewayHTTPListenerIsolation", "GatewayPort8080", "GatewayStaticAddresses",
+		"GRPCRoute", "GRPCRouteNamedRouteRule", "ReferenceGrant",
+		"HTTPRoute", "HTTPRouteNamedRouteRule", "HTTPRouteParentRefPort", "HTTPRouteDestinationPortMatching",
+		"HTTPRouteMethodMatching", "HTTPRouteQueryParamMatching",
+		"HTTPRouteBackendRequestHeaderModification", "HTTPRouteResponseHeaderModification",
+		"HTTPRouteHostRewrite", "HTTPRoutePathRewrite",
+		"HTTPRoutePathRedirect", "HTTPRoutePortRedirect", "HTTPRouteSchemeRedirect",
+		"HTTPRoute303RedirectStatusCode", "HTTPRoute307RedirectStatusCode", "HTTPRoute308RedirectStatusCode",
+		"HTTPRouteRequestTimeout", "HTTPRouteBackendTimeout",
+		"HTTPRouteBackendProtocolH2C", "HTTPRouteBackendProtocolWebSocket",
+	}))
+}

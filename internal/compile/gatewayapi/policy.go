@@ -1,0 +1,119 @@
+package gatewayapi
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// policySpec is an XBackendTrafficPolicy's, or that of BackendLBPolicy, its forerunner.
+type policySpec struct {
+	TargetRefs         []gatewayv1.LocalPolicyTargetReference `json:"targetRefs"`
+	SessionPersistence *persistenceSpec                       `json:"sessionPersistence"`
+	RetryConstraint    json.RawMessage                        `json:"retryConstraint"`
+}
+
+// A backendPolicy gives session persistence to the rules that lead to its Services.
+type backendPolicy struct {
+	subject
+	persistence *persistence
+	// ancestors are the Gateways whose routes lead to a target.
+	ancestors         []*gateway
+	refused, degraded fault
+}
+
+func (p *Plan) readPolicies() {
+	p.policiesOf = map[finding.Ref][]*backendPolicy{}
+	all := append(p.subjects(objects.BackendTrafficPolicy), p.subjects(objects.BackendLBPolicy)...)
+	slices.SortStableFunc(all, func(a, b subject) int { return objects.ByAge(a.object, b.object) })
+	for _, s := range all {
+		b := &backendPolicy{subject: s}
+		p.policies = append(p.policies, b)
+		if len(p.gateways) > 0 {
+			b.read()
+		}
+	}
+}
+
+func (b *backendPolicy) read() {
+	spec, problems, ok := decode[policySpec](b.subject)
+	if !ok {
+		return
+	}
+	if spec.RetryConstraint != nil {
+		problems = append(problems, &problem{codeUnsupported, "spec.retryConstraint", "Limpet retries only a request that has not reached a pod", "remove the field"})
+	}
+	for _, p := range problems {
+		b.degraded.add(b.warn(p))
+	}
+	if spec.SessionPersistence != nil {
+		b.persistence, problems = readPersistence("spec.sessionPersistence", spec.SessionPersistence)
+		for _, p := range problems {
+			b.degraded.add(fail(b.subject, gatewayv1.PolicyReasonInvalid, p))
+		}
+	}
+	var lost fault
+	applies := false
+	for i, target := range spec.TargetRefs {
+		f := b.attach(index("spec.targetRefs", i), target)
+		lost.add(f)
+		applies = applies || f.none()
+	}
+	switch {
+	case len(spec.TargetRefs) == 0:
+		b.refused = fail(b.subject, gatewayv1.PolicyReasonInvalid, invalid("spec.targetRefs", "the policy has no target", "list its Services"))
+	case applies:
+		b.degraded.add(lost)
+	default:
+		b.refused = lost
+	}
+}
+
+// attach says why the policy does not govern the target, if so.
+func (b *backendPolicy) attach(field string, target gatewayv1.LocalPolicyTargetReference) fault {
+	if target.Group != "" || target.Kind != "Service" {
+		return fail(b.subject, gatewayv1.PolicyReasonInvalid, &problem{codeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
+	}
+	p, service := b.plan, objects.Service.Ref(b.ref.Namespace, string(target.Name))
+	older := governing(p.policiesOf[service])
+	p.policiesOf[service] = append(p.policiesOf[service], b)
+	if _, ok := objects.Service.Get(p.set, service.Namespace, service.Name); !ok {
+		return fail(b.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{codeNoTarget, field, fmt.Sprintf("%s does not exist", service), "create it, or correct the name"})
+	}
+	if older != nil && older != b && b.persistence != nil {
+		return fail(b.subject, gatewayv1.PolicyReasonConflicted, &problem{codeConflict, field,
+			fmt.Sprintf("%s is older, and sets the session persistence of %s", older.ref, service), "remove the Service from one of the two policies"})
+	}
+	return fault{}
+}
+
+// governing returns the oldest of a Service's policies that sets session persistence.
+func governing(policies []*backendPolicy) *backendPolicy {
+	for _, b := range policies {
+		if b.persistence != nil {
+			return b
+		}
+	}
+	return nil
+}
+
+// persistenceOf returns what the Service's policies ask for, if anything, and
+// notes that the route's Gateways are among their ancestors.
+func (p *Plan) persistenceOf(service finding.Ref, r *route) *persistence {
+	for _, b := range p.policiesOf[service] {
+		for _, parent := range r.parents {
+			if len(b.ancestors) < maxAncestors && !slices.Contains(b.ancestors, parent.gateway) {
+				b.ancestors = append(b.ancestors, parent.gateway)
+			}
+		}
+	}
+	if b := governing(p.policiesOf[service]); b != nil {
+		return b.persistence
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package gatewayapi
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"regexp"
+	"time"
+
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// RuleBody is a rule without its matches. It is exported only for the decoder.
+type RuleBody struct {
+	Name               string                      `json:"name"`
+	Filters            []gatewayv1.HTTPRouteFilter `json:"filters"`
+	BackendRefs        []gatewayv1.HTTPBackendRef  `json:"backendRefs"`
+	Timeouts           gatewayv1.HTTPRouteTimeouts `json:"timeouts"`
+	Retry              *gatewayv1.HTTPRouteRetry   `json:"retry"`
+	SessionPersistence *persistenceSpec            `json:"sessionPersistence"`
+}
+
+// A rule is one of a route's, compiled but for where it is served.
+type rule struct {
+	// Rule has no Match: each of matches gets a copy.
+	snapshot.Rule
+	route   *route
+	field   string
+	matches []match
+	// scope tells this rule's sessions from those of every other.
+	scope string
+	// closed is set if the rule cannot do what it says. It still answers, so that
+	// its requests do not reach a broader rule that lacks its filters.
+	closed bool
+}
+
+func (u *rule) close(status int, reason gatewayv1.RouteConditionReason, p *problem) {
+	if p == nil {
+		return
+	}
+	p.cause += fmt.Sprintf(", so the rule answers %d", status)
+	u.route.invalid.add(fail(u.route.subject, reason, p))
+	if !u.closed {
+		u.closed, u.Status, u.Cause = true, status, "the route has a rule that Limpet cannot serve as written"
+	}
+}
+
+// reject closes the rule for a bad value, if there is one.
+func (u *rule) reject(p *problem) {
+	u.close(u.route.errorStatus(), gatewayv1.RouteReasonUnsupportedValue, p)
+}
+
+// errorStatus is the specification's answer for a broken rule or backend. gRPC
+// clients must see UNAVAILABLE.
+func (r *route) errorStatus() int {
+	if r.grpc() {
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusInternalServerError
+}
+
+func (r *route) readRule(field string, matches []match, spec RuleBody) *rule {
+	u := &rule{route: r, field: field, matches: matches, scope: scopeOf(r.ref, spec.Name, matches)}
+	u.Owner = r.ref
+	u.Filters = u.readFilters(field+".filters", spec.Filters, false)
+	u.readTimeouts(spec.Timeouts)
+	if spec.Retry != nil {
+		r.degraded.add(r.warn(&problem{codeUnsupported, field + ".retry",
+			"Limpet retries only a request that has not reached a pod", "remove the field; limpet.dev/on-failure on the Service governs failed dials"}))
+	}
+	if bad := tooMany(field+".backendRefs", len(spec.BackendRefs), maxBackends); bad != nil {
+		u.reject(bad)
+		spec.BackendRefs = nil
+	}
+	var services []finding.Ref
+	for i, ref := range spec.BackendRefs {
+		backend, service := u.readBackend(index(field+".backendRefs", i), ref)
+		u.Backends, services = append(u.Backends, backend), append(services, service)
+	}
+	u.persist(spec.SessionPersistence, services)
+	switch {
+	case u.closed:
+		u.Filters, u.Backends = snapshot.Filters{}, nil
+	case u.Filters.Redirect != nil:
+		u.Backends = nil
+	case len(u.Backends) == 0:
+		u.Status, u.Cause = r.errorStatus(), "the rule has no backend"
+	}
+	return u
+}
+
+// readBackend returns a backend, and the Service that the route may name for it.
+func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot.Backend, finding.Ref) {
+	r := u.route
+	service := objects.Service.Ref(cmp.Or(string(or(ref.Namespace, "")), r.ref.Namespace), string(ref.Name))
+	var b snapshot.Backend
+	unresolved := func(reason gatewayv1.RouteConditionReason, p *problem) {
+		r.unresolved.add(fail(r.subject, reason, p))
+		b = snapshot.Backend{Status: r.errorStatus(), Cause: "the route's backend cannot be used"}
+	}
+	switch forbidden := r.plan.forbidden(field, r.ref, service); {
+	case or(ref.Group, "") != "" || or(ref.Kind, "Service") != "Service":
+		unresolved(gatewayv1.RouteReasonInvalidKind, &problem{codeUnsupported, field, "Limpet routes only to Services", "name a Service, and leave out group and kind"})
+		service = finding.Ref{}
+	case forbidden != nil:
+		unresolved(gatewayv1.RouteReasonRefNotPermitted, forbidden)
+		service = finding.Ref{}
+	case ref.Port == nil:
+		unresolved(gatewayv1.RouteReasonBackendNotFound, invalid(field+".port", "the backend has no port", "give the number of one of the Service's ports"))
+	default:
+		var failed *finding.Finding
+		if b, failed = r.plan.core.Backend(service, *ref.Port, r.ref, field); failed != nil {
+			r.unresolved.add(faultOf(gatewayv1.RouteReasonBackendNotFound, *failed))
+			b.Status = r.errorStatus()
+		}
+	}
+	if b.Weight = or(ref.Weight, 1); b.Weight < 0 || b.Weight > maxWeight {
+		u.reject(invalid(field+".weight", fmt.Sprintf("%d is not a weight", b.Weight), fmt.Sprintf("use a number from 0 to %d", maxWeight)))
+	}
+	switch {
+	case r.grpc() && b.Protocol == snapshot.HTTP1:
+		b.Protocol = snapshot.H2C
+	case r.grpc() && b.Protocol == snapshot.HTTP1TLS:
+		b.Protocol = snapshot.H2TLS
+	}
+	filters := u.readFilters(field+".filters", ref.Filters, true)
+	b.RequestHeaders, b.ResponseHeaders = filters.RequestHeaders, filters.ResponseHeaders
+	return b, service
+}
+
+// readTimeouts takes the shorter of the two: a request reaches one pod at most.
+func (u *rule) readTimeouts(spec gatewayv1.HTTPRouteTimeouts) {
+	r := u.route
+	u.Timeouts = r.plan.core.Timeouts()
+	read := func(name string, value *gatewayv1.Duration) {
+		d, bad := duration(u.field+".timeouts."+name, value)
+		r.degraded.add(fail(r.subject, gatewayv1.RouteReasonUnsupportedValue, bad))
+		if d > 0 && (u.Timeouts.Total == 0 || d < u.Timeouts.Total) {
+			u.Timeouts.Total = d
+		}
+	}
+	read("request", spec.Request)
+	read("backendRequest", spec.BackendRequest)
+}
+
+var durationPattern = regexp.MustCompile(`^([0-9]{1,5}(h|m|s|ms)){1,4}$`)
+
+// duration returns zero for a value that is absent or bad.
+func duration(field string, value *gatewayv1.Duration) (time.Duration, *problem) {
+	if value == nil {
+		return 0, nil
+	}
+	d, err := time.ParseDuration(string(*value))
+	if err != nil || !durationPattern.MatchString(string(*value)) {
+		return 0, invalid(field, fmt.Sprintf("%.64q is not a duration, and is ignored", *value), "write whole numbers with h, m, s or ms, such as 1h30m")
+	}
+	return d, nil
+}

@@ -1,0 +1,73 @@
+package gatewayapi
+
+import (
+	"fmt"
+	"net/netip"
+
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+)
+
+// A socket is where a listener is served. Without an address Gateways share it;
+// the zero value is the pair --http and --https.
+type socket struct {
+	addr netip.Addr
+	port uint16
+}
+
+func (s socket) addrPort() netip.AddrPort { return netip.AddrPortFrom(s.addr, s.port) }
+
+// placeListeners gives each listener its sockets, as far as the operator allows.
+func (p *Plan) placeListeners() {
+	first := map[socket]*listener{}
+	for _, g := range p.gateways {
+		for _, l := range g.listeners {
+			if !g.served() || !l.refused.none() {
+				continue
+			}
+			sockets, unavailable := p.socketsOf(l)
+			if unavailable != nil {
+				l.refuse(gatewayv1.ListenerReasonPortUnavailable, unavailable)
+				continue
+			}
+			s := sockets[0]
+			if first[s] == nil {
+				first[s] = l
+			}
+			if s != (socket{}) && first[s].Protocol != l.Protocol {
+				l.conflictWith(first[s], gatewayv1.ListenerReasonProtocolConflict, "another protocol, and is older", "use another port")
+				continue
+			}
+			l.sockets = sockets
+		}
+	}
+}
+
+func (p *Plan) socketsOf(l *listener) ([]socket, *problem) {
+	port, own := uint16(l.Port), l.gateway.addresses
+	door, flag, standard := p.HTTP, "--http", uint16(80)
+	if l.secure() {
+		door, flag, standard = p.HTTPS, "--https", 443
+	}
+	unavailable := func(cause, fix string) ([]socket, *problem) {
+		return nil, &problem{codeUnavailable, l.field + ".port", cause, fix}
+	}
+	onDoor := len(own) == 0 && (port == standard || p.fromFiles && port == door.Port)
+	switch {
+	case onDoor && door.Off:
+		return unavailable(flag+" is off", "give limpet serve an address for "+flag)
+	case onDoor:
+		return []socket{{}}, nil
+	case port != standard && (p.Ports == nil || !p.Ports(port)):
+		return unavailable(fmt.Sprintf("Gateways may not open port %d", port),
+			fmt.Sprintf("use port %d, which is served on %s, or add %d to --gateway-ports", standard, flag, port))
+	case len(own) == 0 && (port == p.HTTP.Port || port == p.HTTPS.Port):
+		return unavailable(fmt.Sprintf("--http or --https listens on port %d", port), fmt.Sprintf("use port %d, which is served on %s", standard, flag))
+	case len(own) == 0:
+		return []socket{{port: port}}, nil
+	}
+	var sockets []socket
+	for _, addr := range own {
+		sockets = append(sockets, socket{addr, port})
+	}
+	return sockets, nil
+}

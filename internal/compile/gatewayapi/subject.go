@@ -1,0 +1,165 @@
+package gatewayapi
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	strictjson "sigs.k8s.io/json"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// The findings of this package.
+const (
+	codeInvalid     finding.Code = "gateway-invalid"
+	codeUnsupported finding.Code = "gateway-unsupported"
+	codeUnknown     finding.Code = "gateway-unknown-field"
+	codeUnavailable finding.Code = "gateway-unavailable"
+	codeConflict    finding.Code = "gateway-conflict"
+	codeNotAttached finding.Code = "gateway-not-attached"
+	codeNoTarget    finding.Code = "gateway-no-target"
+	codeNoGrant     finding.Code = "gateway-no-grant"
+)
+
+// The limits of the CRDs, which nothing else enforces on files.
+const (
+	maxListeners = 64
+	maxAddresses = 16
+	maxParents   = 32
+	maxHostnames = 16
+	maxRules     = 16
+	maxMatches   = 64
+	maxBackends  = 16
+	maxAncestors = 16
+	maxWeight    = 1_000_000
+	maxPattern   = 4096
+	maxName      = 256
+)
+
+type kind = objects.Kind[*unstructured.Unstructured]
+
+// A subject is an object that findings and conditions are about.
+type subject struct {
+	plan   *Plan
+	ref    finding.Ref
+	object *unstructured.Unstructured
+}
+
+func (p *Plan) subjects(k kind) []subject {
+	var all []subject
+	for _, o := range k.All(p.set) {
+		all = append(all, subject{p, k.RefOf(o), o})
+	}
+	return all
+}
+
+// A problem is a finding that has yet to be given its object.
+type problem struct {
+	code              finding.Code
+	field, cause, fix string
+}
+
+func invalid(field, cause, fix string) *problem { return &problem{codeInvalid, field, cause, fix} }
+
+func tooMany(field string, n, limit int) *problem {
+	if n <= limit {
+		return nil
+	}
+	return invalid(field, fmt.Sprintf("%d entries are more than the limit of %d", n, limit), "split them over several objects")
+}
+
+func notOneOf[T ~string](field string, value T, valid ...string) *problem {
+	nearest, _ := finding.Nearest(string(value), valid)
+	return invalid(field, fmt.Sprintf("%.64q is not one of %q", value, valid), fmt.Sprintf("use %q", nearest))
+}
+
+// fail reports something that is not done, and returns it as a condition's fault.
+func fail[R ~string](s subject, reason R, p *problem) fault {
+	return s.report(finding.Error, string(reason), p)
+}
+
+// warn reports something that is done differently.
+func (s subject) warn(p *problem) fault { return s.report(finding.Warning, "UnsupportedValue", p) }
+
+func (s subject) report(severity finding.Severity, reason string, p *problem) fault {
+	if p == nil {
+		return fault{}
+	}
+	f := finding.Finding{Code: p.code, Severity: severity, Place: s.plan.set.Place(s.ref, p.field), Cause: p.cause, Fix: p.fix}
+	s.plan.findings = append(s.plan.findings, f)
+	return faultOf(reason, f)
+}
+
+func faultOf[R ~string](reason R, f finding.Finding) fault {
+	return fault{string(reason), f.Field + ": " + f.Cause + "; fix: " + f.Fix}
+}
+
+// decode reads an object's spec. Unknown fields are returned rather than reported,
+// because the object may be another controller's.
+func decode[Spec any](s subject) (spec Spec, unknown []*problem, ok bool) {
+	data, err := json.Marshal(s.object.Object["spec"])
+	var strict []error
+	if err == nil {
+		strict, err = strictjson.UnmarshalStrict(data, &spec, strictjson.DisallowUnknownFields)
+	}
+	if err != nil {
+		fail(s, "", undecodable(err))
+		return spec, nil, false
+	}
+	for _, err := range strict {
+		var field strictjson.FieldError
+		if errors.As(err, &field) {
+			unknown = append(unknown, &problem{codeUnknown, "spec." + field.FieldPath(),
+				"Limpet does not know this field, and ignores it", "check its spelling and indentation, or remove it"})
+		}
+	}
+	return spec, unknown, true
+}
+
+func undecodable(err error) *problem {
+	var mismatch *json.UnmarshalTypeError
+	if !errors.As(err, &mismatch) {
+		return invalid("spec", err.Error(), "correct it; until then the object is left out")
+	}
+	want := "a number"
+	switch mismatch.Type.Kind() {
+	case reflect.String:
+		want = "a string, in quotes"
+	case reflect.Slice:
+		want = "a list"
+	case reflect.Struct, reflect.Map:
+		want = "a mapping"
+	case reflect.Bool:
+		want = "true or false"
+	default:
+	}
+	return invalid(specField(mismatch.Field), fmt.Sprintf("a value of type %s does not fit here, so the object is left out", mismatch.Value), "write "+want)
+}
+
+// specField drops the names of embedded Go types from the decoder's path to a field.
+func specField(path string) string {
+	field := "spec"
+	for part := range strings.SplitSeq(path, ".") {
+		if part != "" && !unicode.IsUpper(rune(part[0])) {
+			field += "." + part
+		}
+	}
+	return field
+}
+
+// or returns an optional field's value, or its default: files have not been
+// through the API server, which fills defaults in.
+func or[T any](p *T, fallback T) T {
+	if p == nil {
+		return fallback
+	}
+	return *p
+}
+
+func index(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }
