@@ -32,7 +32,7 @@ type Settings struct {
 	// Quick asks for small sizes: the run only shows that the suite works.
 	Quick bool
 
-	rows    *regexp.Regexp
+	rows *regexp.Regexp
 }
 
 // A run is what all of one invocation shares.

@@ -1,0 +1,136 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/base64"
+	"fmt"
+
+	"limpet.dev/limpet/bench/rig"
+)
+
+// Every proxy keeps connections alive on both sides, adds X-Forwarded-For, writes no
+// access log, and speaks TLS 1.3 with AES-128-GCM.
+var (
+	limpetHTTP      = httpProxy{"Limpet", startLimpetHTTP}
+	haproxyHTTP     = httpProxy{"HAProxy", startHAProxyHTTP}
+	nginxHTTP       = httpProxy{"nginx", startNginxHTTP}
+	traefikHTTP     = httpProxy{"Traefik", func(b *rig.B, s httpSite) *rig.Proxy { return startTraefik(b, s) }}
+	traefikFastHTTP = httpProxy{"Traefik fast proxy", func(b *rig.B, s httpSite) *rig.Proxy {
+		return startTraefik(b, s, "--experimental.fastProxy")
+	}}
+)
+
+func startLimpetHTTP(b *rig.B, s httpSite) *rig.Proxy {
+	manifests := fmt.Sprintf(`
+apiVersion: v1
+kind: Service
+metadata: {name: app, annotations: {limpet.dev/affinity: %q}}
+spec: {ports: [{name: http, port: 80}]}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: app}
+spec:
+  tls: %s
+  rules:
+  - host: %s
+    http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: app, port: {number: 80}}}}]}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: app}
+type: kubernetes.io/tls
+data: {tls.crt: %s, tls.key: %s}`,
+		choose(s.header, "header:X-Key", "cookie"), choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
+		base64.StdEncoding.EncodeToString(s.certificate), base64.StdEncoding.EncodeToString(s.key))
+	return startLimpet(b, manifests+endpointSlice("app", "[{name: http, port: 8080}]", s.pods), choose(s.tls, "--https=", "--http=")+s.addr)
+}
+
+func startHAProxyHTTP(b *rig.B, s httpSite) *rig.Proxy {
+	return startHAProxy(b, fmt.Sprintf(`
+global
+  nbthread 1
+  maxconn %d
+  %s
+  ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
+defaults
+  mode http
+  timeout connect 10s
+  timeout client 5m
+  timeout server 5m
+  timeout tunnel 1h
+  option forwardfor
+  %s
+frontend site
+  bind %s %s
+  default_backend app
+backend app
+  balance roundrobin
+  http-reuse always
+  %s
+%s`,
+		max(4000, s.sockets+10),
+		choose(s.large, "tune.pipesize 1048576", "nosplice"), choose(s.large, "option splice-response", ""),
+		s.addr, choose(s.tls, "ssl crt "+b.File("site.pem", string(s.certificate)+string(s.key))+" alpn h2,http/1.1", ""),
+		choose(s.header, "stick-table type string len 32 size 1m expire 3h\n  stick on req.hdr(x-key)", "cookie pod insert indirect nocache"),
+		forEachPod(s.pods, "  server {name} {ip}:8080"+choose(s.header, "", " cookie {name}"))))
+}
+
+// nginxBasics keeps connections open, and nginx's files in its own directory.
+const nginxBasics = `
+access_log off;
+keepalive_requests 1000000000;
+keepalive_timeout 10m;
+client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; scgi_temp_path tmp; uwsgi_temp_path tmp;
+`
+
+func startNginxHTTP(b *rig.B, s httpSite) *rig.Proxy {
+	return b.StartProxyCmd(nginxCommand(b, fmt.Sprintf(`http { %s
+upstream app {
+  %s
+  sticky cookie pod;
+  keepalive 2000;
+  keepalive_requests 1000000000;
+  keepalive_timeout 10m;
+}
+server {
+  listen %s %s backlog=4096;
+  ssl_certificate %s;
+  ssl_certificate_key %s;
+  ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
+  location / {
+    proxy_pass http://app;
+    proxy_http_version 1.1;
+    proxy_set_header Host $host;
+    proxy_set_header X-Forwarded-For $remote_addr;
+    %s
+    %s
+  }
+}}`,
+		nginxBasics, forEachPod(s.pods, "server {ip}:8080;"), s.addr, choose(s.tls, "ssl", ""),
+		b.File("site.crt", string(s.certificate)), b.File("site.key", string(s.key)),
+		choose(s.sockets > 0, "proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade; proxy_read_timeout 1h;", `proxy_set_header Connection "";`),
+		choose(s.large, "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;", ""))))
+}
+
+func startTraefik(b *rig.B, s httpSite, flags ...string) *rig.Proxy {
+	b.Version("Traefik", "traefik", "version")
+	config := fmt.Sprintf(`
+tls:
+  stores: {default: {defaultCertificate: {certFile: %q, keyFile: %q}}}
+http:
+  routers:
+    app: {rule: "Host(%c%s%[3]c)", service: app%[5]s}
+  services:
+    app:
+      loadBalancer:
+        sticky: {cookie: {name: pod}}
+        servers:
+%s`,
+		b.File("site.crt", string(s.certificate)), b.File("site.key", string(s.key)), '`', siteHost, choose(s.tls, ", tls: {}", ""),
+		forEachPod(s.pods, `        - url: "http://{ip}:8080"`))
+	return b.StartProxy("traefik", append(flags,
+		"--entryPoints.site.address="+s.addr, "--providers.file.filename="+b.File("routes.yaml", config),
+		"--serversTransport.maxIdleConnsPerHost=2000", "--global.checkNewVersion=false", "--global.sendAnonymousUsage=false")...)
+}

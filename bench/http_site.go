@@ -1,0 +1,179 @@
+//go:build linux
+
+package main
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"math/big"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"limpet.dev/limpet/bench/rig"
+	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/test/process"
+)
+
+const (
+	siteHost = "app.example.com"
+	podCount = 3
+)
+
+// httpPods are the addresses of the backends, which listen on port 8080.
+type httpPods []netip.Addr
+
+// startHTTPPods starts backends that check stickiness themselves, so that the load
+// generator need not read responses: a request meant for another pod gets 409.
+func startHTTPPods(b *rig.B) httpPods {
+	pods := newPodIPs(podCount)
+	process.StartCmd(b, nginxCommand(b, "http {\n"+nginxBasics+"sendfile on;\n"+forEachPod(pods, `
+server {
+  listen {ip}:8080 backlog=4096;
+  add_header `+echo.Header+` {name};
+  location = /first { return 200 "{name}\n"; }
+  location = /large { if ($http_x_expect != {name}) { return 409; } alias `+b.File("large", strings.Repeat("x", 1<<20))+`; }
+  location / { if ($http_x_expect != {name}) { return 409; } return 200 "{name}\n"; }
+}`)+"}"))
+	process.Eventually(b, "the backends", func() bool {
+		resp, err := http.Get(fmt.Sprintf("http://%v:8080/first", pods[0]))
+		return err == nil && resp.Body.Close() == nil
+	})
+	return pods
+}
+
+// An httpSite is what each proxy is configured to serve.
+type httpSite struct {
+	tls     bool
+	header  bool // sessions are told by X-Key, not by the proxy's cookie
+	large   bool // responses are large
+	sockets int  // WebSockets to make room for
+
+	pods             httpPods
+	addr             string
+	certificate, key []byte
+}
+
+func (s httpSite) over(pods httpPods) httpSite {
+	s.pods = pods
+	return s
+}
+
+func (s httpSite) url(path string) string {
+	return choose(s.tls, "https://", "http://") + s.addr + path
+}
+
+func choose(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}
+
+func newCertificate(b *rig.B) (certificate, key []byte) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	b.Check(err)
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{siteHost, "localhost"}, NotAfter: time.Now().Add(24 * time.Hour)}
+	certificate, err = x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	b.Check(err)
+	key, err = x509.MarshalPKCS8PrivateKey(private)
+	b.Check(err)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+}
+
+type httpProxy struct {
+	name  string
+	start func(*rig.B, httpSite) *rig.Proxy
+}
+
+// An httpFront is a running proxy with live sessions.
+type httpFront struct {
+	*rig.Proxy
+	httpSite
+	sessions []httpSession
+}
+
+type httpSession struct {
+	field string // the header line that names the session
+	pod   string
+}
+
+func (s httpSession) request(path string) string {
+	return fmt.Sprintf("GET %s HTTP/1.1\r\nHost: %s\r\n%s\r\nX-Expect: %s\r\n\r\n", path, siteHost, s.field, s.pod)
+}
+
+// open starts the proxy and begins sessions through it.
+func (p httpProxy) open(b *rig.B, site httpSite, sessions int) *httpFront {
+	site.addr = freeAddr()
+	site.certificate, site.key = newCertificate(b)
+	f := &httpFront{Proxy: p.start(b, site), httpSite: site, sessions: make([]httpSession, sessions)}
+	f.WaitForPort(site.addr)
+
+	const workers = 16
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(site.certificate)
+	transport := &http.Transport{MaxIdleConnsPerHost: workers, TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: siteHost}}
+	defer transport.CloseIdleConnections()
+	client := &http.Client{Transport: transport, Timeout: time.Minute}
+	process.Eventually(b, "the route", func() bool { return f.begin(client, 0) == nil })
+	var group errgroup.Group
+	for worker := range workers {
+		group.Go(func() (err error) {
+			for i := worker; i < sessions && err == nil; i += workers {
+				err = f.begin(client, i)
+			}
+			return err
+		})
+	}
+	b.Check(group.Wait())
+	if seen := f.onePerPod(); sessions >= cookieSessions && len(seen) != podCount {
+		b.Fatalf("%d sessions reached only %d pods", sessions, len(seen))
+	}
+	return f
+}
+
+func (f *httpFront) begin(client *http.Client, i int) error {
+	req, err := http.NewRequest(http.MethodGet, f.url("/first"), nil)
+	if err != nil {
+		return err
+	}
+	req.Host = siteHost
+	key := fmt.Sprintf("session-%012d", i)
+	req.Header.Set("X-Key", key)
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if _, err := io.Copy(io.Discard, resp.Body); err != nil {
+		return err
+	}
+	f.sessions[i] = httpSession{field: "X-Key: " + key, pod: resp.Header.Get(echo.Header)}
+	switch cookies := resp.Cookies(); {
+	case resp.StatusCode != http.StatusOK:
+		return fmt.Errorf("a session's first request got %s", resp.Status)
+	case f.header:
+	case len(cookies) == 1:
+		f.sessions[i].field = "Cookie: " + cookies[0].Name + "=" + cookies[0].Value
+	default:
+		return fmt.Errorf("a session's first request got %d cookies", len(cookies))
+	}
+	return nil
+}
+
+func (f *httpFront) onePerPod() map[string]httpSession {
+	byPod := map[string]httpSession{}
+	for _, s := range f.sessions {
+		byPod[s.pod] = s
+	}
+	return byPod
+}
