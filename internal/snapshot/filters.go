@@ -1,5 +1,10 @@
 package snapshot
 
+import (
+	"regexp"
+	"time"
+)
+
 // Filters are what a rule does besides choosing a pod.
 type Filters struct {
 	RequestHeaders, ResponseHeaders HeaderEdit
@@ -11,6 +16,25 @@ type Filters struct {
 	Rewrite *PathEdit
 	// MaxBody, if positive, refuses larger request bodies with 413.
 	MaxBody int64
+	// RequireTLS redirects clients that did not use TLS, here or to a trusted proxy.
+	RequireTLS bool
+	// AppRoot, if set, is the path to which a request for / is redirected.
+	AppRoot string
+	CORS    *CORS
+	Guard   *Guard
+}
+
+// CORS answers preflight requests, which pass no guard, and marks responses.
+type CORS struct {
+	// Origins matches the origins that are allowed; nil allows all.
+	Origins *regexp.Regexp
+	// Methods, Headers and Expose are header values, or empty.
+	Methods, Headers, Expose string
+	Credentials              bool
+	MaxAge                   time.Duration
+	// AsNginx takes each allowed OPTIONS request for a preflight, passes the others
+	// on, and writes * as it is. Otherwise * becomes what the request asked for.
+	AsNginx bool
 }
 
 // A HeaderEdit changes header fields. Compile has checked names and values.
@@ -29,10 +53,15 @@ type Redirect struct {
 	// Port, if zero, is the default of Scheme if that is set, and else the request's.
 	Port uint16
 	Path *PathEdit
+	// URL, if set, is the whole location instead.
+	URL Template
 }
 
 // A PathEdit replaces a path, or the part of it that the rule's prefix matched.
 type PathEdit struct {
 	PrefixOnly bool
 	With       string
+	// Target, if set, is the new path instead. A query in it goes before the
+	// request's, which a final question mark drops.
+	Target Template
 }

@@ -55,6 +55,8 @@ type Rule struct {
 	Cause  string
 	// Backends share new sessions by weight. A session outranks the weights.
 	Backends []Backend
+	// Canary, if set, makes the second of two backends a canary of the first.
+	Canary   *Canary
 	Filters  Filters
 	Timeouts Timeouts
 }
@@ -109,6 +111,17 @@ type Backend struct {
 	Cause  string
 	// RequestHeaders and ResponseHeaders apply after the rule's.
 	RequestHeaders, ResponseHeaders HeaderEdit
+}
+
+// A Canary says which requests choose their side themselves: by Header, else by
+// Cookie, each with the value always or never. The weights share the rest, and
+// the first backend stands in for a canary without pods.
+type Canary struct {
+	// Header, if it has a Value or Regex, asks for the canary by that alone.
+	Header ValueMatch
+	Cookie string
+	// Unsticky lets all this outrank a session's side.
+	Unsticky bool
 }
 
 // BackendProtocol is what the gateway speaks to a pod.

@@ -18,6 +18,10 @@ type Policy struct {
 	Wait      time.Duration
 	// Cookie describes what a source of kind IssuedCookie or IssuedHeader hands out.
 	Cookie Cookie
+	// Template is the key of a source of kind Composed.
+	Template Template
+	// KeepWhileReady stops failed dials from moving a session: only the pool's word does.
+	KeepWhileReady bool
 }
 
 // A Source is a place where a request may have its key.
@@ -42,6 +46,7 @@ const (
 	Path
 	LearnHeader
 	LearnCookie
+	Composed // Policy.Template; absent if all its variables are empty
 )
 
 // Has reports whether the policy has a source of that kind.
@@ -80,4 +85,15 @@ type Cookie struct {
 	Idle, Lifetime time.Duration
 	// Scope, if set, binds the cookie to one rule as well as to its pool.
 	Scope string
+	// ConditionalSameSite leaves SameSite=None off for browsers that mistake it.
+	ConditionalSameSite bool
+	// Adopt, if set, lets a cookie from ingress-nginx name the session's pod.
+	Adopt *NginxCookie
+}
+
+// An NginxCookie is a cookie of ingress-nginx's persistent mode.
+type NginxCookie struct {
+	Name string
+	// Upstreams are the backend's possible names there, as namespace-service-port.
+	Upstreams []string
 }

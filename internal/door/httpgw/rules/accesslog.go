@@ -157,7 +157,7 @@ func (x *Exchange) redactedPath() string {
 
 func (x *Exchange) logNumber(name string, n int64) {
 	x.join(`,"`, name, `":`)
-	x.appendNumber(n)
+	x.number(n)
 }
 
 // logText appends a JSON member, unless the text is empty.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
+	"slices"
+	"time"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/connect"
@@ -15,30 +17,43 @@ import (
 // reasonNamed is why a per-pod route chose its pod.
 const reasonNamed affinity.Reason = "named"
 
-// choose finds the request's backend and pod. Without ctx it returns Wait rather than block.
-func (x *Exchange) choose(ctx context.Context) Step {
+// choose finds the request's backend and pod.
+func (x *Exchange) choose() Step {
 	r := x.rule
-	switch {
-	case len(r.backends) == 0:
+	switch len(r.backends) {
+	case 0:
 		return x.closed(http.StatusInternalServerError, "the rule has no backend")
-	case len(r.backends) == 1:
-		return x.use(ctx, &r.backends[0], r.weight > 0)
+	case 1:
+		return x.use(&r.backends[0], r.weight > 0)
 	}
-	b, key := x.homeBackend()
-	if b == nil {
-		return x.use(ctx, r.byWeight(key), r.weight > 0)
+	home, lot := x.homeBackend()
+	if r.Canary != nil {
+		return x.use(x.canarySide(home, lot), true)
 	}
-	return x.use(ctx, b, true)
+	if home.backend != nil {
+		return x.use(home.backend, true)
+	}
+	return x.use(r.byWeight(lot), r.weight > 0)
 }
 
-// homeBackend returns the backend on which the request's session lives, if any,
-// and else a number for the weights. That comes from the key where there is one,
-// so that parallel first requests, and other replicas, agree.
-func (x *Exchange) homeBackend() (home *backend, lot uint64) {
+// A home is the backend on which a session lives, if any.
+type home struct {
+	*backend
+	mode affinity.Mode // Keyless where the request names a pod
+}
+
+// homeBackend also returns a lot for the weights. That comes from the key where
+// there is one, so that parallel first requests, and other replicas, agree.
+func (x *Exchange) homeBackend() (h home, lot uint64) {
 	lot = rand.Uint64()
 	var rank int64
 	for i := range x.rule.backends {
 		b := &x.rule.backends[i]
+		if b.pool != nil && b.Pod != nil {
+			if m, _ := b.Pod.Find(b.pool, x.host, x.path); m != nil {
+				return home{b, affinity.Keyless}, lot
+			}
+		}
 		c, refused := x.claim(b)
 		if refused != nil || c.key == (affinity.Key{}) {
 			continue
@@ -54,25 +69,66 @@ func (x *Exchange) homeBackend() (home *backend, lot uint64) {
 			}
 			pod, placed = affinity.IDOf(pin.Pod), -pin.Placed.UnixMicro()
 		}
-		if (home == nil || placed > rank) && !b.isLeft(pod) {
-			home, rank = b, placed
+		if (h.backend == nil || placed > rank) && !b.isLeft(pod) {
+			h, rank = home{b, c.mode}, placed
 		}
 	}
-	return home, lot
+	return h, lot
 }
 
-// isLeft reports whether a session that must move anyway should leave its backend
-// too, because that has no pod to move to.
+// canarySide lets a request choose its side over a pin, whose key its client may
+// share with others, but not over a cookie.
+func (x *Exchange) canarySide(h home, lot uint64) *backend {
+	c, primary, canary := x.rule.Canary, &x.rule.backends[0], &x.rule.backends[1]
+	if h.backend != nil && (h.mode == affinity.Keyless || h.mode == affinity.Carried && !c.Unsticky) {
+		return h.backend
+	}
+	if c.Unsticky {
+		h, lot = home{}, rand.Uint64()
+	}
+	side := x.rule.byWeight(lot)
+	switch wish := x.canaryWish(c); {
+	case wish == "always":
+		side = canary
+	case wish == "never":
+		side = primary
+	case h.backend != nil:
+		return h.backend
+	}
+	if !canary.hasPods() {
+		return primary
+	}
+	return side
+}
+
+func (x *Exchange) canaryWish(c *snapshot.Canary) string {
+	if value, ok := x.req.Header.Get(c.Header.Name); ok {
+		switch wish := view(value); {
+		case c.Header.Value != "" || c.Header.Regex != nil:
+			if valueMatches(&c.Header, wish) {
+				return "always"
+			}
+		case wish == "always" || wish == "never":
+			return wish
+		}
+	}
+	if c.Cookie == "" {
+		return ""
+	}
+	return x.value(snapshot.Source{Kind: snapshot.AppCookie, Name: c.Cookie})
+}
+
+// isLeft reports whether a session that must move anyway should start anew by the
+// weights, because its backend has no pod to move to.
 func (b *backend) isLeft(pod affinity.PodID) bool {
 	if m := b.pool.Member(pod); b.Policy.OnFailure != affinity.MoveOnFailure || m != nil && serves(m) {
 		return false
 	}
-	for _, m := range b.pool.Members() {
-		if serves(m) {
-			return false
-		}
-	}
-	return true
+	return !b.hasPods()
+}
+
+func (b *backend) hasPods() bool {
+	return b.pool != nil && slices.ContainsFunc(b.pool.Members(), serves)
 }
 
 func serves(m *affinity.Member) bool { return m.Pod().State != affinity.NotReady }
@@ -90,7 +146,7 @@ func (r *rule) byWeight(lot uint64) *backend {
 }
 
 // use sends the request to b. Unless open is set, b takes no new session.
-func (x *Exchange) use(ctx context.Context, b *backend, open bool) Step {
+func (x *Exchange) use(b *backend, open bool) Step {
 	x.backend = b
 	var refused *refusal
 	if x.session, refused = x.claim(b); refused != nil {
@@ -115,7 +171,7 @@ func (x *Exchange) use(ctx context.Context, b *backend, open bool) Step {
 		}
 	}
 	x.retry = connect.Retry{Pool: b.pool, Port: b.Port, Request: request}
-	return x.pick(ctx)
+	return x.pick()
 }
 
 func (x *Exchange) hasSession() bool {
@@ -126,12 +182,12 @@ func (x *Exchange) hasSession() bool {
 	return pinned
 }
 
-func (x *Exchange) pick(ctx context.Context) Step {
+func (x *Exchange) pick() Step {
 	var err error
-	if ctx == nil {
+	if x.ctx == nil {
 		x.choice, err = x.backend.pool.TryPick(x.retry.Request)
 	} else {
-		x.choice, err = x.backend.pool.Pick(ctx, x.retry.Request)
+		x.choice, err = x.backend.pool.Pick(x.ctx, x.retry.Request)
 	}
 	switch {
 	case err == nil:
@@ -163,11 +219,31 @@ func (x *Exchange) DialFailed(ctx context.Context, err error) Step {
 		return x.refuse(podUnreachable, err)
 	}
 	x.release() // or the move that this request makes would close its own connection
-	choice, err := x.retry.Next(ctx, x.choice, err)
+	choice, err := x.next(ctx, err)
 	if err != nil {
 		return x.refuse(refusalOf(err), err)
 	}
 	x.choice, x.Member = choice, choice.Member
 	x.rehold()
 	return Forward
+}
+
+// A session that failed dials may not move gives its pool this long to hear that the pod has gone.
+const (
+	keptDials = 4
+	keptPause = 100 * time.Millisecond
+)
+
+func (x *Exchange) next(ctx context.Context, dialErr error) (affinity.Choice, error) {
+	b := x.backend
+	if !b.Policy.KeepWhileReady || x.session.ticket.Pod != x.Member.ID() {
+		return x.retry.Next(ctx, x.choice, dialErr)
+	}
+	if x.dials++; x.dials == keptDials || refusalOf(dialErr) == podSlow && x.Member.Context().Err() == nil {
+		return affinity.Choice{}, dialErr
+	}
+	if err := b.pool.Await(ctx, keptPause); err != nil {
+		return affinity.Choice{}, err
+	}
+	return b.pool.Pick(ctx, x.retry.Request)
 }

@@ -57,6 +57,8 @@ type state struct {
 	router *Router
 	req    *message.Request
 	start  time.Time
+	// ctx is set once the exchange may block.
+	ctx context.Context
 
 	client  netip.Addr
 	trusted bool // the peer is a trusted proxy
@@ -66,6 +68,7 @@ type state struct {
 	authority, host, port string
 	// raw is the path as sent, without dot segments, and path is its decoded form.
 	raw, path string
+	query     string // as sent, with its question mark
 
 	site    *host
 	rule    *rule
@@ -73,6 +76,17 @@ type state struct {
 	session claim
 	retry   connect.Retry
 	choice  affinity.Choice
+
+	dials int
+
+	// authAnswer is the header of the auth service's consent, and authCookies
+	// are the Set-Cookie values of any answer.
+	authAnswer  http.Header
+	authCookies []string
+	basicPassed bool
+	// origin and preflight are as the client sent them, before any edit.
+	origin    string
+	preflight bool
 
 	hold      *affinity.Hold
 	closeConn func()
@@ -86,7 +100,7 @@ func (x *Exchange) Begin(router *Router, req *message.Request) Step {
 	x.router, x.req, x.start = router, req, time.Now()
 	x.identify()
 	var ok bool
-	x.authority = view(req.Host)
+	x.authority, x.query = view(req.Host), view(req.Query)
 	if x.host, x.port, ok = x.splitHost(x.authority); !ok {
 		x.host = ""
 		return x.refuse(badHost, nil)
@@ -101,17 +115,28 @@ func (x *Exchange) Begin(router *Router, req *message.Request) Step {
 	switch f := &x.rule.Filters; {
 	case x.rule.Status != 0:
 		return x.closed(x.rule.Status, x.rule.Cause)
+	case f.RequireTLS && !x.secure:
+		return x.redirect(&toTLS)
+	case f.AppRoot != "" && x.path == "/":
+		return x.redirectTo(http.StatusFound, x.join(x.scheme(), "://", x.authority, f.AppRoot))
+	case f.CORS != nil && x.isPreflight(f.CORS):
+		return x.reply(http.StatusNoContent)
 	case f.Redirect != nil:
 		return x.redirect(f.Redirect)
 	case f.MaxBody > 0 && req.ContentLength > f.MaxBody:
 		return x.refuse(bodyTooLarge, nil)
+	case f.Guard != nil:
+		return x.guard()
 	}
-	return x.choose(nil)
+	return x.choose()
 }
 
 // Resume does what made [Exchange.Begin] return Wait, and returns Forward or Reply.
 func (x *Exchange) Resume(ctx context.Context) Step {
-	return x.pick(ctx)
+	if x.ctx = ctx; x.backend == nil {
+		return x.guard()
+	}
+	return x.pick()
 }
 
 // forward edits the request for its pod. A per-pod route has used up the first
@@ -139,6 +164,8 @@ func (x *Exchange) Response(status int, h *message.Header) (wait bool) {
 	if b.learns {
 		x.findLearned(*h)
 	}
+	x.addCORS(h)
+	x.addAuthCookies(status, h)
 	edit(h, &x.rule.Filters.ResponseHeaders)
 	edit(h, &b.ResponseHeaders)
 	if x.session.mode == affinity.Carried {

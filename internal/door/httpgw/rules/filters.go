@@ -35,7 +35,12 @@ func (x *Exchange) rewrite(strip int) bool {
 		path = cmp.Or(path[n:], "/")
 		setField(&x.req.Header, "X-Forwarded-Prefix", bytesOf(x.raw[:n]))
 	} else if e := x.rule.Filters.Rewrite; e != nil {
-		if path = x.editPath(e); !isPlain(path) {
+		if e.Target == nil {
+			path = x.editPath(e)
+		} else {
+			path, x.req.Query = x.retarget(e.Target)
+		}
+		if !isPlain(path) {
 			if _, hasDots := x.loosely(path); hasDots {
 				return false
 			}
@@ -47,6 +52,26 @@ func (x *Exchange) rewrite(strip int) bool {
 
 // urlBytes may stand in a path or query as they are.
 var urlBytes = byteSet(lowerCase + upperCase + digits + "-._~!$&'()*+,;=:@/%")
+
+// retarget returns the path and query that a template gives.
+func (x *Exchange) retarget(t snapshot.Template) (path string, query []byte) {
+	target := x.expand(t)
+	if !strings.HasPrefix(target, "/") {
+		target = view(x.join("/", target))
+	}
+	path, own := cut(target, '?')
+	switch old := strings.TrimPrefix(x.query, "?"); {
+	case len(path) == len(target):
+		return path, x.req.Query
+	case t.EndsWith("?") || old == "":
+		if own = strings.TrimSuffix(own, "?"); own == "" {
+			return path, nil
+		}
+		return path, x.join("?", own)
+	default:
+		return path, x.join("?", own, "&", old)
+	}
+}
 
 func (x *Exchange) editPath(e *snapshot.PathEdit) string {
 	with, rest := e.With, ""
@@ -61,7 +86,16 @@ func (x *Exchange) editPath(e *snapshot.PathEdit) string {
 	return view(x.since(start))
 }
 
+var toTLS = snapshot.Redirect{Status: http.StatusPermanentRedirect, Scheme: "https"}
+
 func (x *Exchange) redirect(r *snapshot.Redirect) Step {
+	if r.URL != nil {
+		location, ok := x.location(r.URL)
+		if !ok {
+			return x.refuse(ambiguousPath, nil)
+		}
+		return x.redirectTo(r.Status, bytesOf(location))
+	}
 	host, path := cmp.Or(r.Host, x.host), x.raw
 	if host == "" {
 		return x.refuse(badHost, nil)
@@ -71,9 +105,7 @@ func (x *Exchange) redirect(r *snapshot.Redirect) Step {
 	}
 	scheme, port := cmp.Or(r.Scheme, x.scheme()), x.port
 	if r.Port != 0 {
-		start := len(x.buf)
-		x.appendNumber(int64(r.Port))
-		port = view(x.since(start))
+		port = x.number(int64(r.Port))
 	} else if r.Scheme != "" {
 		port = ""
 	}
@@ -81,8 +113,12 @@ func (x *Exchange) redirect(r *snapshot.Redirect) Step {
 	if port == "" || scheme == "http" && port == "80" || scheme == "https" && port == "443" {
 		colon, port = "", ""
 	}
-	x.reply(cmp.Or(r.Status, http.StatusFound))
-	x.Header.Add(bytesOf("Location"), x.join(scheme, "://", host, colon, port, path, view(x.req.Query)))
+	return x.redirectTo(r.Status, x.join(scheme, "://", host, colon, port, path, x.query))
+}
+
+func (x *Exchange) redirectTo(status int, location []byte) Step {
+	x.reply(cmp.Or(status, http.StatusFound))
+	x.Header.Add(bytesOf("Location"), location)
 	edit(&x.Header, &x.rule.Filters.ResponseHeaders)
 	return Reply
 }

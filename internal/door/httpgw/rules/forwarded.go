@@ -3,7 +3,6 @@ package rules
 import (
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
@@ -126,5 +125,3 @@ func (x *Exchange) addUnlessForwarded(name, value string) {
 	}
 	x.req.Header.Add(bytesOf(name), bytesOf(value))
 }
-
-func (x *Exchange) appendNumber(n int64) { x.buf = strconv.AppendInt(x.buf, n, 10) }

@@ -2,8 +2,8 @@ package rules
 
 import (
 	"net/http"
-	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"limpet.dev/limpet/affinity"
@@ -22,6 +22,8 @@ type issuer struct {
 	inHeader bool
 	// refresh is the age at which a value in use is replaced, or zero for never.
 	refresh time.Duration
+	// nginxPods is an index of the pool, made when a cookie is to be adopted.
+	nginxPods atomic.Pointer[nginxIndex]
 }
 
 func newIssuer(policy *snapshot.Policy, seal *cookie.Seal) *issuer {
@@ -61,6 +63,9 @@ func (x *Exchange) carried(b *backend) claim {
 	}
 	for value := range x.cookies(b.issuer.Name) {
 		consider(value)
+	}
+	if c.ticket.Pod == 0 && b.issuer.Adopt != nil {
+		return x.adopt(b)
 	}
 	return c
 }
@@ -125,7 +130,8 @@ func (x *Exchange) appendExpiry(now time.Time, age time.Duration) {
 		x.buf = now.Add(capped(is.Expires)).UTC().AppendFormat(append(x.buf, "; Expires="...), http.TimeFormat)
 	}
 	if is.MaxAge > 0 {
-		x.buf = strconv.AppendInt(append(x.buf, "; Max-Age="...), int64(capped(is.MaxAge)/time.Second), 10)
+		x.join("; Max-Age=")
+		x.number(int64(capped(is.MaxAge) / time.Second))
 	}
 }
 
@@ -143,7 +149,7 @@ func (x *Exchange) appendAttributes() {
 	if is.HTTPOnly {
 		x.join("; HttpOnly")
 	}
-	if is.SameSite != "" {
+	if is.SameSite != "" && (!is.ConditionalSameSite || is.SameSite != "None" || !x.mistakesSameSiteNone()) {
 		x.join("; SameSite=", is.SameSite)
 	}
 	if is.Partitioned {

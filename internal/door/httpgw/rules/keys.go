@@ -33,7 +33,11 @@ func (x *Exchange) claim(b *backend) (claim, *refusal) {
 		case snapshot.IssuedCookie, snapshot.IssuedHeader:
 			return x.carried(b), nil
 		}
-		switch value := x.value(source); {
+		value := x.value(source)
+		if source.Kind == snapshot.Composed {
+			value = x.compose(b.Policy.Template)
+		}
+		switch {
 		case value == "":
 		case len(value) > MaxKey:
 			return claim{}, keyTooLong
@@ -100,7 +104,7 @@ func cookieValue(pair, name string) string {
 
 // parameter returns the first value of a query parameter.
 func (x *Exchange) parameter(name string) (string, bool) {
-	for pair, rest := "", strings.TrimPrefix(view(x.req.Query), "?"); rest != ""; {
+	for pair, rest := "", strings.TrimPrefix(x.query, "?"); rest != ""; {
 		pair, rest = cut(rest, '&')
 		key, value := cut(pair, '=')
 		mark := len(x.buf)

@@ -26,12 +26,15 @@ var (
 	ambiguousPath = &refusal{400, "ambiguous-path", "servers would read this path in different ways"}
 	keyTooLong    = &refusal{400, "key-too-long", "the session key is longer than " + strconv.Itoa(MaxKey) + " bytes"}
 	badRequest    = &refusal{400, "bad-request", "the request is malformed, or past a limit"}
+	unauthorized  = &refusal{401, "unauthorized", "this route needs credentials"}
+	forbidden     = &refusal{403, "forbidden", "this route is not open to this client"}
 	noRoute       = &refusal{404, "no-route", "no rule matches this host and path"}
 	unknownPod    = &refusal{404, "unknown-pod", "there is no such pod"}
 	slowClient    = &refusal{408, "client-timeout", "the request did not arrive in time"}
 	bodyTooLarge  = &refusal{413, "body-too-large", "the request body is larger than this route allows"}
 	clientLeft    = &refusal{statusClientLeft, "client-left", "the request was cancelled"}
 
+	authFailed     = &refusal{500, "auth-failed", "the auth service did not give a verdict"}
 	podFailed      = &refusal{502, "pod-failed", "the pod did not give a valid response"}
 	podUnreachable = &refusal{502, "pod-unreachable", "the pod does not take connections"}
 	podSlow        = &refusal{504, "pod-timeout", "the pod did not answer in time"}
@@ -113,6 +116,8 @@ func (x *Exchange) refuseWith(status int, r *refusal, err error) Step {
 
 func (x *Exchange) reply(status int) Step {
 	x.Status, x.Header, x.Body = status, x.Header[:0], nil
+	x.addCORS(&x.Header)
+	x.addAuthCookies(status, &x.Header)
 	return Reply
 }
 

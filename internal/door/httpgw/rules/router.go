@@ -28,6 +28,9 @@ type rule struct {
 	path     string // Match.Path, decoded as a request's is
 	backends []backend
 	weight   uint64
+	// passwords and authRule serve Filters.Guard.
+	passwords *passwords
+	authRule  *rule
 }
 
 type backend struct {
@@ -85,14 +88,25 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 	}
 	r := &rule{Rule: spec, owner: spec.Owner.String(), path: string(appendDecoded(nil, spec.Match.Path, keepSlashes))}
 	for i := range spec.Backends {
-		r.backends = append(r.backends, c.backend(&spec.Backends[i]))
+		b := &spec.Backends[i]
+		scope := b.Policy.Cookie.Scope
+		if slices.ContainsFunc(r.backends, func(o backend) bool { return o.Pool == b.Pool && o.Port != b.Port }) {
+			scope += "\x00" + b.Port // the session must stay on its port too
+		}
+		r.backends = append(r.backends, c.backend(b, scope))
 		r.weight += uint64(max(spec.Backends[i].Weight, 0))
 	}
 	c.compiled[spec] = r
+	if g := spec.Filters.Guard; g != nil && g.Basic != nil {
+		r.passwords = newPasswords(g.Basic)
+	}
+	if g := spec.Filters.Guard; g != nil && g.External != nil && g.External.Rule != nil {
+		r.authRule = c.rule(g.External.Rule)
+	}
 	return r
 }
 
-func (c *compiler) backend(spec *snapshot.Backend) backend {
+func (c *compiler) backend(spec *snapshot.Backend, scope string) backend {
 	b := backend{Backend: spec, meter: c.meters.none}
 	if spec.Status != 0 {
 		return b
@@ -104,9 +118,9 @@ func (c *compiler) backend(spec *snapshot.Backend) backend {
 	policy := &spec.Policy
 	b.learns = policy.Has(snapshot.LearnHeader) || policy.Has(snapshot.LearnCookie)
 	if policy.Has(snapshot.IssuedCookie) || policy.Has(snapshot.IssuedHeader) {
-		binding := [2]string{spec.Pool, policy.Cookie.Scope}
+		binding := [2]string{spec.Pool, scope}
 		if c.seals[binding] == nil {
-			c.seals[binding] = c.opts.Cookies.For(spec.Pool, policy.Cookie.Scope)
+			c.seals[binding] = c.opts.Cookies.For(spec.Pool, scope)
 		}
 		b.issuer = newIssuer(policy, c.seals[binding])
 	}

@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"io"
 	"log/slog"
+	"runtime"
 	"sync"
 	"unsafe"
 
@@ -31,9 +32,12 @@ type Options struct {
 
 // Rules compile sites into routers, which share its log and metrics.
 type Rules struct {
-	opts       Options
-	meters     *meters
-	access     *accessLog // nil when off
+	opts   Options
+	meters *meters
+	access *accessLog // nil when off
+	auth   *authClient
+	// hashing has a slot for each password that may be hashed at one time.
+	hashing    chan struct{}
 	selfSigned func() (*tls.Certificate, error)
 }
 
@@ -46,6 +50,7 @@ func New(opts Options) *Rules {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
 	r := &Rules{opts: opts, meters: newMeters(), selfSigned: sync.OnceValues(selfSigned)}
+	r.auth, r.hashing = newAuthClient(), make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
 	if opts.AccessLog != nil {
 		r.access = &accessLog{out: opts.AccessLog, log: opts.Log, dropped: r.meters.dropped}
 	}
@@ -55,8 +60,10 @@ func New(opts Options) *Rules {
 	return r
 }
 
-// Flush waits until the access log is written, or ctx ends. Call it after the last request.
+// Flush closes idle connections to auth services, and waits until the access log
+// is written or ctx ends. Call it after the last request.
 func (r *Rules) Flush(ctx context.Context) error {
+	r.auth.closeIdle()
 	if r.access == nil {
 		return nil
 	}

@@ -1,6 +1,9 @@
 package rules
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 const (
 	lowerCase = "abcdefghijklmnopqrstuvwxyz"
@@ -130,11 +133,18 @@ func appendEscaped(dst []byte, s string, keep *set) []byte {
 // If the buffer grows later, the slice keeps the old array alive.
 func (x *Exchange) since(start int) []byte { return x.buf[start:len(x.buf):len(x.buf)] }
 
-// join concatenates parts in the exchange's buffer.
+// join appends parts to the exchange's buffer, and returns them as one.
 func (x *Exchange) join(parts ...string) []byte {
 	start := len(x.buf)
 	for _, part := range parts {
 		x.buf = append(x.buf, part...)
 	}
 	return x.since(start)
+}
+
+// number appends n to the exchange's buffer.
+func (x *Exchange) number(n int64) string {
+	start := len(x.buf)
+	x.buf = strconv.AppendInt(x.buf, n, 10)
+	return view(x.since(start))
 }

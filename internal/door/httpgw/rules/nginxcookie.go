@@ -1,0 +1,62 @@
+package rules
+
+import (
+	"crypto/md5"
+	"encoding/hex"
+	"strings"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// An nginxIndex maps the values that ingress-nginx gives in persistent mode to
+// their pods, until the pool changes.
+type nginxIndex struct {
+	stale <-chan struct{}
+	pods  map[string]affinity.PodID
+}
+
+// adopt starts a session on the pod that a cookie from ingress-nginx names, if any.
+func (x *Exchange) adopt(b *backend) claim {
+	c := claim{mode: affinity.Carried}
+	for value := range x.cookies(b.issuer.Adopt.Name) {
+		if value, _ = cut(value, '|'); len(value) != hex.EncodedLen(md5.Size) {
+			continue
+		}
+		if pod, ok := b.nginxPods()[value]; ok {
+			c.key, c.ticket, c.reissue = affinity.RandomKey(), affinity.Ticket{Pod: pod, Placed: x.start.UnixMicro()}, true
+			break
+		}
+	}
+	return c
+}
+
+func (b *backend) nginxPods() map[string]affinity.PodID {
+	stale := b.pool.Changed()
+	if index := b.issuer.nginxPods.Load(); index != nil && index.stale == stale {
+		return index.pods
+	}
+	pods := map[string]affinity.PodID{}
+	for _, m := range b.pool.Members() {
+		for _, e := range m.Pod().Endpoints {
+			addr, ok := e.AddrPort(b.Port)
+			if !ok {
+				continue
+			}
+			for _, upstream := range b.issuer.Adopt.Upstreams {
+				sum := md5.Sum([]byte(upstream + addr.String()))
+				pods[hex.EncodeToString(sum[:])] = m.ID()
+			}
+		}
+	}
+	b.issuer.nginxPods.Store(&nginxIndex{stale, pods})
+	return pods
+}
+
+// mistakesSameSiteNone reports whether the client is a browser that drops such a
+// cookie or takes it for Strict, by the same signs as ingress-nginx.
+func (x *Exchange) mistakesSameSiteNone() bool {
+	agent, _ := x.req.Header.Get("User-Agent")
+	has := func(sign string) bool { return strings.Contains(view(agent), sign) }
+	return has("Chrome/4") || has("Chrome/5") || has("Chrome/6") || has("CPU iPhone OS 12") || has("iPad; CPU OS 12") ||
+		has("Macintosh") && has("Intel Mac OS X 10_14") && has("Safari") && !has("Chrome")
+}
