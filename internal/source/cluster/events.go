@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"limpet.dev/limpet/internal/finding"
+)
+
+const (
+	// renewEvery keeps the Event of a lasting finding from expiring, as it does after an hour.
+	renewEvery = 30 * time.Minute
+	// eventsPerPass and eventsPerObject keep a flood of findings from filling etcd.
+	eventsPerPass   = 10
+	eventsPerObject = 10
+	maxEventMessage = 1024
+)
+
+// An eventWriter gives each finding one Event. Its name comes from the finding, so
+// replicas and restarts all write the same one, which client-go's recorder would not.
+type eventWriter struct {
+	client    *client
+	complaint complaint
+	due       map[finding.Finding]time.Time
+}
+
+func newEventWriter(c *client, log *slog.Logger) *eventWriter {
+	return &eventWriter{client: c, complaint: complaint{log: log}, due: map[finding.Finding]time.Time{}}
+}
+
+func (w *eventWriter) write(ctx context.Context, findings []finding.Finding, now time.Time) {
+	maps.DeleteFunc(w.due, func(_ finding.Finding, due time.Time) bool { return !now.Before(due) })
+	written, perObject := 0, map[finding.Ref]int{}
+	for _, f := range findings {
+		k, known := kindNamed(f.Object.Kind)
+		if perObject[f.Object]++; !known || !validRef(f.Object) || perObject[f.Object] > eventsPerObject || !w.due[f].IsZero() {
+			continue
+		}
+		err := w.record(ctx, k, f, now)
+		if err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, errNotInstalled) {
+			w.complaint.warn(ctx, "cannot record a finding as an Event", "object", f.Object.String(), "err", err)
+			if answered(err) {
+				w.due[f] = now.Add(time.Minute)
+			}
+			return
+		}
+		w.due[f] = now.Add(renewEvery)
+		if written++; written == eventsPerPass {
+			return
+		}
+	}
+}
+
+func (w *eventWriter) record(ctx context.Context, k kind, f finding.Finding, now time.Time) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resource, err := w.client.versions.resolve(ctx, k)
+	if err != nil {
+		return err
+	}
+	// kubectl describe finds an object's Events by its UID.
+	object, err := w.client.metadata.Resource(resource).Namespace(f.Object.Namespace).Get(ctx, f.Object.Name, metav1.GetOptions{})
+	if apierrors.IsForbidden(err) {
+		return &rightError{"get", resource.GroupResource(), f.Object.Namespace, err}
+	} else if err != nil {
+		return err
+	}
+
+	event := eventOf(f, object.UID, now)
+	event.InvolvedObject.APIVersion = resource.GroupVersion().String()
+	api := w.client.typed.CoreV1().Events(event.Namespace)
+	if _, err = api.Create(ctx, event, metav1.CreateOptions{FieldManager: fieldManager}); apierrors.IsAlreadyExists(err) {
+		patch := fmt.Appendf(nil, `{"lastTimestamp":%q}`, now.UTC().Format(time.RFC3339))
+		_, err = api.Patch(ctx, event.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+	}
+	if apierrors.IsForbidden(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return &rightError{"create, patch", corev1.Resource("events"), event.Namespace, err}
+	}
+	return err
+}
+
+func eventOf(f finding.Finding, uid types.UID, now time.Time) *corev1.Event {
+	message := f.Cause + "; fix: " + f.Fix
+	if f.Field != "" {
+		message = f.Field + ": " + message
+	}
+	var reason strings.Builder // missing-right is MissingRight
+	for word := range strings.FieldsFuncSeq(string(f.Code), func(r rune) bool { return r == '-' }) {
+		reason.WriteString(strings.ToUpper(word[:1]) + word[1:])
+	}
+	digest := sha256.Sum256([]byte(string(uid) + "\x00" + reason.String() + "\x00" + message))
+	prefix := strings.TrimRight(f.Object.Name[:min(len(f.Object.Name), 200)], ".-")
+	return &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: cmp.Or(f.Object.Namespace, metav1.NamespaceDefault),
+			Name:      fmt.Sprintf("%s.%x", prefix, digest[:8]),
+		},
+		InvolvedObject: corev1.ObjectReference{Kind: f.Object.Kind, Namespace: f.Object.Namespace, Name: f.Object.Name, UID: uid},
+		Type:           corev1.EventTypeWarning,
+		Reason:         reason.String(),
+		Message:        strings.ToValidUTF8(message[:min(len(message), maxEventMessage)], ""),
+		Source:         corev1.EventSource{Component: fieldManager},
+		FirstTimestamp: metav1.NewTime(now), LastTimestamp: metav1.NewTime(now), Count: 1,
+	}
+}

@@ -1,0 +1,136 @@
+package cluster
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// gather is how long a change that needs a compile waits for others like it.
+const gather = 20 * time.Millisecond
+
+// An inbox holds what the watches have seen and the consumer has not: at most one
+// change for each object.
+//
+// Changes to pods and slices swap one pool, and go out at once. The rest make the
+// consumer compile, so they gather, and take at most a third of its time.
+type inbox struct {
+	wake chan struct{}
+
+	mu       sync.Mutex
+	urgent   map[finding.Ref]objects.Object
+	other    map[finding.Ref]objects.Object
+	waiting  time.Time // since when other, findings or loading has had news
+	version  uint64
+	findings map[string]finding.Finding // by what they are about
+	unsynced map[string]bool            // kinds that the first batch waits for
+	loading  map[finding.Ref]bool       // Secrets that were asked for, and have no answer
+	fatal    error
+	health   health
+
+	started     bool
+	sentVersion uint64
+	complete    bool      // what the last batch with other news said
+	restUntil   time.Time // before which the consumer gets no more to compile
+}
+
+func newInbox(log *slog.Logger) *inbox {
+	return &inbox{
+		wake: make(chan struct{}, 1), health: health{log: log},
+		urgent: map[finding.Ref]objects.Object{}, other: map[finding.Ref]objects.Object{},
+		findings: map[string]finding.Finding{}, unsynced: map[string]bool{}, loading: map[finding.Ref]bool{},
+	}
+}
+
+// update runs change under the lock, which add, report and touch need.
+func (in *inbox) update(change func()) {
+	in.mu.Lock()
+	change()
+	in.mu.Unlock()
+	signal(in.wake)
+}
+
+func (in *inbox) add(ref finding.Ref, o objects.Object) {
+	if ref.Kind == string(objects.EndpointSlice) || ref.Kind == string(objects.Pod) {
+		in.urgent[ref] = o
+		return
+	}
+	in.other[ref] = o
+	in.touch()
+}
+
+// report sets the finding about a subject; the zero finding clears it.
+func (in *inbox) report(subject string, f finding.Finding) {
+	if in.findings[subject] == f {
+		return
+	}
+	if in.findings[subject] = f; f == (finding.Finding{}) {
+		delete(in.findings, subject)
+	}
+	in.touch()
+}
+
+func (in *inbox) touch() {
+	if in.waiting.IsZero() {
+		in.waiting = time.Now()
+	}
+}
+
+// A delivery is a batch to hand over now, or else how long to wait for one.
+type delivery struct {
+	batch    *objects.Batch
+	compiles bool
+	wait     time.Duration // zero: until woken
+}
+
+func (in *inbox) take(now time.Time) (delivery, error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.fatal != nil || len(in.unsynced) > 0 {
+		return delivery{}, in.fatal
+	}
+
+	var d delivery
+	urgent := len(in.urgent) > 0 || in.version != in.sentVersion
+	if !in.waiting.IsZero() {
+		// A Service's change goes with its slice's, if it can, and not after it.
+		if d.wait = in.restUntil.Sub(now); !urgent {
+			d.wait = max(d.wait, in.waiting.Add(gather).Sub(now))
+		}
+		d.compiles = d.wait <= 0
+	}
+	if d.compiles = d.compiles || !in.started; !d.compiles && !urgent {
+		return d, nil
+	}
+
+	d.batch = &objects.Batch{Version: in.version, Findings: finding.Sort(slices.Collect(maps.Values(in.findings)))}
+	if d.compiles {
+		d.batch.Changes = drain(d.batch.Changes, &in.other)
+		in.waiting, in.complete = time.Time{}, len(in.loading) == 0
+	}
+	d.batch.Changes = drain(d.batch.Changes, &in.urgent)
+	d.batch.Complete = in.complete
+	in.started, in.sentVersion = true, in.version
+	return d, nil
+}
+
+// rest keeps the consumer free for endpoints after a compile that took so long.
+func (in *inbox) rest(now time.Time, took time.Duration) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.restUntil = now.Add(min(2*took, time.Second))
+}
+
+// drain starts a new map, because one that was large stays slow to walk.
+func drain(changes []objects.Change, pending *map[finding.Ref]objects.Object) []objects.Change {
+	for ref, o := range *pending {
+		changes = append(changes, objects.Change{Ref: ref, Object: o})
+	}
+	*pending = map[finding.Ref]objects.Object{}
+	return changes
+}

@@ -1,0 +1,114 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// published is where clients reach Limpet. It is the sink of the watch on the
+// Service that says so, if there is one.
+type published struct {
+	service   finding.Ref
+	addresses atomic.Pointer[[]string]
+	changed   chan<- struct{}
+
+	mu        sync.Mutex
+	complaint complaint
+}
+
+func newPublished(options ReporterOptions, log *slog.Logger, changed chan<- struct{}) (*published, error) {
+	p := &published{changed: changed, complaint: complaint{log: log}}
+	if options.PublishService != "" {
+		namespace, name, _ := strings.Cut(options.PublishService, "/")
+		if p.service = objects.Service.Ref(namespace, name); namespace == "" || !validRef(p.service) {
+			return nil, fmt.Errorf("--publish-service %q: write NAMESPACE/NAME", options.PublishService)
+		}
+		return p, nil
+	}
+	var addresses []string
+	for _, given := range options.PublishAddresses {
+		address := strings.ToLower(strings.TrimSpace(given))
+		if ip, err := netip.ParseAddr(address); err == nil && ip.Zone() == "" {
+			address = ip.Unmap().String()
+		} else if len(content.IsDNS1123Subdomain(address)) > 0 || strings.Trim(address, "0123456789.") == "" {
+			return nil, fmt.Errorf("--publish-address %q: write an IP address or a host name, without scheme or port", given)
+		}
+		addresses = append(addresses, address)
+	}
+	p.set(addresses)
+	return p, nil
+}
+
+func (p *published) get() ([]string, bool) {
+	if addresses := p.addresses.Load(); addresses != nil {
+		return slices.Clone(*addresses), true
+	}
+	return nil, false
+}
+
+func (p *published) set(addresses []string) {
+	slices.Sort(addresses)
+	p.addresses.Store(new(slices.Compact(addresses)))
+	signal(p.changed)
+}
+
+func (p *published) follow(ctx context.Context, c *client) {
+	follower{
+		client: c, scope: scope{kind: serviceKind, namespace: p.service.Namespace}, sink: p,
+		selector: fields.OneTermEqualSelector("metadata.name", p.service.Name).String(),
+	}.run(ctx)
+}
+
+func (p *published) put(o objects.Object) { p.set(addressesOf(o.(*corev1.Service))) }
+
+func (p *published) remove(objects.Object) { p.replace(nil, "") }
+
+func (p *published) reached(string) {}
+
+func (p *published) replace(all []objects.Object, _ string) {
+	if len(all) > 0 {
+		p.put(all[0])
+		return
+	}
+	p.set(nil)
+	p.failing(fmt.Errorf("there is no %s", p.service))
+}
+
+func (p *published) failing(err error) {
+	if err != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.complaint.warn(context.Background(), "cannot read the addresses of --publish-service", "err", err)
+	}
+}
+
+// addressesOf returns the addresses of a Service that reach furthest.
+func addressesOf(service *corev1.Service) []string {
+	spec := service.Spec
+	addresses := slices.Clone(spec.ExternalIPs)
+	switch {
+	case spec.Type == corev1.ServiceTypeExternalName:
+		addresses = []string{strings.TrimSuffix(spec.ExternalName, ".")}
+	case spec.Type == corev1.ServiceTypeLoadBalancer:
+		for _, ingress := range service.Status.LoadBalancer.Ingress {
+			addresses = append(addresses, cmp.Or(ingress.IP, ingress.Hostname))
+		}
+	case len(addresses) == 0:
+		addresses = slices.Clone(spec.ClusterIPs)
+	}
+	return slices.DeleteFunc(addresses, func(a string) bool { return a == "" || a == corev1.ClusterIPNone })
+}

@@ -1,0 +1,99 @@
+// Package cluster follows a Kubernetes API server, and writes Ingress status and
+// Events back to it.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"limpet.dev/limpet/internal/objects"
+)
+
+// Options say what to read.
+type Options struct {
+	// Namespace, if set, is the only one read, and a Role in it is enough.
+	Namespace string
+	// Kinds are names from [objects]. Nil stands for all that serve needs.
+	Kinds []string
+	Log   *slog.Logger
+}
+
+// A Source follows a cluster. Its objects are trimmed to the fields that Limpet
+// reads, and have no resource version.
+type Source struct {
+	client    *client
+	scopes    []scope
+	namespace string
+	log       *slog.Logger
+}
+
+// New returns a source. It does not yet talk to the API server.
+func New(config *rest.Config, options Options) (*Source, error) {
+	scopes, err := options.scopes()
+	if err != nil {
+		return nil, err
+	}
+	client, err := newClient(config, -1) // the number of watches and secretReaders are the limit
+	if err != nil {
+		return nil, err
+	}
+	return &Source{client: client, scopes: scopes, namespace: options.Namespace, log: orDiscard(options.Log)}, nil
+}
+
+func orDiscard(log *slog.Logger) *slog.Logger {
+	if log == nil {
+		return slog.New(slog.DiscardHandler)
+	}
+	return log
+}
+
+// Run implements [objects.Source]. It waits for an API server that is down, at
+// the start as later. It fails only if, at the start, it lacks a right that it
+// cannot do without.
+func (s *Source) Run(ctx context.Context, consume objects.Consumer) error {
+	var watches sync.WaitGroup
+	defer watches.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	in := newInbox(s.log)
+	followers := make([]follower, len(s.scopes))
+	for i, scope := range s.scopes {
+		followers[i] = follower{client: s.client, scope: scope, sink: newMirror(scope, in)}
+	}
+	for _, f := range followers {
+		watches.Go(func() { f.run(ctx) })
+	}
+	secrets := newSecrets(s.client, s.namespace, in)
+	watches.Go(func() { secrets.run(ctx) })
+
+	for ctx.Err() == nil {
+		began := time.Now()
+		d, err := in.take(began)
+		if err != nil {
+			return fmt.Errorf("read from %s: %w", s.client.host, err)
+		}
+		if d.batch != nil {
+			secrets.want(consume(*d.batch))
+			if d.compiles {
+				in.rest(time.Now(), time.Since(began))
+			}
+			continue
+		}
+		var due <-chan time.Time
+		if d.wait > 0 {
+			due = time.After(d.wait)
+		}
+		select {
+		case <-ctx.Done():
+		case <-in.wake:
+		case <-due:
+		}
+	}
+	return nil
+}
