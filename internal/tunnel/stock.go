@@ -1,0 +1,180 @@
+package tunnel
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxOpening bounds the handshakes under way for one pod.
+	maxOpening = 32
+	// A pod keeps up to maxIdle unused tunnels for idleTime, and the last one for good.
+	maxIdle  = 64
+	idleTime = 90 * time.Second
+)
+
+// A stock is one pod's unused tunnels, and the dials that wait for one.
+type stock struct {
+	client *Client
+	pod    Pod
+	life   context.Context
+	end    context.CancelCauseFunc
+
+	mu      sync.Mutex
+	idle    []idleLink // the most recently used last
+	waiters []chan opened
+	opening int
+}
+
+type idleLink struct {
+	*link
+	expiry *time.Timer
+}
+
+type opened struct {
+	link *link
+	used bool
+	err  error
+}
+
+func (s *stock) open(ctx context.Context) (*link, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, errTimeout)
+	defer cancel()
+	l, err := s.client.upgrader.open(ctx, s.pod)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(s.client.life, func() { l.kill(errRetired) })
+	context.AfterFunc(l.life, func() {
+		stop()
+		// A tunnel leads to one sandbox, and a refusal may mean that it has gone.
+		if errors.Is(context.Cause(l.life), errRefused) {
+			s.dropIdle()
+		}
+	})
+	l.keeper = s
+	l.start(s.client.pingPeriod)
+	return l, nil
+}
+
+// take returns an idle tunnel, or else the first to be opened or freed.
+func (s *stock) take(ctx context.Context) (l *link, used bool, err error) {
+	s.mu.Lock()
+	s.prune()
+	if last := len(s.idle) - 1; last >= 0 {
+		l = s.remove(last)
+		s.restock()
+		s.mu.Unlock()
+		return l, true, nil
+	}
+	waiter := make(chan opened, 1)
+	s.waiters = append(s.waiters, waiter)
+	s.restock()
+	s.mu.Unlock()
+
+	select {
+	case got := <-waiter:
+		return got.link, got.used, got.err
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.Index(s.waiters, waiter); i >= 0 {
+		s.waiters = slices.Delete(s.waiters, i, i+1)
+	} else if got := <-waiter; got.link != nil {
+		s.put(got)
+	}
+	return nil, false, context.Cause(ctx)
+}
+
+// restock opens a tunnel for each waiter, and one to spare.
+func (s *stock) restock() {
+	for s.opening < min(len(s.waiters)+1-len(s.idle), maxOpening) {
+		s.opening++
+		go func() { // ends with the stock
+			l, err := s.open(s.life)
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.opening--
+			if err != nil {
+				for _, waiter := range s.waiters {
+					waiter <- opened{err: err}
+				}
+				s.waiters = nil
+				return
+			}
+			if s.put(opened{link: l}); len(s.waiters) > 0 {
+				s.restock()
+			}
+		}()
+	}
+}
+
+func (s *stock) keep(l *link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.put(opened{link: l, used: true})
+}
+
+func (s *stock) put(o opened) {
+	switch l := o.link; {
+	case len(s.waiters) > 0:
+		s.waiters[0] <- o
+		s.waiters = slices.Delete(s.waiters, 0, 1)
+	case s.life.Err() != nil || len(s.idle) >= maxIdle:
+		l.retire(errRetired)
+	default:
+		s.idle = append(s.idle, idleLink{l, time.AfterFunc(idleTime, func() { s.expire(l) })})
+	}
+}
+
+func (s *stock) withdraw(l *link) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := s.index(l)
+	return i >= 0 && s.remove(i) == l
+}
+
+func (s *stock) expire(l *link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.prune()
+	switch i := s.index(l); {
+	case i < 0:
+	case len(s.idle) == 1:
+		s.idle[i].expiry.Reset(idleTime)
+	default:
+		s.remove(i).retire(errRetired)
+	}
+}
+
+func (s *stock) dropIdle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.idle) > 0 {
+		s.remove(0).retire(errRetired)
+	}
+}
+
+// prune removes the tunnels that have died or been retired while idle.
+func (s *stock) prune() {
+	for i := len(s.idle) - 1; i >= 0; i-- {
+		if !s.idle[i].usable() {
+			s.remove(i)
+		}
+	}
+}
+
+func (s *stock) index(l *link) int {
+	return slices.IndexFunc(s.idle, func(e idleLink) bool { return e.link == l })
+}
+
+func (s *stock) remove(i int) *link {
+	e := s.idle[i]
+	e.expiry.Stop()
+	s.idle = slices.Delete(s.idle, i, i+1)
+	return e.link
+}
