@@ -36,7 +36,7 @@ type httpPods []netip.Addr
 // generator need not read responses: a request meant for another pod gets 409.
 func startHTTPPods(b *rig.B) httpPods {
 	pods := newPodIPs(podCount)
-	process.StartCmd(b, nginxCommand(b, "http {\n"+nginxBasics+"sendfile on;\n"+forEachPod(pods, `
+	server := process.StartCmd(b, nginxCommand(b, "http {\n"+nginxBasics+"sendfile on;\n"+forEachPod(pods, `
 server {
   listen {ip}:8080 backlog=4096;
   add_header `+echo.Header+` {name};
@@ -44,10 +44,7 @@ server {
   location = /large { if ($http_x_expect != {name}) { return 409; } alias `+b.File("large", strings.Repeat("x", 1<<20))+`; }
   location / { if ($http_x_expect != {name}) { return 409; } return 200 "{name}\n"; }
 }`)+"}"))
-	process.Eventually(b, "the backends", func() bool {
-		resp, err := http.Get(fmt.Sprintf("http://%v:8080/first", pods[0]))
-		return err == nil && resp.Body.Close() == nil
-	})
+	server.WaitForPort(pods[podCount-1].String() + ":8080")
 	return pods
 }
 

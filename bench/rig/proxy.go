@@ -5,7 +5,6 @@ package rig
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"regexp"
@@ -37,20 +36,6 @@ func (b *B) StartProxyCmd(cmd *exec.Cmd) *Proxy {
 	cmd.Args = append([]string{taskset, "-c", strconv.Itoa(b.run.proxyCPU), cmd.Path}, cmd.Args[1:]...)
 	cmd.Path = taskset
 	return &Proxy{process.StartCmd(b, cmd), b}
-}
-
-// WaitForPort waits until a TCP address accepts connections.
-func (p *Proxy) WaitForPort(addr string) {
-	process.Eventually(p.b, addr+" to open", func() bool {
-		if p.Exited() {
-			p.b.Fatalf("it ended before it opened %s", addr)
-		}
-		conn, err := net.Dial("tcp", addr)
-		if err == nil {
-			_ = conn.Close()
-		}
-		return err == nil
-	})
 }
 
 // Measure runs load, which returns how much work was done. The sample's value is that

@@ -3,6 +3,7 @@
 package process
 
 import (
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -148,6 +149,18 @@ func (p *Process) WaitFor(pattern string) []string {
 		return match != nil
 	})
 	return match
+}
+
+// WaitForPort waits until a TCP address accepts connections.
+func (p *Process) WaitForPort(addr string) {
+	p.t.Helper()
+	Eventually(p.t, p.name+" to open "+addr, func() bool {
+		if p.Exited() {
+			p.t.Fatalf("%s ended (%v) without opening %s", p.name, p.cmd.ProcessState, addr)
+		}
+		conn, err := net.Dial("tcp", addr)
+		return err == nil && conn.Close() == nil
+	})
 }
 
 // Listening returns the address that `limpet serve` opened for a door, once it is ready.
