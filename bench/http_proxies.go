@@ -51,6 +51,8 @@ func startHAProxyHTTP(b *rig.B, s httpSite) *rig.Proxy {
 	return startHAProxy(b, fmt.Sprintf(`
 global
   nbthread 1
+  tune.pool-low-fd-ratio 80  # by default it closes idle backend connections at 20%%
+  tune.pool-high-fd-ratio 90
   maxconn %d
   %s
   ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
@@ -68,6 +70,7 @@ frontend site
 backend app
   balance roundrobin
   http-reuse always
+  default-server pool-purge-delay 10m
   %s
 %s`,
 		max(4000, s.sockets+10),

@@ -33,7 +33,7 @@ func startHAProxy(b *rig.B, config string) *rig.Proxy {
 // nginxCommand runs nginx as a single worker, given its http or stream block.
 func nginxCommand(b *rig.B, block string) *exec.Cmd {
 	b.Version("nginx", "nginx", "-v")
-	config := "daemon off; master_process off; pid nginx.pid; error_log stderr warn;\nevents { worker_connections 32768; }\n"
+	config := "user root; daemon off; master_process off; pid nginx.pid; error_log stderr warn;\nevents { worker_connections 20000; }\n"
 	if module, err := tools.Find("ngx_stream_module.so"); err == nil { // else it may be built in
 		config = "load_module " + module + ";\n" + config
 	}

@@ -1,0 +1,111 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/bench/rig"
+)
+
+func init() { rig.Register("pick", pickSuite) }
+
+func pickSuite(b *rig.B) {
+	if !b.Wants("pinned", "allocations", "memory") {
+		return
+	}
+	keys := make([]affinity.Key, b.Size(1_000_000, 50_000))
+	for i := range keys {
+		keys[i] = affinity.RandomKey()
+	}
+	pods := make([]affinity.Pod, 100)
+	for i := range pods {
+		pods[i] = affinity.Pod{Name: fmt.Sprint("default/pod-", i), State: affinity.Ready}
+	}
+	// pinAll returns a pick that follows a pin.
+	pinAll := func(b *rig.B) func(affinity.Key) {
+		pool := affinity.NewPool("default/app", affinity.Options{MaxPins: 2 * len(keys)})
+		pool.Update(pods)
+		pick := func(key affinity.Key) affinity.Reason {
+			choice, err := pool.Pick(context.Background(), affinity.Request{Key: key})
+			b.Check(err)
+			return choice.Reason
+		}
+		for _, key := range keys {
+			pick(key)
+		}
+		return func(key affinity.Key) {
+			if reason := pick(key); reason != affinity.ReasonPinned {
+				b.Fatalf("a pinned key got its pod for another reason: %v", reason)
+			}
+		}
+	}
+
+	b.Row(rig.Row{
+		Name: "pinned", Unit: fmt.Sprintf("ns a lookup among %d", len(keys)), Targets: []rig.Target{rig.AtMost(2, "sync.Map")},
+		Contenders: []rig.Contender{
+			{Name: "Limpet", Start: func(b *rig.B) rig.Trial { return timeLookups(keys, pinAll(b)) }},
+			{Name: "sync.Map", Start: func(b *rig.B) rig.Trial {
+				var pins sync.Map
+				for i, key := range keys {
+					pins.Store(key, &pods[i%len(pods)])
+				}
+				return timeLookups(keys, func(key affinity.Key) {
+					if _, ok := pins.Load(key); !ok {
+						b.Fatalf("a key is missing")
+					}
+				})
+			}},
+		},
+	})
+	b.Row(rig.Row{
+		Name: "allocations", Unit: "allocations a pick", Cold: true, Repeats: 1, Targets: []rig.Target{rig.AtMost(0)},
+		Contenders: []rig.Contender{{Name: "Limpet", Start: func(b *rig.B) rig.Trial {
+			pick := pinAll(b)
+			return func(time.Duration) rig.Sample {
+				return rig.Sample{Value: testing.AllocsPerRun(100_000, func() { pick(keys[rand.IntN(len(keys))]) })}
+			}
+		}}},
+	})
+	b.Row(rig.Row{
+		Name: "memory", Unit: "bytes a pin", Cold: true, Repeats: 3, Targets: []rig.Target{rig.AtMost(150)},
+		Contenders: []rig.Contender{{Name: "Limpet", Start: func(b *rig.B) rig.Trial {
+			return func(time.Duration) rig.Sample {
+				before := liveHeap()
+				pick := pinAll(b)
+				grown := liveHeap() - before
+				runtime.KeepAlive(pick)
+				return rig.Sample{Value: grown / float64(len(keys))}
+			}
+		}}},
+	})
+}
+
+// timeLookups takes keys in a random order, so that no cache flatters the table.
+func timeLookups(keys []affinity.Key, lookUp func(affinity.Key)) rig.Trial {
+	return func(d time.Duration) rig.Sample {
+		rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+		runtime.GC()
+		n, start := 0, time.Now()
+		for ; time.Since(start) < d/2; n += len(keys) {
+			for _, key := range keys {
+				lookUp(key)
+			}
+		}
+		return rig.Sample{Value: float64(time.Since(start)) / float64(n)}
+	}
+}
+
+func liveHeap() float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
