@@ -68,7 +68,9 @@ func keep(m map[string]string, wanted func(key string) bool) map[string]string {
 }
 
 func trimSlice(s *discoveryv1.EndpointSlice) {
-	labels := keep(s.Labels, func(key string) bool { return key == discoveryv1.LabelServiceName })
+	labels := keep(s.Labels, func(key string) bool {
+		return key == discoveryv1.LabelServiceName || key == discoveryv1.LabelManagedBy
+	})
 	s.TypeMeta, s.ObjectMeta = metav1.TypeMeta{}, identity(s)
 	s.Labels = labels
 	for i := range s.Endpoints {
