@@ -1,0 +1,174 @@
+package compile
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/connect"
+	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+var (
+	authURLForm = regexp.MustCompile(`^(https?|\$scheme)://(\$host|\$http_host|\$best_http_host|[^/?#$@]+)([/?].*|\$request_uri)?$`)
+	// serviceName is a Service's name alone, or one of its names that only a cluster has.
+	serviceName = regexp.MustCompile(`^([a-z0-9-]+)(?:\.([a-z0-9-]+)\.svc(?:\.cluster\.local)?)?\.?$`)
+)
+
+func (x *nginxIngress) externalAuth() *snapshot.ExternalAuth {
+	if !x.given("auth-url") {
+		x.unused("auth-url", "auth-method", "auth-signin", "auth-signin-redirect-param", "auth-response-headers", "auth-request-redirect", "auth-always-set-cookie")
+		return nil
+	}
+	auth := guardValue(x, "auth-url", nil, x.parseAuthURL)
+	if auth == nil {
+		return nil
+	}
+	auth.Method = guardValue(x, "auth-method", http.MethodGet, oneOf(map[string]string{
+		"GET": "GET", "HEAD": "HEAD", "POST": "POST", "PUT": "PUT", "PATCH": "PATCH", "DELETE": "DELETE", "OPTIONS": "OPTIONS",
+	}))
+	// Left out, these would reach the pod as the client wrote them.
+	auth.Headers = guardValue(x, "auth-response-headers", nil, parseAuthHeaders)
+	auth.SignIn = nginxValue(x, "auth-signin", nil, x.parseSignIn)
+	auth.Return = nginxValue(x, "auth-request-redirect", snapshot.Template{{Variable: snapshot.VarURI}},
+		func(text string) (snapshot.Template, *problem) { return parseTemplate(text, forURL) })
+	auth.AlwaysSetCookie = x.enabled("auth-always-set-cookie", false)
+	return auth
+}
+
+func parseAuthHeaders(text string) ([]string, *problem) {
+	var names []string
+	for _, name := range splitList(text) {
+		if p := checkEditableHeader(name); p != nil {
+			return nil, p
+		}
+		if name = http.CanonicalHeaderKey(name); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+// parseSignIn adds the way back, unless the URL has it.
+func (x *nginxIngress) parseSignIn(text string) (snapshot.Template, *problem) {
+	param := nginxValue(x, "auth-signin-redirect-param", "rd", func(name string) (string, *problem) {
+		return url.QueryEscape(name), checkHeaderName(name)
+	})
+	const back = "=$scheme://$http_host$escaped_request_uri"
+	switch _, query, hasQuery := strings.Cut(text, "?"); {
+	case !hasQuery:
+		text += "?" + param + back
+	case !strings.Contains("&"+query, "&"+param+"="):
+		text += "&" + param + back
+	}
+	return parseLocation(text, forURL)
+}
+
+func (x *nginxIngress) parseAuthURL(text string) (*snapshot.ExternalAuth, *problem) {
+	bad := &problem{fmt.Sprintf("%.80q is not an http or https URL whose host is a name, an address or $host", text),
+		"write one such as http://auth.NAMESPACE.svc.cluster.local/verify"}
+	m := authURLForm.FindStringSubmatch(text)
+	if m == nil {
+		return nil, bad
+	}
+	if !strings.HasPrefix(m[3], "/") && m[3] != "$request_uri" {
+		m[3] = "/" + m[3]
+	}
+	target, p := parseTemplate(m[3], forURL)
+	auth := &snapshot.ExternalAuth{TLS: m[1] != "http", Target: target, Loopback: x.opts.FromFiles}
+	if p != nil || m[2][0] == '$' {
+		return auth, p
+	}
+	u, err := url.Parse("//" + m[2])
+	if err != nil || u.Hostname() == "" || strings.Contains(m[2], "%") {
+		return nil, bad
+	}
+	port, err := strconv.ParseUint(cmp.Or(u.Port(), map[bool]string{false: "80", true: "443"}[auth.TLS]), 10, 16)
+	if err != nil || port == 0 {
+		return nil, bad
+	}
+	auth.Host = strings.ToLower(m[2])
+	host := strings.ToLower(u.Hostname())
+	addr, err := netip.ParseAddr(host)
+	switch {
+	case err == nil && connect.Forbidden(addr):
+		return nil, &problem{host + " is a link-local, metadata, multicast or unspecified address, which Limpet never dials", "name the auth service's Service"}
+	case (addr.IsLoopback() || strings.TrimSuffix(host, ".") == "localhost") && !auth.Loopback:
+		return nil, &problem{host + " is Limpet's own pod", "name the auth service's Service"}
+	}
+	auth.Rule = x.authService(host, int32(port), auth.TLS)
+	return auth, nil
+}
+
+// authService returns a rule to the pods of the Service that a host names, or nil.
+func (x *nginxIngress) authService(host string, port int32, useTLS bool) *snapshot.Rule {
+	m := serviceName.FindStringSubmatch(host)
+	if m == nil {
+		return nil
+	}
+	s := x.services[objects.Service.Ref(cmp.Or(m[2], x.object.Namespace), m[1])]
+	if s == nil || s.ExternalName != "" {
+		return nil
+	}
+	backend := closedBackend("the auth service has no such port")
+	if target, ok := x.target(s, portRef{number: port}, affinity.TCP, false, x.at("auth-url")); ok {
+		backend = snapshot.Backend{Target: target, Weight: 1}
+	}
+	if useTLS {
+		backend.Protocol = snapshot.HTTP1TLS
+	}
+	return &snapshot.Rule{Owner: x.object, Backends: []snapshot.Backend{backend}}
+}
+
+// locateAuth handles auth URLs on a route's own host, as oauth2-proxy's are. If
+// another route of that host serves the URL, the subrequest goes straight to it.
+// A host that the client chose is never dialled.
+func (x *nginxIngress) locateAuth(routes []*route) {
+	for _, r := range x.routes {
+		g := r.rule.Filters.Guard
+		if g == nil || g.External == nil || g.External.Rule != nil || g.External.Host != "" && g.External.Host != r.host {
+			continue
+		}
+		auth := *g.External
+		g.External = &auth
+		path, _, _ := strings.Cut(auth.Target[0].Text, "?")
+		var best *route
+		for _, other := range routes {
+			// A route for everything would answer 200 to anything.
+			if other.hostKey() == r.hostKey() && other.serves(path) && !other.serves("/") && (best == nil || len(other.path) > len(best.path)) {
+				best = other
+			}
+		}
+		switch {
+		case best != nil:
+			auth.Rule = best.rule
+		case r.host != "" && r.host[0] != '*':
+			auth.Host = r.host
+		case !r.fallback || len(x.routes) == 1:
+			x.close(nginxPrefix+"auth-url", "the client would choose which host is asked", "name the auth service's Service, or add a path for the URL to this host")
+		default:
+			r.rule.Status, r.rule.Cause = http.StatusServiceUnavailable, "the client would choose the auth service's host"
+		}
+	}
+}
+
+func (r *route) serves(path string) bool {
+	switch m := &r.rule.Match; m.PathKind {
+	case snapshot.PathExact:
+		return path == m.Path
+	case snapshot.PathStartsWith:
+		return strings.HasPrefix(path, m.Path)
+	case snapshot.PathRegex:
+		return m.Regex.MatchString(path)
+	default:
+		return m.Path == "/" || strings.HasPrefix(path+"/", m.Path+"/")
+	}
+}

@@ -1,0 +1,109 @@
+package compile
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+const (
+	nginxCORSMethods = "GET, PUT, POST, DELETE, PATCH, OPTIONS"
+	nginxCORSHeaders = "DNT,Keep-Alive,User-Agent,X-Requested-With,If-Modified-Since,Cache-Control,Content-Type,Range,Authorization"
+	nginxCORSSeconds = 1728000
+)
+
+func (x *nginxIngress) cors() {
+	if !x.enabled("enable-cors", false) {
+		x.unused("enable-cors", "cors-allow-origin", "cors-allow-methods", "cors-allow-headers", "cors-expose-headers", "cors-allow-credentials", "cors-max-age")
+		return
+	}
+	origins, valid := annotation(&x.reporter, x.notes, nginxPrefix+"cors-allow-origin", parseOrigins)
+	cors := &snapshot.CORS{
+		Origins:     origins,
+		Methods:     nginxValue(x, "cors-allow-methods", nginxCORSMethods, parseTokens),
+		Headers:     nginxValue(x, "cors-allow-headers", nginxCORSHeaders, parseTokens),
+		Expose:      nginxValue(x, "cors-expose-headers", "", parseTokens),
+		Credentials: x.enabled("cors-allow-credentials", !x.given("cors-allow-credentials")),
+		MaxAge:      time.Duration(nginxValue(x, "cors-max-age", nginxCORSSeconds, wholeNumber(0, 1<<31))) * time.Second,
+		AsNginx:     true,
+	}
+	if !valid && x.given("cors-allow-origin") { // the default would allow every origin
+		return
+	}
+	for _, r := range x.routes {
+		r.rule.Filters.CORS = cors
+	}
+}
+
+var originForm = regexp.MustCompile(`(?i)^([a-z][a-z0-9+.-]*://(\*\.)?[a-z0-9._:\[\]-]+|null)$`)
+
+// parseOrigins returns nil for any origin. A star in one stands for one label.
+func parseOrigins(text string) (*regexp.Regexp, *problem) {
+	origins := splitList(text)
+	if slices.Contains(origins, "*") {
+		return nil, nil
+	}
+	if len(origins) == 0 {
+		origins = []string{""}
+	}
+	for i, origin := range origins {
+		if origin = strings.TrimSuffix(origin, "/"); !originForm.MatchString(origin) {
+			return nil, &problem{fmt.Sprintf("%.80q is not an origin, so no origin is allowed", origin), "write ones such as https://example.com or https://*.example.com:8443, or *"}
+		}
+		origins[i] = strings.Replace(regexp.QuoteMeta(origin), `\*`, `[a-z0-9-]+`, 1)
+	}
+	return parseRegex("(?i)^(?:" + strings.Join(origins, "|") + ")$")
+}
+
+// splitList splits at commas, and drops white space and empty elements.
+func splitList(text string) (items []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// parseTokens reads a list of methods or header names as a header value.
+func parseTokens(text string) (string, *problem) {
+	tokens := splitList(text)
+	for _, token := range tokens {
+		if p := checkHeaderName(token); p != nil {
+			return "", p
+		}
+	}
+	if strings.ContainsAny(text, "\r\n") { // a list folded in YAML
+		return strings.Join(tokens, ", "), nil
+	}
+	return text, checkHeaderValue(text)
+}
+
+func checkHeaderName(name string) *problem {
+	if !httpguts.ValidHeaderFieldName(name) {
+		return &problem{fmt.Sprintf("%.60q is not a valid name", name), "use letters, digits, - and _"}
+	}
+	return nil
+}
+
+func checkHeaderValue(value string) *problem {
+	if !httpguts.ValidHeaderFieldValue(value) {
+		return &problem{fmt.Sprintf("%.60q has a line break or another control character", value), "write it on one line"}
+	}
+	return nil
+}
+
+// checkEditableHeader refuses the fields that frame or address a message.
+func checkEditableHeader(name string) *problem {
+	reserved := []string{"host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer", "keep-alive", "proxy-connection", "expect"}
+	if slices.Contains(reserved, strings.ToLower(name)) {
+		return &problem{name + " belongs to the connection, and cannot be set", "leave it out"}
+	}
+	return checkHeaderName(name)
+}

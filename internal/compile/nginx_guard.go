@@ -1,0 +1,125 @@
+package compile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"limpet.dev/limpet/internal/htpasswd"
+	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// maxGuardValue leaves room for some thousands of address ranges.
+const maxGuardValue = 64 << 10
+
+// guardValue is nginxValue for a guard, which a bad value must not switch off.
+func guardValue[T any](x *nginxIngress, name string, otherwise T, parse func(string) (T, *problem)) T {
+	if !x.given(name) {
+		return otherwise
+	}
+	value, p := otherwise, &problem{fmt.Sprintf("the value has %d bytes", len(x.text(name))), fmt.Sprintf("keep it within %d", maxGuardValue)}
+	if len(x.text(name)) <= maxGuardValue {
+		value, p = parse(x.text(name))
+	}
+	if p != nil {
+		x.close(nginxPrefix+name, p.cause, p.fix)
+		return otherwise
+	}
+	return value
+}
+
+func (x *nginxIngress) guard() {
+	g := snapshot.Guard{
+		Allow:    guardValue(x, "allowlist-source-range", guardValue(x, "whitelist-source-range", nil, parseRanges), parseRanges),
+		Deny:     guardValue(x, "denylist-source-range", nil, parseRanges),
+		Basic:    x.basicAuth(),
+		External: x.externalAuth(),
+		AnyOne:   nginxValue(x, "satisfy", false, oneOf(map[string]bool{"all": false, "any": true})),
+	}
+	for _, r := range x.routes {
+		own := g
+		if strings.HasPrefix(r.path, acmePath) {
+			own.Basic, own.External = nil, nil
+		}
+		if own.Allow != nil || own.Deny != nil || own.Basic != nil || own.External != nil {
+			r.rule.Filters.Guard, r.guarded = &own, true
+		}
+	}
+}
+
+func parseRanges(text string) (ranges []netip.Prefix, p *problem) {
+	const fix = "write addresses and ranges with commas between them, such as 10.0.0.0/8, 192.0.2.7"
+	for _, item := range splitList(text) {
+		prefix, err := peer.ParseRange(item)
+		if err != nil {
+			return nil, &problem{err.Error(), fix}
+		}
+		ranges = append(ranges, prefix)
+	}
+	if ranges == nil {
+		return nil, &problem{"the list is empty", fix}
+	}
+	return ranges, nil
+}
+
+func (x *nginxIngress) basicAuth() *snapshot.BasicAuth {
+	if !x.given("auth-type") && !x.given("auth-secret") {
+		x.unused("auth-type", "auth-secret-type", "auth-realm")
+		return nil
+	}
+	for _, pair := range [][2]string{{"auth-type", "auth-secret"}, {"auth-secret", "auth-type"}} {
+		if !x.given(pair[1]) {
+			x.close(nginxPrefix+pair[0], "it needs "+nginxPrefix+pair[1]+" beside it", "add that, or remove this")
+		}
+	}
+	guardValue(x, "auth-type", true, oneOf(map[string]bool{"basic": true}))
+	isMap := guardValue(x, "auth-secret-type", false, oneOf(map[string]bool{"auth-file": false, "auth-map": true}))
+	realm := nginxValue(x, "auth-realm", "", checked(checkHeaderValue))
+	return &snapshot.BasicAuth{
+		Challenge: `Basic realm="` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(realm) + `"`,
+		Users:     guardValue(x, "auth-secret", nil, func(text string) (map[string]string, *problem) { return x.users(text, isMap) }),
+	}
+}
+
+// users reads a Secret of hashes. Its findings never quote one, nor a line that may hold a password.
+func (x *nginxIngress) users(ref string, isMap bool) (map[string]string, *problem) {
+	namespace := x.object.Namespace
+	name := strings.TrimPrefix(ref, namespace+"/")
+	if strings.Contains(name, "/") {
+		return nil, &problem{fmt.Sprintf("%.120q is in another namespace", ref), "copy the Secret to " + namespace + ", and name that"}
+	}
+	fix := fmt.Sprintf("htpasswd -cB auth USER; kubectl -n %s create secret generic %.253s --from-file=auth", namespace, name)
+	secret, ok := x.secret(namespace, name)
+	if !ok {
+		return nil, &problem{fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix}
+	}
+	users := map[string]string{}
+	add := func(where, user, hash string) {
+		if err := htpasswd.Check(hash); err != nil {
+			x.fail(CodeBadValue, x.at("auth-secret"), fmt.Sprintf("%s of Secret %s lets nobody in: %v", where, name, err), "hash the password again with htpasswd -B")
+			return
+		}
+		users[user] = cmp.Or(users[user], hash)
+	}
+	if isMap {
+		for _, user := range slices.Sorted(maps.Keys(secret.Data)) {
+			add("the key "+user, user, strings.TrimSpace(string(secret.Data[user])))
+		}
+	} else {
+		for i, line := range strings.Split(string(secret.Data["auth"]), "\n") {
+			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+				user, rest, _ := strings.Cut(line, ":")
+				hash, _, _ := strings.Cut(rest, ":")
+				add(fmt.Sprintf("line %d", i+1), user, hash)
+			}
+		}
+	}
+	if len(users) == 0 {
+		return nil, &problem{fmt.Sprintf("Secret %s has no user with a usable hash", name), fix}
+	}
+	return users, nil
+}
