@@ -71,11 +71,14 @@ func (r *route) bind(p *parent, l *listener, host string) *binding {
 	}
 	// A listener that lacks only its certificate still holds its hosts. On an address
 	// of its own, a Gateway's allowedRoutes alone decide.
-	if len(l.sockets) > 0 && len(l.gateway.addresses) == 0 && len(r.rules) > 0 {
+	if len(l.sockets) > 0 && len(l.gateway.addresses) == 0 && len(r.rules) > 0 && b.reachable() {
 		r.plan.claims = append(r.plan.claims, &b.Claim)
 	}
 	return b
 }
+
+// reachable is false if a narrower listener has the binding's whole host.
+func (b *binding) reachable() bool { return b.listener.narrowestFor(b.Host) }
 
 // settleBindings gives each listener the bindings that stand, oldest route first.
 func (p *Plan) settleBindings() {

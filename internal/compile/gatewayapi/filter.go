@@ -35,6 +35,8 @@ func (u *rule) readFilters(list string, specs []gatewayv1.HTTPRouteFilter, ofBac
 			rewrite := settings(u, field+".urlRewrite", spec.URLRewrite)
 			f.Host = u.readHost(field+".urlRewrite.hostname", rewrite.Hostname)
 			f.Rewrite = u.readPathEdit(field+".urlRewrite.path", rewrite.Path)
+		case kind == gatewayv1.HTTPRouteFilterCORS && onRule:
+			f.CORS = u.readCORS(field+".cors", spec.CORS)
 		default:
 			u.refuseFilter(field, kind)
 			continue

@@ -112,7 +112,7 @@ func Features() []string {
 		"HTTPRoute", "HTTPRouteNamedRouteRule", "HTTPRouteParentRefPort", "HTTPRouteDestinationPortMatching",
 		"HTTPRouteMethodMatching", "HTTPRouteQueryParamMatching",
 		"HTTPRouteBackendRequestHeaderModification", "HTTPRouteResponseHeaderModification",
-		"HTTPRouteHostRewrite", "HTTPRoutePathRewrite",
+		"HTTPRouteCORS", "HTTPRouteHostRewrite", "HTTPRoutePathRewrite",
 		"HTTPRoutePathRedirect", "HTTPRoutePortRedirect", "HTTPRouteSchemeRedirect",
 		"HTTPRoute303RedirectStatusCode", "HTTPRoute307RedirectStatusCode", "HTTPRoute308RedirectStatusCode",
 		"HTTPRouteRequestTimeout", "HTTPRouteBackendTimeout",

@@ -75,8 +75,10 @@ func (s *site) speaksFor(l *listener, owners Owners) bool {
 // arrange finds the entries of each host. Doors do not fall through from one host
 // to another, so a host lists those of wider ones as well.
 func (s *site) arrange(owners Owners) {
-	for host := range s.bindings {
-		s.hosts[host], _ = s.entries(host, s.private() || owners.Shared(host))
+	for host, bindings := range s.bindings {
+		if slices.ContainsFunc(bindings, (*binding).reachable) {
+			s.hosts[host], _ = s.entries(host, s.private() || owners.Shared(host))
+		}
 	}
 	// A listener without routes must still keep its hostname from a wider listener's.
 	for _, first := range s.listeners {
@@ -100,7 +102,7 @@ func (s *site) arrange(owners Owners) {
 func (s *site) entries(host string, open bool) (entries []*entry, isolated bool) {
 	trusted := func(wider *binding) bool {
 		return open || slices.ContainsFunc(s.bindings[host], func(b *binding) bool {
-			return wider.Ref.Namespace == b.Ref.Namespace || wider.Ref.Namespace == b.Via.Namespace
+			return b.reachable() && (wider.Ref.Namespace == b.Ref.Namespace || wider.Ref.Namespace == b.Via.Namespace)
 		})
 	}
 	breadth := 0
