@@ -20,7 +20,7 @@ func (p *Pool) decideTicket(k *pick, now tick) (Choice, step, error) {
 		ticket = Ticket{Pod: e.pod, Placed: e.placed}
 	}
 
-	balance, timeout := *p.balance.Load(), min(k.Timeout, unconfirmed)
+	balance, timeout := p.Balance(), min(k.Timeout, unconfirmed)
 	reason, cause := ReasonPlaced, Cause("")
 	if ticket.Pod != 0 {
 		var m *Member

@@ -26,10 +26,13 @@ type Balance struct {
 // SetBalance changes how new sessions are spread. It moves none.
 func (p *Pool) SetBalance(b Balance) { p.balance.Store(&b) }
 
+// Balance returns what [Pool.SetBalance] was last given.
+func (p *Pool) Balance() Balance { return *p.balance.Load() }
+
 // pinBalance falls back on the hash while the store is away: with nobody to
 // settle a race, it is the only rule on which replicas agree.
 func (p *Pool) pinBalance() Balance {
-	b := *p.balance.Load()
+	b := p.Balance()
 	if p.storeAway.Load() {
 		b.Placement = Hash
 	}

@@ -23,10 +23,9 @@ const (
 
 // A valkeyStore is shared by replicas, each of which mirrors all its pins.
 type valkeyStore struct {
-	client        valkey.Client
-	layout        layout
-	log           *slog.Logger
-	put, del, get *valkey.Lua
+	client valkey.Client
+	layout layout
+	log    *slog.Logger
 
 	stop     context.CancelFunc
 	follower sync.WaitGroup
@@ -45,10 +44,7 @@ func openValkey(a address, log *slog.Logger) (*valkeyStore, error) {
 	if err != nil {
 		return nil, describe(a.name, err)
 	}
-	s := &valkeyStore{
-		client: client, layout: newLayout(a.prefix, options.SelectDB), log: log, stop: func() {},
-		put: valkey.NewLuaScript(putSource), del: valkey.NewLuaScript(deleteSource), get: valkey.NewLuaScript(getSource),
-	}
+	s := &valkeyStore{client: client, layout: newLayout(a.prefix, options.SelectDB), log: log, stop: func() {}}
 	// A server that wants a password, or forbids scripts, says so only when asked for one.
 	ctx, cancel := context.WithTimeout(context.Background(), silenceTimeout)
 	defer cancel()
@@ -84,13 +80,27 @@ func (s *valkeyStore) close() error {
 	return nil
 }
 
-// run makes one round trip for one call, and two for any number more.
-func (s *valkeyStore) run(ctx context.Context, script *valkey.Lua, calls []valkey.LuaExec) ([]string, error) {
-	var results []valkey.ValkeyResult
-	if len(calls) == 1 {
-		results = append(results, script.Exec(ctx, s.client, calls[0].Keys, calls[0].Args))
-	} else {
-		results = script.ExecMulti(ctx, s.client, calls...)
+// run makes one round trip, and a second if a server has yet to see the script.
+// The library's own batch loads the script on every node first, and so fails
+// while any replica of a cluster is down.
+func (s *valkeyStore) run(ctx context.Context, script script, calls []valkey.LuaExec) ([]string, error) {
+	commands := make(valkey.Commands, len(calls))
+	for i, c := range calls {
+		commands[i] = s.client.B().Evalsha().Sha1(script.sha).Numkeys(1).Key(c.Keys...).Arg(c.Args...).Build()
+	}
+	results := s.client.DoMulti(ctx, commands...)
+	var unknown []int
+	commands = nil
+	for i, c := range calls {
+		if err, ok := valkey.IsValkeyErr(results[i].Error()); ok && err.IsNoScript() {
+			unknown = append(unknown, i)
+			commands = append(commands, s.client.B().Eval().Script(script.source).Numkeys(1).Key(c.Keys...).Arg(c.Args...).Build())
+		}
+	}
+	if len(unknown) > 0 {
+		for i, result := range s.client.DoMulti(ctx, commands...) {
+			results[unknown[i]] = result
+		}
 	}
 	texts := make([]string, len(results))
 	for i, result := range results {
@@ -103,7 +113,7 @@ func (s *valkeyStore) run(ctx context.Context, script *valkey.Lua, calls []valke
 }
 
 func (s *valkeyStore) Get(ctx context.Context, pool string, key affinity.Key) (affinity.Pin, bool, error) {
-	texts, err := s.run(ctx, s.get, []valkey.LuaExec{{Keys: []string{s.layout.key(pool, key)}}})
+	texts, err := s.run(ctx, getScript, []valkey.LuaExec{{Keys: []string{s.layout.key(pool, key)}}})
 	if err != nil {
 		return affinity.Pin{}, false, err
 	}
@@ -121,7 +131,7 @@ func (s *valkeyStore) Put(ctx context.Context, pool string, writes []affinity.Wr
 			Args: []string{s.layout.channel, encodeValue(w.Pin), strconv.FormatInt(ttl, 10), strconv.FormatInt(micros(w.Replaces), 10)},
 		}
 	}
-	texts, err := s.run(ctx, s.put, calls)
+	texts, err := s.run(ctx, putScript, calls)
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +153,7 @@ func (s *valkeyStore) Delete(ctx context.Context, pool string, pins []affinity.P
 			Args: []string{s.layout.channel, strconv.FormatInt(micros(pin.Placed), 10)},
 		}
 	}
-	_, err := s.run(ctx, s.del, calls)
+	_, err := s.run(ctx, deleteScript, calls)
 	return err
 }
 

@@ -118,7 +118,7 @@ func (s *valkeyStore) loadNode(ctx context.Context, pools Pools, node valkey.Cli
 		for i := range calls {
 			calls[i].Keys = page.Elements[i : i+1]
 		}
-		texts, err := s.run(ctx, s.get, calls)
+		texts, err := s.run(ctx, getScript, calls)
 		if err != nil {
 			return err
 		}

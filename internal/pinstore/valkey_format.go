@@ -1,6 +1,7 @@
 package pinstore
 
 import (
+	"crypto/sha1"
 	_ "embed"
 	"fmt"
 	"strconv"
@@ -18,7 +19,15 @@ var (
 	deleteSource string
 	//go:embed get.lua
 	getSource string
+
+	putScript, deleteScript, getScript = newScript(putSource), newScript(deleteSource), newScript(getSource)
 )
+
+type script struct{ source, sha string }
+
+func newScript(source string) script {
+	return script{source, fmt.Sprintf("%x", sha1.Sum([]byte(source)))} // the server's name for it
+}
 
 // A layout names the keys and the channel of format 1. Another format would
 // have other names, so that two releases never misread each other.

@@ -1,0 +1,79 @@
+// Package drain says what is left on a pod, and holds a terminating pod until
+// its sessions have gone quiet.
+package drain
+
+import (
+	"time"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// Gone is the state of a pod that no pool lists.
+const Gone = "gone"
+
+// A Load is what a pod carries.
+type Load struct {
+	Pod string `json:"pod"`
+	// State is ready, draining, not-ready or gone.
+	State string `json:"state"`
+	// Sessions is the sum of Pins and Cookies.
+	Sessions    int `json:"sessions"`
+	Pins        int `json:"pins"`
+	Cookies     int `json:"cookies"`
+	Connections int `json:"connections"`
+	// IdleSeconds is the time since a session last used the pod, or -1 if none has.
+	IdleSeconds float64 `json:"idleSeconds"`
+}
+
+// OfMember returns a pod's load in one pool.
+func OfMember(m *affinity.Member) Load {
+	l := Load{Pod: m.Name(), State: m.Pod().State.String(), Pins: m.Pins(), Cookies: m.Tickets(), Connections: m.Connections(), IdleSeconds: -1}
+	l.Sessions = l.Pins + l.Cookies
+	if used := m.LastUsed(); !used.IsZero() {
+		l.IdleSeconds = max(time.Since(used), 0).Truncate(100 * time.Millisecond).Seconds()
+	}
+	return l
+}
+
+// Of returns the load of the pod with that namespace/name, over all its pools.
+func Of(pools []*affinity.Pool, pod string) Load {
+	total, id := Load{Pod: pod, State: Gone, IdleSeconds: -1}, affinity.IDOf(pod)
+	for _, pool := range pools {
+		if m := pool.Member(id); m != nil {
+			l := OfMember(m)
+			total.Pins += l.Pins
+			total.Cookies += l.Cookies
+			total = total.with(l)
+		}
+	}
+	return total
+}
+
+// Merge adds another replica's view of the pod. Replicas see many of the same
+// sessions, so the count is the least that it can be; it is zero only if all are.
+func (l Load) Merge(other Load) Load {
+	l.Pins, l.Cookies = max(l.Pins, other.Pins), max(l.Cookies, other.Cookies)
+	return l.with(other)
+}
+
+// with takes the state that admits more sessions, and the later use.
+func (l Load) with(other Load) Load {
+	l.Sessions = l.Pins + l.Cookies
+	l.Connections += other.Connections
+	if admits[other.State] > admits[l.State] {
+		l.State = other.State
+	}
+	if other.IdleSeconds >= 0 && (l.IdleSeconds < 0 || other.IdleSeconds < l.IdleSeconds) {
+		l.IdleSeconds = other.IdleSeconds
+	}
+	return l
+}
+
+var admits = map[string]int{Gone: 0, affinity.NotReady.String(): 1, affinity.Draining.String(): 2, affinity.Ready.String(): 3}
+
+// Empty reports whether the pod takes no new sessions and has none left, or, if
+// quiet is positive, none that has been used for that long.
+func (l Load) Empty(quiet time.Duration) bool {
+	idle := quiet > 0 && l.IdleSeconds >= quiet.Seconds()
+	return l.State != affinity.Ready.String() && l.Connections == 0 && (l.Sessions == 0 || idle)
+}
