@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/objects"
+)
+
+// compileFlags say which objects are served, and what they may ask for.
+type compileFlags struct {
+	o                  compile.Options
+	streamPorts        []string
+	defaultCertificate string
+}
+
+func (f *compileFlags) add(flags *pflag.FlagSet) {
+	flags.StringSliceVar(&f.o.IngressClasses, "ingress-class", nil, "ingress `class` to serve (repeatable; default: "+compile.DefaultClass+", or every class with -f)")
+	flags.StringSliceVar(&f.o.SharedHosts, "shared-hosts", nil, "`hosts` that any namespace may use: a name, *.name, * for rules without a host, or all")
+	flags.StringSliceVar(&f.streamPorts, "stream-ports", nil, "ports and `ranges` that limpet.dev/listen may open (default: any)")
+	flags.BoolVar(&f.o.ExternalNames, "allow-external-name", false, "allow ExternalName Services as backends")
+	flags.StringVar(&f.defaultCertificate, "default-certificate", "", "TLS Secret, as `namespace/name`, for names without their own (default: self-signed)")
+}
+
+func (f *compileFlags) options() (compile.Options, error) {
+	o := f.o
+	for _, text := range f.streamPorts {
+		ports, err := compile.ParsePortRange(text)
+		if err != nil {
+			return o, fmt.Errorf("--stream-ports: %w", err)
+		}
+		o.StreamPorts = append(o.StreamPorts, ports)
+	}
+	for i, host := range o.SharedHosts {
+		o.SharedHosts[i] = strings.ToLower(host)
+	}
+	if f.defaultCertificate != "" {
+		namespace, name, err := splitName("--default-certificate", f.defaultCertificate)
+		if err != nil {
+			return o, err
+		}
+		o.DefaultCertificate = objects.Secret.Ref(namespace, name)
+	}
+	return o, nil
+}
+
+func splitName(flag, text string) (namespace, name string, err error) {
+	namespace, name, _ = strings.Cut(text, "/")
+	if namespace == "" || name == "" || strings.Contains(name, "/") {
+		return "", "", fmt.Errorf("%s: %q is not NAMESPACE/NAME", flag, text)
+	}
+	return namespace, name, nil
+}
