@@ -1,0 +1,73 @@
+{{- define "limpet.name" -}}
+{{- ternary .Release.Name (printf "%s-limpet" .Release.Name) (contains "limpet" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* Takes the root and a component. */}}
+{{- define "limpet.labels" -}}
+app.kubernetes.io/name: limpet
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{/* Takes the root, a component and the name's suffix. */}}
+{{- define "limpet.metadata" -}}
+name: {{ include "limpet.name" (first .) }}{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "limpet.labels" (initial .) | nindent 2 }}
+{{- end -}}
+
+{{/* The name of a cluster-wide object, which releases in two namespaces must not share. */}}
+{{- define "limpet.clusterName" -}}
+{{ .Release.Namespace }}:{{ include "limpet.name" . }}
+{{- end -}}
+
+{{- define "limpet.image" -}}
+{{- required "image is required: build one with `ko build ./cmd/limpet`, and give --set image=WHAT_IT_PRINTED" .Values.image | quote -}}
+{{- end -}}
+
+{{- define "limpet.controller" -}}
+limpet.dev/gateway{{ if ne .Values.class "limpet" }}-{{ .Values.class }}{{ end }}
+{{- end -}}
+
+{{- define "limpet.passwordSecret" -}}
+{{- .Values.pins.passwordSecret | default (ternary (printf "%s-valkey" (include "limpet.name" .)) "" .Values.valkey.enabled) -}}
+{{- end -}}
+
+{{- define "limpet.restricted" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "limpet.probes" -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: admin}
+  periodSeconds: 2
+  timeoutSeconds: 2
+livenessProbe:
+  httpGet: {path: /healthz, port: admin}
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end -}}
+
+{{/* A Service has no port ranges, so each port is listed. */}}
+{{- define "limpet.extraPorts" -}}
+{{- range $entry := concat .Values.streamPorts .Values.gatewayPorts }}
+{{- $protocol := ternary "udp" "tcp" (hasSuffix "/udp" (toString $entry)) }}
+{{- $ends := splitList "-" (first (splitList "/" (toString $entry))) }}
+{{- $ports := untilStep (atoi (first $ends)) (int (add1 (atoi (last $ends)))) 1 }}
+{{- if or (not $ports) (gt (len $ports) 2048) }}
+{{- fail (printf "the port range %v must rise, and hold at most 2048 ports" $entry) }}
+{{- end }}
+{{- range $port := $ports }}
+{{- if or (and (eq $protocol "tcp") (has $port (list 80 443 8080 8443 9090))) (eq $port 5353) }}
+{{- fail (printf "port %d in streamPorts or gatewayPorts is one of Limpet's own: choose another" $port) }}
+{{- end }}
+- {name: {{ $protocol }}-{{ $port }}, port: {{ $port }}, protocol: {{ upper $protocol }}}
+{{- end }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,128 @@
+{{- $name := include "limpet.name" . }}
+{{- $labels := include "limpet.labels" (list . "gateway") }}
+{{- $password := include "limpet.passwordSecret" . }}
+{{- if and .Values.valkey.enabled (ne .Values.pins.store "memory") }}
+{{- fail "valkey.enabled and pins.store each name a store: set only one" }}
+{{- end }}
+{{- if and .Values.proxyProtocol (not .Values.trustedProxies) }}
+{{- fail "proxyProtocol is believed only from trustedProxies: list your load balancer's ranges there" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "limpet.metadata" (list . "gateway" "") | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (fromYaml $labels) .Values.podLabels | toYaml | nindent 8 }}
+      annotations: {{- merge (dict) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9090") | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+      {{- if or .Values.streamPorts .Values.gatewayPorts }}
+      securityContext:
+        sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]
+      {{- end }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- if $value }}
+      {{ $field }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- $labels | nindent 14 }}
+      containers:
+        - name: limpet
+          image: {{ include "limpet.image" . }}
+          args:
+            - serve
+            - --http=:8080
+            - --https=:8443
+            - --admin=:9090
+            - --ingress-class={{ .Values.class }}
+            - --gateway-controller={{ include "limpet.controller" . }}
+            - --access-log={{ ternary "json" "off" .Values.accessLog }}
+            {{- range .Values.cookieSecret.keys }}
+            - {{ printf "--cookie-secret-file=/run/limpet/cookie/%s" . | quote }}
+            {{- end }}
+            {{- if .Values.singleNamespace }}
+            - --namespace={{ .Release.Namespace }}
+            {{- end }}
+            {{- if .Values.service.publish }}
+            - --publish-service={{ .Release.Namespace }}/{{ $name }}
+            {{- end }}
+            {{- if .Values.valkey.enabled }}
+            - --pins=valkey://{{ $name }}-valkey.{{ .Release.Namespace }}.svc:6379
+            {{- else }}
+            - {{ printf "--pins=%s" .Values.pins.store | quote }}
+            {{- end }}
+            {{- if $password }}
+            - --pins-password-file=/run/limpet/pins/password
+            {{- end }}
+            {{- range $flag, $values := dict "trusted-proxies" .Values.trustedProxies "proxy-protocol" .Values.proxyProtocol "gateway-ports" .Values.gatewayPorts }}
+            {{- if $values }}
+            - {{ printf "--%s=%s" $flag (join "," $values) | quote }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.streamPorts }}
+            - --stream-ports={{ regexReplaceAll "/(tcp|udp)" (join "," .) "" }}
+            {{- end }}
+            {{- if .Values.dns.enabled }}
+            - --dns=:5353
+            - {{ printf "--cluster-domain=%s" .Values.dns.clusterDomain | quote }}
+            {{- range .Values.dns.upstreams }}
+            - {{ printf "--dns-upstream=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- with .Values.extraEnv }}
+          env: {{ toJson . }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8443}
+            - {name: admin, containerPort: 9090}
+            {{- if .Values.dns.enabled }}
+            - {name: dns, containerPort: 5353, protocol: UDP}
+            - {name: dns-tcp, containerPort: 5353}
+            {{- end }}
+          {{- include "limpet.probes" . | nindent 10 }}
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          securityContext: {{- include "limpet.restricted" . | nindent 12 }}
+          volumeMounts:
+            - {name: cookie, mountPath: /run/limpet/cookie, readOnly: true}
+            {{- if $password }}
+            - {name: pins, mountPath: /run/limpet/pins, readOnly: true}
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: cookie
+          secret: {secretName: {{ .Values.cookieSecret.name | default (printf "%s-cookie" $name) | quote }}}
+        {{- if $password }}
+        - name: pins
+          secret: {secretName: {{ quote $password }}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "limpet.metadata" (list . "gateway" "") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}

@@ -1,0 +1,100 @@
+# Required: what `ko build ./cmd/limpet` printed. docs/install.md says how.
+image: ""
+imagePullSecrets: []
+
+# Serve only the release's namespace, and create nothing outside it.
+singleNamespace: false
+
+# The name of the IngressClass and of the GatewayClass. Each release in a cluster needs its own.
+class: limpet
+# Also serve the Ingresses that name no class.
+defaultClass: false
+
+replicas: 2
+
+service:
+  # ClusterIP behind an ingress that you already have; LoadBalancer to face clients.
+  type: ClusterIP
+  annotations: {}
+  # For NodePort and LoadBalancer. Cluster would hide clients' addresses.
+  externalTrafficPolicy: Local
+  loadBalancerSourceRanges: []
+  # Write the Service's address into the status of Ingresses and Gateways.
+  publish: true
+
+# Ranges of the proxies in front, whose X-Forwarded-For or PROXY header names the client.
+trustedProxies: []
+# Doors on which those proxies send a PROXY header: http, https, stream.
+proxyProtocol: []
+
+# Ports that limpet.dev/listen may open, such as [1000, 5004/udp, 30000-30010/udp].
+streamPorts: []
+# Ports besides 80 and 443 that Gateway listeners may open, such as [8000, 9000-9010].
+gatewayPorts: []
+
+accessLog: false
+
+cookieSecret:
+  # A Secret of your own. If empty, the chart makes one and keeps it. Name one if you
+  # render without a cluster (helm template, Argo CD): each rendering would make another.
+  name: ""
+  # Its keys. The first seals new cookies; the others only open old ones.
+  keys: [secret]
+
+pins:
+  # memory, or a Valkey of your own: valkey://HOST:PORT.
+  store: memory
+  # A Secret whose key "password" is the store's password. With valkey.enabled and no
+  # name, the chart makes one.
+  passwordSecret: ""
+
+# One Valkey for the pins, so that replicas agree on keys through scale-ups.
+valkey:
+  enabled: false
+  image: valkey/valkey:9.1
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
+# The DNS door, for headless Services.
+dns:
+  enabled: false
+  # A fixed address, for the Corefile to forward to.
+  clusterIP: ""
+  clusterDomain: cluster.local
+  # Where other names go, if pods use Limpet as their nameserver.
+  upstreams: []
+
+# The node agent, for clients of a ClusterIP.
+agent:
+  enabled: false
+  # Remove the agent's rules from every node. Do this before you disable or uninstall it.
+  cleanup: false
+  # As kube-proxy has them.
+  clusterCIDRs: []
+  masqueradeAll: false
+  # Probes and metrics, on the node's own address.
+  adminPort: 9465
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+
+# These are the gateway's.
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+terminationGracePeriodSeconds: 45
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# A PodMonitor for the Prometheus Operator. The pods carry prometheus.io/ annotations either way.
+podMonitor:
+  enabled: false
+  labels: {}

@@ -1,0 +1,200 @@
+# Rendered from deploy/chart by deploy/render. To install:
+#
+#   kubectl create namespace limpet
+#   kubectl -n limpet create secret generic limpet-cookie --from-literal=secret="$(openssl rand -base64 32)"
+#   KO_DOCKER_REPO=YOUR_REGISTRY ko apply -f deploy/limpet.yaml
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: limpet
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: limpet
+      app.kubernetes.io/instance: "limpet"
+      app.kubernetes.io/component: gateway
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: limpet
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "limpet:limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+rules:
+  - apiGroups: [""]
+    resources: [services, pods, secrets, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses, ingressclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways, httproutes, grpcroutes, referencegrants, backendlbpolicies, gatewayclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [gateway.networking.x-k8s.io]
+    resources: [xbackendtrafficpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [cloud.google.com]
+    resources: [backendconfigs]
+    verbs: [get, list, watch]
+  # All that it writes: status and Events.
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses/status]
+    verbs: [update]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [gateways/status, httproutes/status, grpcroutes/status, backendlbpolicies/status, gatewayclasses/status]
+    verbs: [update]
+  - apiGroups: [gateway.networking.x-k8s.io]
+    resources: [xbackendtrafficpolicies/status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "limpet:limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "limpet:limpet"}
+subjects:
+  - {kind: ServiceAccount, name: limpet, namespace: "limpet"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: limpet
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+spec:
+  type: ClusterIP
+  selector:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+  ports:
+    - {name: http, port: 80, targetPort: http}
+    - {name: https, port: 443, targetPort: https}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: limpet
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: limpet
+      app.kubernetes.io/instance: "limpet"
+      app.kubernetes.io/component: gateway
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: gateway
+        app.kubernetes.io/instance: limpet
+        app.kubernetes.io/name: limpet
+      annotations:
+        prometheus.io/port: "9090"
+        prometheus.io/scrape: "true"
+    spec:
+      serviceAccountName: limpet
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 45
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: limpet
+              app.kubernetes.io/instance: "limpet"
+              app.kubernetes.io/component: gateway
+      containers:
+        - name: limpet
+          image: "ko://limpet.dev/limpet/cmd/limpet"
+          args:
+            - serve
+            - --http=:8080
+            - --https=:8443
+            - --admin=:9090
+            - --ingress-class=limpet
+            - --gateway-controller=limpet.dev/gateway
+            - --access-log=off
+            - "--cookie-secret-file=/run/limpet/cookie/secret"
+            - --publish-service=limpet/limpet
+            - "--pins=memory"
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: https, containerPort: 8443}
+            - {name: admin, containerPort: 9090}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: cookie, mountPath: /run/limpet/cookie, readOnly: true}
+      volumes:
+        - name: cookie
+          secret: {secretName: "limpet-cookie"}
+---
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata:
+  name: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+spec:
+  controller: limpet.dev/ingress
