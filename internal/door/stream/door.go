@@ -1,0 +1,145 @@
+// Package stream is the stream door: it carries TCP connections, UDP flows and
+// TLS that it does not end between clients and their pods.
+package stream
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/datagram"
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/quota"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// Defaults for the zero values of [Options]. The two limits are lowered to a
+// quarter of the descriptors that the process may open.
+const (
+	DefaultMaxConnections = 32768
+	// DefaultMaxFlows stays under the number of ephemeral ports: a flow takes one.
+	DefaultMaxFlows    = 16384
+	DefaultFlowTimeout = 2 * time.Minute
+)
+
+// Options are a door's fixed settings. Only Pools is required.
+type Options struct {
+	Pools snapshot.Pools
+	// Bind is the address to listen on; the zero value is all of them.
+	Bind    netip.Addr
+	Trusted peer.Trusted
+	// ProxyProtocol makes trusted peers begin with a PROXY header.
+	ProxyProtocol bool
+	// MaxConnections and MaxFlows bound TCP and UDP. No pool gets all of either.
+	MaxConnections, MaxFlows int
+	// FlowTimeout ends a UDP flow that has been silent both ways.
+	FlowTimeout time.Duration
+	Log         *slog.Logger
+	Metrics     prometheus.Registerer
+}
+
+// An engine moves bytes. It owns the sockets that it is given, and stop returns
+// once the port is free.
+type engine interface {
+	serveTCP(*net.TCPListener, *port) (stop func(), err error)
+	serveUDP(*datagram.Socket, *flowTable) (stop func(), err error)
+	// relay ends the call when both connections are over, or the door's context is.
+	relay(c *call, client net.Conn, pod *net.TCPConn)
+	close()
+}
+
+// A Door serves a snapshot's streams and passthroughs.
+type Door struct {
+	opts    Options
+	engine  engine
+	ledger  *ledger
+	started time.Time
+
+	mu     sync.Mutex
+	ports  map[portKey]*port
+	closed bool
+	hosts  atomic.Pointer[hostTable]
+
+	calls  quota.Gate
+	ctx    context.Context
+	cancel context.CancelFunc
+	work   sync.WaitGroup
+}
+
+// New returns a door without ports. End it with [Door.Shutdown].
+func New(opts Options) *Door { return newDoor(opts, fastestEngine) }
+
+func newDoor(opts Options, start func(*Door) engine) *Door {
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	opts.MaxConnections = cmp.Or(opts.MaxConnections, min(DefaultMaxConnections, descriptors()/4))
+	opts.MaxFlows = cmp.Or(opts.MaxFlows, min(DefaultMaxFlows, descriptors()/4))
+	opts.FlowTimeout = cmp.Or(opts.FlowTimeout, DefaultFlowTimeout)
+	d := &Door{opts: opts, ledger: newLedger(opts), started: time.Now(), ports: map[portKey]*port{}}
+	d.ctx, d.cancel = context.WithCancel(context.Background())
+	d.engine = start(d)
+	return d
+}
+
+// Apply opens and closes ports to match the snapshot. It returns a finding for
+// those that it could not open, and tries them again at the next call. Open TCP
+// connections go on as they were.
+func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return nil
+	}
+	defer d.ledger.dropUnused()
+	d.hosts.Store(d.newHostTable(s))
+	return d.applyPorts(s.Streams)
+}
+
+// Addr returns where the stream with that listen port is bound, if it is. A
+// stream with port zero gets a free one.
+func (d *Door) Addr(listen uint16, protocol affinity.Protocol) (netip.AddrPort, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if p := d.ports[portKey{listen, protocol}]; p != nil {
+		return p.addr, true
+	}
+	return netip.AddrPort{}, false
+}
+
+// Shutdown stops accepting, and gives TCP connections until ctx ends. UDP is
+// served for as long as they are. It fails if it had to cut any.
+func (d *Door) Shutdown(ctx context.Context) error {
+	d.closePorts(affinity.TCP)
+	err := d.calls.Drain(ctx)
+	d.closePorts(affinity.UDP)
+	d.cancel()
+	_ = d.calls.Drain(context.Background())
+	d.work.Wait()
+	d.engine.close()
+	return err
+}
+
+func (d *Door) closePorts(protocol affinity.Protocol) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.closed = true
+	for key, p := range d.ports {
+		if key.protocol == protocol {
+			p.close()
+			delete(d.ports, key)
+		}
+	}
+}
+
+// proxies reports whether the peer must name its client in a PROXY header.
+func (d *Door) proxies(addr netip.Addr) bool {
+	return d.opts.ProxyProtocol && d.opts.Trusted.Contains(addr)
+}

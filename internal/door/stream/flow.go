@@ -1,0 +1,207 @@
+package stream
+
+import (
+	"bytes"
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/connect"
+	"limpet.dev/limpet/internal/datagram"
+)
+
+// What a flow keeps while it waits for its pod to be known.
+const (
+	maxQueued      = 32
+	maxQueuedBytes = 8 << 10
+)
+
+// A flow is the datagrams between one client socket and one pod.
+type flow struct {
+	*route
+	table   *flowTable
+	path    datagram.Path
+	client  netip.AddrPort
+	request affinity.Request
+	// inbound is the PROXY header that opened the flow; outbound is that for the pod.
+	inbound, outbound []byte
+
+	// While the pick waits:
+	stopPick    context.CancelFunc
+	queue       [][]byte
+	queuedBytes int
+
+	// After it:
+	member *affinity.Member
+	pod    *affinity.Pod
+	addr   netip.AddrPort
+	link   link
+	expiry *time.Timer
+	tether
+
+	lastUsed  time.Duration
+	datagrams int
+	brief     *list.Element
+	ended     bool
+}
+
+func (f *flow) begin() {
+	choice, err := f.pool.TryPick(f.request)
+	if err == nil && hasPort(choice.Member, f.Port) || err != nil && !errors.Is(err, affinity.ErrWouldBlock) {
+		f.picked(choice.Member, err)
+		return
+	}
+	ctx, cancel := context.WithCancel(f.table.door.ctx)
+	f.stopPick = cancel
+	f.table.door.work.Go(func() {
+		defer cancel()
+		m, err := f.awaitPick(ctx, choice)
+		f.table.carrier.post(func() { f.picked(m, err) })
+	})
+}
+
+func hasPort(m *affinity.Member, port string) bool {
+	_, ok := m.Pod().Addr(port)
+	return ok
+}
+
+// awaitPick goes on from c, if there is one. It runs beside the carrier, so it
+// reads only what never changes.
+func (f *flow) awaitPick(ctx context.Context, c affinity.Choice) (m *affinity.Member, err error) {
+	if c.Member == nil {
+		c, err = f.pool.Pick(ctx, f.request)
+	}
+	retry := connect.Retry{Pool: f.pool, Port: f.Port, Request: f.request}
+	for err == nil && !hasPort(c.Member, f.Port) {
+		c, err = retry.Next(ctx, c, fmt.Errorf("%s, port %q: %w", c.Member.Name(), f.Port, connect.ErrNoPort))
+	}
+	return c.Member, err
+}
+
+func (f *flow) picked(m *affinity.Member, err error) {
+	if f.ended {
+		return
+	}
+	if err != nil {
+		f.failPick(err)
+		f.end()
+		return
+	}
+	f.member, f.pod = m, m.Pod()
+	f.addr, _ = f.pod.Addr(f.Port)
+	if f.link, err = f.table.carrier.open(f, f.addr); err != nil {
+		f.fail(unreachable, err)
+		f.end()
+		return
+	}
+	t := f.table
+	// A flow has nothing to finish, and its pod's address may soon be a stranger's.
+	f.tie(f.pool, f.request, m, 0, func() { t.carrier.post(f.end) })
+	f.expiry = time.AfterFunc(t.door.opts.FlowTimeout, func() { t.carrier.post(f.expire) })
+	for _, data := range f.queue {
+		if !f.ended {
+			f.send(data)
+		}
+	}
+	f.queue = nil
+}
+
+// current reports whether the flow's pod still takes its datagrams. Unlike a
+// connection, a flow would never find that out by itself.
+func (f *flow) current() bool {
+	if f.member == nil || f.member.Pod() == f.pod {
+		return true
+	}
+	f.pod = f.member.Pod()
+	addr, _ := f.pod.Addr(f.Port)
+	return addr == f.addr && f.pod.State != affinity.NotReady
+}
+
+func (f *flow) send(data []byte) {
+	if f.link == nil {
+		if len(f.queue) == maxQueued || f.queuedBytes+len(data) > maxQueuedBytes {
+			f.errors[dropped].Inc()
+			return
+		}
+		f.queue, f.queuedBytes = append(f.queue, bytes.Clone(data)), f.queuedBytes+len(data)
+		return
+	}
+	if t := f.table; f.outbound != nil {
+		t.scratch = append(append(t.scratch[:0], f.outbound...), data...)
+		data = t.scratch
+	}
+	err := f.link.send(data)
+	if errors.Is(err, syscall.ECONNREFUSED) { // of an earlier datagram; this one was not sent
+		if f.refused(); !f.ended {
+			err = f.link.send(data)
+		}
+	}
+	if err != nil {
+		f.errors[dropped].Inc()
+	}
+}
+
+// replied notes datagrams from the pod, of which the socket could not take lost.
+func (f *flow) replied(packets []datagram.Packet, lost int) {
+	size := 0
+	for _, p := range packets {
+		size += len(p.Data)
+	}
+	f.used(f.table.now(), len(packets))
+	f.sent.Add(float64(size))
+	if lost > 0 {
+		f.errors[dropped].Add(float64(lost))
+	}
+}
+
+// refused moves no session: in a range for media, a closed port is usual.
+func (f *flow) refused() {
+	f.errors[unreachable].Inc()
+	if f.request.Mode == affinity.Keyless {
+		f.end()
+	}
+}
+
+func (f *flow) used(now time.Duration, datagrams int) {
+	const questionAndAnswer = 2
+	if f.lastUsed = now; f.brief == nil {
+		return
+	}
+	if f.datagrams += datagrams; f.datagrams > questionAndAnswer {
+		f.table.brief.Remove(f.brief)
+		f.brief = nil
+	}
+}
+
+func (f *flow) expire() {
+	if left := f.lastUsed + f.table.door.opts.FlowTimeout - f.table.now(); left > 0 && !f.ended {
+		f.expiry.Reset(left)
+		return
+	}
+	f.end()
+}
+
+func (f *flow) end() {
+	if f.ended {
+		return
+	}
+	f.ended = true
+	delete(f.table.flows, f.path)
+	if f.brief != nil {
+		f.table.brief.Remove(f.brief)
+	}
+	if f.stopPick != nil {
+		f.stopPick()
+	}
+	if f.link != nil {
+		f.link.close()
+		f.expiry.Stop()
+	}
+	f.release()
+	f.leave()
+}

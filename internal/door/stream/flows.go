@@ -1,0 +1,138 @@
+package stream
+
+import (
+	"bytes"
+	"container/list"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/datagram"
+	"limpet.dev/limpet/internal/peer"
+)
+
+// A carrier is an engine's side of one UDP socket. It calls the methods of the
+// socket's table and flows one at a time.
+type carrier interface {
+	// post has f called soon, as one of those. It does not block.
+	post(f func())
+	// open returns a socket to a pod, whose datagrams go back along the flow's path.
+	open(f *flow, pod netip.AddrPort) (link, error)
+}
+
+// A link is a flow's socket to its pod.
+type link interface {
+	send(data []byte) error
+	close()
+}
+
+// A flowTable is the flows of one listening socket.
+type flowTable struct {
+	door    *Door
+	port    *port
+	bound   netip.AddrPort
+	carrier carrier
+	flows   map[datagram.Path]*flow
+	// brief has, from the oldest, the flows that are no more than a question and
+	// an answer. They make room for new ones; the others never do.
+	brief   list.List
+	scratch []byte
+}
+
+func (t *flowTable) now() time.Duration { return time.Since(t.door.started) }
+
+// receive passes on datagrams from clients. It never waits.
+func (t *flowTable) receive(packets []datagram.Packet) {
+	now := t.now()
+	for _, p := range packets {
+		f := t.flows[p.Path]
+		if f != nil && !f.current() {
+			f.end()
+			f = nil
+		}
+		if f == nil || f.inbound != nil {
+			if f, p.Data = t.flowFor(f, p); f == nil {
+				continue
+			}
+		}
+		f.used(now, 1)
+		f.received.Add(float64(len(p.Data)))
+		f.send(p.Data)
+	}
+}
+
+// flowFor returns the flow of a datagram that has none, or that comes from a
+// proxy, and its payload. A proxy must name the client in a flow's first
+// datagram, and may in the others.
+func (t *flowTable) flowFor(f *flow, p datagram.Packet) (*flow, []byte) {
+	client, local := p.Peer, t.bound
+	if p.Local.IsValid() {
+		local = netip.AddrPortFrom(p.Local, t.bound.Port())
+	}
+	if !t.door.proxies(client.Addr()) {
+		return t.start(p.Path, client, local, nil), p.Data
+	}
+	if f != nil {
+		if payload, same := bytes.CutPrefix(p.Data, f.inbound); same || !bytes.HasPrefix(p.Data, []byte(proxyV2Start)) {
+			return f, payload
+		}
+	}
+	reader := bytes.NewReader(p.Data)
+	header, err := peer.ReadProxy(reader)
+	if err == nil && !bytes.HasPrefix(p.Data, []byte(proxyV2Start)) {
+		err = errors.New("UDP needs version 2 of the PROXY header")
+	}
+	if err != nil {
+		t.port.route.Load().fail(badProxyHeader, fmt.Errorf("from %s: %w", client.Addr(), err))
+		return nil, nil
+	}
+	size := len(p.Data) - reader.Len() - len(header.Rest)
+	if header.Client.IsValid() {
+		client, local = header.Client, header.Local
+	}
+	if f != nil && f.client == client {
+		return f, p.Data[size:]
+	}
+	if f != nil { // the proxy has given its port to another client
+		f.end()
+	}
+	return t.start(p.Path, client, local, bytes.Clone(p.Data[:size])), p.Data[size:]
+}
+
+// start returns nil if there can be no flow.
+func (t *flowTable) start(path datagram.Path, client, local netip.AddrPort, inbound []byte) *flow {
+	r := t.port.route.Load()
+	if oldest := t.brief.Front(); oldest != nil && r.share.Crowded() {
+		oldest.Value.(*flow).end()
+	}
+	if !r.enter() {
+		return nil
+	}
+	f := &flow{
+		route: r, table: t, path: path, client: client, request: r.Policy.ForClient(client.Addr()),
+		inbound: inbound, outbound: proxyHeader(r.proxyVersion, affinity.UDP, client, local),
+	}
+	t.flows[path], f.brief = f, t.brief.PushBack(f)
+	if f.begin(); f.ended {
+		return nil
+	}
+	return f
+}
+
+// endStale ends the flows that the port's present route would not have opened.
+func (t *flowTable) endStale() {
+	r := t.port.route.Load()
+	for _, f := range t.flows {
+		if !f.sameWay(r) {
+			f.end()
+		}
+	}
+}
+
+func (t *flowTable) endAll() {
+	for _, f := range t.flows {
+		f.end()
+	}
+}

@@ -1,0 +1,148 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/time/rate"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/quota"
+)
+
+// A reason says why a connection or a datagram was not carried.
+type reason uint8
+
+const (
+	overloaded reason = iota
+	badProxyHeader
+	noPod
+	unreachable
+	closedHost
+	dropped
+	reasons
+)
+
+var reasonNames = [reasons]string{"overloaded", "proxy-header", "no-pod", "unreachable", "closed", "dropped"}
+
+// logEvery spaces out the log lines for one pool and reason.
+const logEvery = 10 * time.Second
+
+// A ledger keeps the account of each pool that the door serves.
+type ledger struct {
+	log                   *slog.Logger
+	limits                map[affinity.Protocol]*quota.Limit
+	opened, bytes, errors *prometheus.CounterVec
+	open                  *prometheus.GaugeVec
+	accounts, inUse       map[accountKey]*account
+}
+
+type accountKey struct {
+	pool     string
+	protocol affinity.Protocol
+}
+
+// An account is one pool's share of a protocol's limit, and its figures.
+type account struct {
+	share                  *quota.Share
+	opened, received, sent prometheus.Counter
+	open                   prometheus.Gauge
+	errors                 [reasons]prometheus.Counter
+	log                    *slog.Logger
+	logged                 [reasons]rate.Sometimes
+}
+
+func newLedger(opts Options) *ledger {
+	metrics := promauto.With(opts.Metrics)
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return metrics.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append([]string{"pool", "protocol"}, labels...))
+	}
+	return &ledger{
+		log:    opts.Log,
+		limits: map[affinity.Protocol]*quota.Limit{affinity.TCP: quota.New(opts.MaxConnections), affinity.UDP: quota.New(opts.MaxFlows)},
+		opened: counter("limpet_stream_connections_total", "TCP connections and UDP flows that the stream door has admitted."),
+		bytes:  counter("limpet_stream_bytes_total", "Bytes that the stream door has received from clients and sent to them.", "direction"),
+		errors: counter("limpet_stream_errors_total", "TCP connections and UDP datagrams that the stream door did not carry, by reason: "+
+			"overloaded, proxy-header, no-pod, unreachable, closed (a guarded host) or dropped (a full socket or queue).", "reason"),
+		open: metrics.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "limpet_stream_open_connections", Help: "TCP connections and UDP flows that the stream door has open.",
+		}, []string{"pool", "protocol"}),
+		inUse: map[accountKey]*account{},
+	}
+}
+
+func (l *ledger) account(pool string, protocol affinity.Protocol) *account {
+	key := accountKey{pool, protocol}
+	if l.inUse[key] == nil {
+		l.inUse[key] = l.accounts[key]
+	}
+	if a := l.inUse[key]; a != nil {
+		return a
+	}
+	name := protocol.String()
+	a := &account{
+		share: l.limits[protocol].Share(), log: l.log.With("door", "stream", "pool", pool, "protocol", name),
+		opened: l.opened.WithLabelValues(pool, name), open: l.open.WithLabelValues(pool, name),
+		received: l.bytes.WithLabelValues(pool, name, "received"), sent: l.bytes.WithLabelValues(pool, name, "sent"),
+	}
+	for why := range reasons {
+		a.errors[why], a.logged[why].Interval = l.errors.WithLabelValues(pool, name, reasonNames[why]), logEvery
+	}
+	l.inUse[key] = a
+	return a
+}
+
+// dropUnused forgets the accounts that were not asked for since its last call.
+func (l *ledger) dropUnused() {
+	for key := range l.accounts {
+		if l.inUse[key] == nil {
+			labels := prometheus.Labels{"pool": key.pool, "protocol": key.protocol.String()}
+			for _, vec := range []*prometheus.MetricVec{l.opened.MetricVec, l.bytes.MetricVec, l.errors.MetricVec, l.open.MetricVec} {
+				vec.DeletePartialMatch(labels)
+			}
+		}
+	}
+	l.accounts, l.inUse = l.inUse, map[accountKey]*account{}
+}
+
+// enter takes a place for a connection or a flow, or counts its refusal.
+func (a *account) enter() bool {
+	if !a.share.Take() {
+		a.fail(overloaded, errFull)
+		return false
+	}
+	a.opened.Inc()
+	a.open.Inc()
+	return true
+}
+
+func (a *account) leave() {
+	a.share.Return()
+	a.open.Dec()
+}
+
+var errFull = errors.New("the pool has its share of the door's connections or flows")
+
+func (a *account) fail(why reason, err error) {
+	a.errors[why].Inc()
+	a.logged[why].Do(func() { a.log.Warn("not carried", "reason", reasonNames[why], "error", err) })
+}
+
+// failPick counts the error of a pick, or of the dials that followed it.
+func (a *account) failPick(err error) {
+	var dial *net.OpError
+	switch {
+	case errors.Is(err, context.Canceled):
+	case errors.Is(err, affinity.ErrBusy):
+		a.fail(overloaded, err)
+	case errors.As(err, &dial):
+		a.fail(unreachable, err)
+	default:
+		a.fail(noPod, err)
+	}
+}

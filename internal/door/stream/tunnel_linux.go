@@ -1,0 +1,215 @@
+package stream
+
+import (
+	"bytes"
+	"cmp"
+	"net/netip"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	streamEvents = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
+	// copySize is the most that is read into user space at once, and so the most
+	// that a slow reader ties up there. Larger bursts are spliced.
+	copySize   = 16 << 10
+	spliceSize = 1 << 20
+	// readsPerTurn keeps one fast connection from starving the others.
+	readsPerTurn = 8
+)
+
+// A tunnel relays between a call's two sockets.
+type tunnel struct {
+	*call
+	loop        *loop
+	client, pod side
+	addr        netip.AddrPort // of the pod, if the loop dialled it
+	started     bool
+	closed      bool
+}
+
+// A side is one socket, and the bytes on their way from it to the other.
+type side struct {
+	*tunnel
+	fd    int
+	other *side
+	bytes prometheus.Counter
+
+	readable, writable bool
+	finished           bool // the kernel has its FIN
+	gone               bool // reset after that, so what it sent is whole and is still passed on
+	urgent             bool // it has had urgent data, where reads stop short and splice stalls
+	bulk               bool // its last read was large
+	eof                bool // all has been read
+	done               bool // and passed on
+
+	pending []byte
+	pipe    *pipe
+}
+
+func newTunnel(l *loop, c *call, client, pod int) *tunnel {
+	t := &tunnel{call: c, loop: l}
+	t.client = side{tunnel: t, fd: client, other: &t.pod, bytes: c.received}
+	t.pod = side{tunnel: t, fd: pod, other: &t.client, bytes: c.sent}
+	return t
+}
+
+// start follows the connection to the pod, whose socket the loop watches already.
+func (t *tunnel) start() {
+	t.started = true
+	if t.door.ctx.Err() != nil || t.loop.add(t.client.fd, streamEvents, &t.client) != nil {
+		t.abort()
+		return
+	}
+	t.client.pending = t.preamble()
+	t.tie(func() { t.loop.post(t.abort) })
+}
+
+func (s *side) ready(events uint32) {
+	if !s.started && !s.dialed(events) {
+		return
+	}
+	s.readable = s.readable || events&^unix.EPOLLOUT != 0
+	s.writable = s.writable || events&unix.EPOLLOUT != 0
+	s.urgent = s.urgent || events&unix.EPOLLPRI != 0
+	if events&unix.EPOLLERR != 0 && !s.gone {
+		// EPIPE is a reset that followed a FIN.
+		if s.gone = s.finished || socketError(s.fd) == unix.EPIPE; !s.gone {
+			s.fail()
+			return
+		}
+	}
+	s.finished = s.finished || events&unix.EPOLLRDHUP != 0
+	s.run()
+}
+
+func (t *tunnel) run() {
+	switch {
+	case t.closed:
+	case !t.client.pump() || !t.pod.pump():
+		t.pod.fail()
+	case t.client.over() && t.pod.over():
+		t.close(closeFD)
+	}
+}
+
+// over reports whether nothing more can go from s to the other side.
+func (s *side) over() bool { return s.done || s.other.gone }
+
+// fail passes on a reset, after what came before it: that often says why.
+func (s *side) fail() {
+	for _, from := range []*side{s, s.other} {
+		// Not even the end of what a broken socket holds is passed on as a clean one.
+		from.readable, from.other.writable, from.done = true, true, true
+		from.pump()
+	}
+	s.abort()
+}
+
+func (t *tunnel) abort() { t.close(resetFD) }
+
+func (t *tunnel) close(closeFD func(int)) {
+	if t.closed {
+		return
+	}
+	t.closed = true
+	delete(t.loop.dialing, t)
+	for _, s := range [...]*side{&t.client, &t.pod} {
+		t.loop.forget(s.fd)
+		closeFD(s.fd)
+		if s.pipe != nil {
+			t.loop.pipes.put(s.pipe)
+		}
+	}
+	t.end()
+}
+
+// pump moves bytes from s for as long as both sockets allow, and reports whether both are sound.
+func (s *side) pump() bool {
+	to := s.other
+	for reads := 0; to.writable && !to.gone; reads++ {
+		if errno := s.flush(); errno != 0 {
+			to.writable = false
+			return errno == unix.EAGAIN
+		}
+		switch {
+		case s.eof:
+			if !s.done && !to.done { // the last to finish closes both anyway
+				closeWrite(to.fd)
+			}
+			s.done = true
+			return true
+		case !s.readable:
+			return true
+		case reads == readsPerTurn:
+			s.loop.post(s.run)
+			return true
+		}
+		if errno := s.fill(); errno != 0 {
+			s.readable = false
+			return errno == unix.EAGAIN
+		}
+	}
+	return true
+}
+
+// fill reads into a pipe or into the loop's buffer. A flush must follow.
+func (s *side) fill() unix.Errno {
+	if s.bulk && !s.urgent {
+		if p := s.loop.pipes.get(); p != nil {
+			n, errno := splice(s.fd, p.in, spliceSize)
+			if p.held = n; n > 0 {
+				s.pipe = p
+				s.bytes.Add(float64(n))
+			} else {
+				s.loop.pipes.put(p)
+			}
+			if errno == unix.EAGAIN {
+				return errno
+			}
+			// Whether nothing means the end is left to a plain read.
+			s.bulk = n >= copySize
+			return errno
+		}
+	}
+	n, errno := receive(s.fd, s.loop.buf[:])
+	if errno != 0 {
+		return errno
+	}
+	s.bytes.Add(float64(n))
+	s.pending, s.bulk = s.loop.buf[:n], n == copySize
+	// A short read has emptied the socket, which saves the call that would say so.
+	if n == 0 || n < copySize && !s.urgent {
+		s.readable, s.eof = false, n == 0 || s.finished
+	}
+	return 0
+}
+
+// flush writes what has been read, and returns EAGAIN if some is left.
+func (s *side) flush() unix.Errno {
+	for s.pipe != nil {
+		n, errno := splice(s.pipe.out, s.other.fd, s.pipe.held)
+		if errno != 0 {
+			return errno
+		}
+		if s.pipe.held -= n; s.pipe.held == 0 {
+			s.loop.pipes.put(s.pipe)
+			s.pipe = nil
+		}
+	}
+	if len(s.pending) == 0 {
+		return 0
+	}
+	flags := 0
+	if s.eof && !s.done {
+		flags = unix.MSG_MORE // the FIN shares the packet
+	}
+	n, errno := send(s.other.fd, s.pending, flags)
+	if n == len(s.pending) {
+		s.pending = nil
+		return 0
+	}
+	s.pending = bytes.Clone(s.pending[n:])
+	return cmp.Or(errno, unix.EAGAIN)
+}
