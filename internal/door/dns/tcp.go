@@ -1,0 +1,124 @@
+package dns
+
+import (
+	"container/list"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"limpet.dev/limpet/internal/peer"
+)
+
+const (
+	maxConnections = 1024
+	// idleTimeout is the time that a client has to send a query, or to take a response.
+	idleTimeout = 10 * time.Second
+	// maxPipelined bounds the queries of one connection that wait at once.
+	maxPipelined = 16
+	acceptPause  = 50 * time.Millisecond
+)
+
+// connections are the open ones, from the longest quiet. That one makes room for
+// a newcomer, so idle connections cannot lock clients out.
+type connections struct {
+	mu    sync.Mutex
+	order list.List
+}
+
+func (c *connections) add(conn net.Conn) (e *list.Element, evicted bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if evicted = c.order.Len() == maxConnections; evicted {
+		_ = c.order.Remove(c.order.Front()).(net.Conn).Close()
+	}
+	return c.order.PushBack(conn), evicted
+}
+
+func (c *connections) used(e *list.Element) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.order.MoveToBack(e)
+}
+
+func (c *connections) remove(e *list.Element) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.order.Remove(e)
+}
+
+func (d *Door) serveTCP() {
+	for {
+		conn, err := d.tcp.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil { // out of descriptors
+			d.metrics.overloaded.Inc()
+			time.Sleep(acceptPause)
+			continue
+		}
+		e, evicted := d.conns.add(conn)
+		if evicted {
+			d.metrics.overloaded.Inc()
+		}
+		d.work.Go(func() {
+			defer d.conns.remove(e)
+			d.serveConn(conn, e)
+		})
+	}
+}
+
+// serveConn answers in any order, so a query that waits holds up no other.
+func (d *Door) serveConn(conn net.Conn, e *list.Element) {
+	defer conn.Close()
+	defer context.AfterFunc(d.ctx, func() { _ = conn.Close() })()
+	send := func(reply []byte) {
+		_ = conn.SetWriteDeadline(time.Now().Add(idleTimeout))
+		framed := append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...)
+		if _, err := conn.Write(framed); err != nil {
+			d.metrics.unsent.Inc()
+			_ = conn.Close()
+		}
+	}
+	from, pipeline := peer.AddrOf(conn.RemoteAddr()).Addr(), make(chan struct{}, maxPipelined)
+	for {
+		x := d.readQuery(conn, from)
+		if x == nil {
+			break
+		}
+		if d.conns.used(e); x.rest == nil {
+			send(d.pack(x, nil))
+			continue
+		}
+		pipeline <- struct{}{}
+		d.later(x, func(reply []byte) {
+			send(reply)
+			<-pipeline
+		})
+	}
+	for range maxPipelined { // a client that has closed its half still gets its answers
+		pipeline <- struct{}{}
+	}
+}
+
+// readQuery returns nil when the connection has no more.
+func (d *Door) readQuery(conn net.Conn, from netip.Addr) *exchange {
+	_ = conn.SetReadDeadline(time.Now().Add(idleTimeout))
+	var prefix [2]byte
+	if _, err := io.ReadFull(conn, prefix[:]); err != nil {
+		return nil
+	}
+	if size := binary.BigEndian.Uint16(prefix[:]); size <= maxQuery {
+		packet := make([]byte, size)
+		if _, err := io.ReadFull(conn, packet); err == nil {
+			return d.begin(packet, from, true)
+		}
+	}
+	d.metrics.malformed.Inc()
+	return nil
+}
