@@ -22,8 +22,11 @@ import (
 	"limpet.dev/limpet/internal/objects"
 )
 
-// requestTimeout bounds each request that is not a list or a watch.
-const requestTimeout = 15 * time.Second
+const (
+	// requestTimeout bounds each request that is not a list or a watch.
+	requestTimeout = 15 * time.Second
+	pageSize       = 500
+)
 
 // A client is the ways to talk to one API server, over one pool of connections.
 type client struct {
@@ -88,14 +91,19 @@ type lister[List runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// listWatch trims each page of a list as it arrives, not after the last.
+// listWatch always lists the present state. A reflector would ask first for any,
+// however old, and later for its last version, which the server's cache of a
+// quiet resource can take half a minute to reach. Each page is trimmed as it arrives.
 func listWatch[List runtime.Object](api lister[List]) *cache.ListWatch {
 	return &cache.ListWatch{
-		WatchFuncWithContext: api.Watch,
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			if options.ResourceVersion == "0" {
-				options.ResourceVersion = "" // "0" may be arbitrarily old, and comes in one piece
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			if options.SendInitialEvents != nil {
+				options.ResourceVersion = ""
 			}
+			return api.Watch(ctx, options)
+		},
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.ResourceVersion, options.Limit = "", pageSize
 			list, err := api.List(ctx, options)
 			if err != nil {
 				return nil, err
