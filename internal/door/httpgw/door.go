@@ -1,0 +1,156 @@
+// Package httpgw is the HTTP door: it owns the listening sockets, takes each
+// connection through its handshakes, and hands it to a worker of package relay.
+// What becomes of a request is for package rules to say.
+package httpgw
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"net/netip"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"limpet.dev/limpet/internal/door/httpgw/relay"
+	"limpet.dev/limpet/internal/door/httpgw/rules"
+	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// Options are what stays the same from one snapshot to the next. Only Rules is required.
+type Options struct {
+	Rules   *rules.Rules
+	Trusted peer.Trusted
+	// ProxyHTTP and ProxyHTTPS make trusted peers of [Door.Serve] begin with a PROXY header.
+	ProxyHTTP, ProxyHTTPS bool
+	// Intercept may take a connection to [Door.Serve] before its TLS handshake. It
+	// is given what has been read, and if it does not take it, returns all that has.
+	Intercept func(conn net.Conn, read []byte, client, local netip.AddrPort) (rest []byte, taken bool)
+
+	// MaxConnections bounds the clients. By default it is what descriptors and memory allow.
+	MaxConnections int
+	// HeaderTimeout bounds the handshakes and a request's head, IdleTimeout the time
+	// between requests, and StallTimeout a client's pause in sending a body or in
+	// reading. By default they are 10, 75 and 60 seconds.
+	HeaderTimeout, IdleTimeout, StallTimeout time.Duration
+
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// A Door serves HTTP on any number of listeners.
+type Door struct {
+	opts    Options
+	seats   *seats.Table
+	workers []*relay.Worker
+	turn    atomic.Uint32
+	http2   *http2Server
+	refused *prometheus.CounterVec
+	// refusing bounds the connections that are being told that the door is full.
+	refusing chan struct{}
+
+	main *site // of Serve
+
+	mu        sync.Mutex
+	listeners map[net.Listener]struct{} // of Serve
+	extra     map[netip.AddrPort]*listener
+	closing   bool
+	tasks     sync.WaitGroup
+	stop      sync.Once
+}
+
+// New starts a door's workers, one for each processor. [Door.Shutdown] stops them.
+func New(opts Options) *Door {
+	if opts.Log == nil {
+		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	opts.MaxConnections = cmp.Or(opts.MaxConnections, defaultConnections())
+	opts.HeaderTimeout = cmp.Or(opts.HeaderTimeout, 10*time.Second)
+	opts.IdleTimeout = cmp.Or(opts.IdleTimeout, 75*time.Second)
+	opts.StallTimeout = cmp.Or(opts.StallTimeout, 60*time.Second)
+	d := &Door{
+		opts: opts, seats: seats.New(opts.MaxConnections), refusing: make(chan struct{}, maxRefusing),
+		main:      newSite(opts.Rules.Compile(&snapshot.Site{})),
+		listeners: map[net.Listener]struct{}{}, extra: map[netip.AddrPort]*listener{},
+	}
+	n := runtime.GOMAXPROCS(0)
+	for range n {
+		d.workers = append(d.workers, relay.Start(relay.Limits{
+			Connections: opts.MaxConnections/n + 1, Buffers: bufferBudget() / n,
+			Head: opts.HeaderTimeout, Idle: opts.IdleTimeout, Stall: opts.StallTimeout,
+		}))
+	}
+	d.http2 = startHTTP2(opts)
+	d.registerMetrics()
+	return d
+}
+
+// Apply serves a snapshot from the next request on, and opens and closes its
+// listeners. It reports those that it cannot open, and tries them again next time.
+func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
+	d.main.router.Store(d.opts.Rules.Compile(&s.Site))
+	return d.applyListeners(s.Listeners)
+}
+
+// Serve accepts connections until [Door.Shutdown], and then returns nil. It closes l.
+func (d *Door) Serve(l net.Listener, tls bool) error {
+	defer l.Close()
+	d.mu.Lock()
+	if d.closing {
+		d.mu.Unlock()
+		return nil
+	}
+	d.listeners[l] = struct{}{}
+	d.tasks.Add(1)
+	d.mu.Unlock()
+	defer d.tasks.Done()
+
+	e := &listener{Listener: l, site: d.main, tls: tls, proxied: d.opts.ProxyHTTP}
+	if tls {
+		e.proxied, e.intercept = d.opts.ProxyHTTPS, d.opts.Intercept != nil
+	}
+	return d.accept(e)
+}
+
+// dismissEvery is how often closing listeners look for connections that have become idle.
+const dismissEvery = 20 * time.Millisecond
+
+// Shutdown stops accepting, closes idle connections and lets requests finish. When
+// ctx ends it closes those that are left, and returns ctx's error.
+func (d *Door) Shutdown(ctx context.Context) error {
+	d.mu.Lock()
+	d.closing = true
+	d.main.clients.Close()
+	for l := range d.listeners {
+		_ = l.Close()
+	}
+	for _, l := range d.extra {
+		l.close()
+	}
+	d.mu.Unlock()
+	d.http2.goAway()
+
+	var err error
+	for d.seats.Dismiss(err != nil) > 0 {
+		err = ctx.Err()
+		time.Sleep(dismissEvery)
+	}
+	d.stop.Do(func() {
+		d.tasks.Wait()
+		d.seats.Dismiss(true) // those accepted at the last moment
+		d.http2.close()
+		for _, w := range d.workers {
+			w.Stop()
+		}
+	})
+	return err
+}
+
+func (d *Door) nextWorker() *relay.Worker { return d.workers[d.turn.Add(1)%uint32(len(d.workers))] }

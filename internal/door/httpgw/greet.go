@@ -1,0 +1,152 @@
+package httpgw
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"limpet.dev/limpet/internal/door/httpgw/eventloop"
+	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/relay"
+	"limpet.dev/limpet/internal/peer"
+)
+
+const (
+	maxRefusing   = 64
+	refuseTimeout = 250 * time.Millisecond
+
+	http2Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
+	answerHead = "Content-Type: text/plain; charset=utf-8\r\nConnection: close\r\n"
+	answerFull = "HTTP/1.1 503 Service Unavailable\r\n" + answerHead +
+		"Limpet-Error: too-many-connections\r\nRetry-After: 1\r\nContent-Length: 29\r\n\r\nlimpet: too many connections\n"
+	answerNotTLS = "HTTP/1.1 400 Bad Request\r\n" + answerHead +
+		"Limpet-Error: bad-request\r\nContent-Length: 31\r\n\r\nlimpet: this port speaks HTTPS\n"
+)
+
+// errTaken means that the connection now belongs to Options.Intercept.
+var errTaken = errors.New("intercepted")
+
+// admit finds a new connection a seat, and a goroutine for its handshakes.
+func (d *Door) admit(l *listener, conn net.Conn) {
+	accepted := eventloop.Now()
+	seat, shed := d.seats.Take(&l.site.clients, accepted, func(bool) { _ = conn.Close() })
+	if shed > 0 {
+		d.refused.WithLabelValues(reasonShed).Add(float64(shed))
+	}
+	if seat == nil {
+		d.refuse(l, conn)
+		return
+	}
+	d.tasks.Go(func() {
+		client := relay.Client{Router: &l.site.router, Seat: seat}
+		g := greeting{conn: &eventloop.Conn{Conn: conn}, info: &client.Conn}
+		_ = conn.SetDeadline(time.Now().Add(d.opts.HeaderTimeout))
+		if err := d.greet(l, &g); err != nil {
+			if seat.Leave(); !errors.Is(err, errTaken) {
+				_ = conn.Close()
+			}
+			return
+		}
+		_ = conn.SetDeadline(time.Time{})
+		if g.http2 {
+			d.http2.serve(d.nextWorker(), client, g.conn, g.secure)
+		} else {
+			d.nextWorker().ServeHTTP1(client, g.conn, g.secure, accepted)
+		}
+	})
+}
+
+// refuse says that the door is full, where that costs no handshake.
+func (d *Door) refuse(l *listener, conn net.Conn) {
+	d.refused.WithLabelValues(reasonFull).Inc()
+	if !l.tls {
+		select {
+		case d.refusing <- struct{}{}:
+			d.tasks.Go(func() {
+				answerAndClose(conn, answerFull)
+				<-d.refusing
+			})
+			return
+		default:
+		}
+	}
+	_ = conn.Close()
+}
+
+// answerAndClose reads on for a moment, since unread input would reset the answer away.
+func answerAndClose(conn net.Conn, answer string) {
+	_ = conn.SetDeadline(time.Now().Add(refuseTimeout))
+	_, _ = io.WriteString(conn, answer)
+	if half, ok := conn.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
+		_, _ = io.Copy(io.Discard, conn)
+	}
+	_ = conn.Close()
+}
+
+// A greeting is a connection's way from accept to its first request.
+type greeting struct {
+	conn   *eventloop.Conn
+	info   *message.Conn
+	secure *tls.Conn
+	http2  bool
+}
+
+func (d *Door) greet(l *listener, g *greeting) error {
+	raw := g.conn.Conn
+	g.info.Peer, g.info.Local = peer.AddrOf(raw.RemoteAddr()), peer.AddrOf(raw.LocalAddr())
+	if l.proxied && d.opts.Trusted.Contains(g.info.Peer.Addr()) {
+		header, err := peer.ReadProxy(raw)
+		if err != nil {
+			return d.badGreeting(reasonProxyHeader, g, err)
+		}
+		if g.conn.Unread = header.Rest; header.Client.IsValid() {
+			g.info.Peer, g.info.Local = header.Client, header.Local
+		}
+	}
+	if !l.tls {
+		return g.sniff()
+	}
+	if l.intercept {
+		var taken bool
+		if g.conn.Unread, taken = d.opts.Intercept(raw, g.conn.Unread, g.info.Peer, g.info.Local); taken {
+			return errTaken
+		}
+	}
+	g.secure = tls.Server(g.conn, l.site.tls)
+	if err := g.secure.Handshake(); err != nil {
+		if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
+			answerAndClose(raw, answerNotTLS)
+		}
+		return d.badGreeting(reasonHandshake, g, err)
+	}
+	state := g.secure.ConnectionState()
+	g.info.TLS, g.info.ServerName, g.http2 = true, state.ServerName, state.NegotiatedProtocol == "h2"
+	return nil
+}
+
+// badGreeting counts a failed handshake. A peer that only connects is a health check.
+func (d *Door) badGreeting(reason string, g *greeting, err error) error {
+	if !errors.Is(err, io.EOF) {
+		d.refused.WithLabelValues(reason).Inc()
+		d.opts.Log.Debug("connection refused", "reason", reason, "peer", g.info.Peer, "error", err)
+	}
+	return err
+}
+
+// sniff reads as much as tells HTTP/2 with prior knowledge from HTTP/1.
+func (g *greeting) sniff() error {
+	c := g.conn
+	for len(c.Unread) < len(http2Preface) && strings.HasPrefix(http2Preface, string(c.Unread)) {
+		more := make([]byte, 1024)
+		n, err := c.Conn.Read(more)
+		if c.Unread = append(c.Unread, more[:n]...); n == 0 && err != nil {
+			return err
+		}
+	}
+	g.http2 = strings.HasPrefix(string(c.Unread), http2Preface)
+	return nil
+}

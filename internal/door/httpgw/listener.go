@@ -1,0 +1,129 @@
+package httpgw
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"limpet.dev/limpet/internal/door/httpgw/rules"
+	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// CodeListenFailed is a listener of the snapshot whose socket cannot be opened.
+const CodeListenFailed finding.Code = "listen-failed"
+
+// A site is the hosts behind some listeners, and the clients that came through those.
+type site struct {
+	router  atomic.Pointer[rules.Router]
+	tls     *tls.Config
+	clients seats.Group
+}
+
+func newSite(router *rules.Router) *site {
+	s := &site{}
+	s.router.Store(router)
+	s.tls = &tls.Config{
+		MinVersion: tls.VersionTLS12,
+		NextProtos: []string{"h2", "http/1.1"},
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return s.router.Load().Certificate(hello)
+		},
+	}
+	return s
+}
+
+type listener struct {
+	net.Listener
+	site                    *site
+	tls, proxied, intercept bool
+}
+
+func (l *listener) close() {
+	l.site.clients.Close()
+	_ = l.Close()
+}
+
+func (d *Door) applyListeners(wanted []snapshot.Listener) (findings []finding.Finding) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closing {
+		return nil
+	}
+	secure := map[netip.AddrPort]bool{}
+	for _, w := range wanted {
+		secure[w.Addr] = w.TLS
+	}
+	for addr, l := range d.extra {
+		if tls, ok := secure[addr]; !ok || tls != l.tls {
+			l.close()
+			delete(d.extra, addr)
+			d.seats.Dismiss(false)
+		}
+	}
+	for i := range wanted {
+		w := &wanted[i]
+		router := d.opts.Rules.Compile(&w.Site)
+		if l := d.extra[w.Addr]; l != nil {
+			l.site.router.Store(router)
+		} else if err := d.open(w, router); err != nil {
+			findings = append(findings, finding.Finding{
+				Code: CodeListenFailed, Severity: finding.Error, Place: finding.Place{Object: w.Owner},
+				Cause: err.Error(), Fix: "give the listener a free port, or free this one",
+			})
+		}
+	}
+	return findings
+}
+
+func (d *Door) open(w *snapshot.Listener, router *rules.Router) error {
+	addr := w.Addr.String()
+	if !w.Addr.Addr().IsValid() {
+		addr = ":" + strconv.Itoa(int(w.Addr.Port()))
+	}
+	socket, err := net.Listen("tcp", addr)
+	if err != nil {
+		return err
+	}
+	l := &listener{Listener: socket, site: newSite(router), tls: w.TLS, proxied: d.opts.ProxyHTTP}
+	if w.TLS {
+		l.proxied = d.opts.ProxyHTTPS
+	}
+	d.extra[w.Addr] = l
+	d.opts.Log.Info("listening", "door", "gateway", "addr", socket.Addr().String(), "tls", w.TLS)
+	d.tasks.Go(func() {
+		if err := d.accept(l); err != nil {
+			d.opts.Log.Error("listener failed", "addr", addr, "error", err)
+		}
+	})
+	return nil
+}
+
+// accept returns nil when the listener's site closes.
+func (d *Door) accept(l *listener) error {
+	var pause time.Duration
+	for {
+		conn, err := l.Accept()
+		switch {
+		case err == nil:
+			pause = 0
+			d.admit(l, conn)
+		case l.site.clients.Closing():
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return fmt.Errorf("accepting on %s: %w", l.Addr(), err)
+		default: // out of descriptors or memory, which passes
+			if pause == 0 {
+				d.opts.Log.Warn("cannot accept connections for now", "addr", l.Addr().String(), "error", err)
+			}
+			pause = min(2*pause+5*time.Millisecond, 250*time.Millisecond)
+			time.Sleep(pause)
+		}
+	}
+}

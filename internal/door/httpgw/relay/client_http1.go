@@ -1,0 +1,187 @@
+package relay
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"time"
+
+	"limpet.dev/limpet/internal/door/httpgw/eventloop"
+	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/seats"
+)
+
+var (
+	errSlowHead = &http1.Error{Status: http.StatusRequestTimeout, Cause: "the request's head did not arrive in time"}
+	errEvicted  = errors.New("the gateway closed the connection, to shut down or to make room")
+)
+
+// A clientConn is an HTTP/1 connection from a client. It serves one request at a time.
+type clientConn struct {
+	framer
+	Client
+	w     *Worker
+	x     *exchange // nil between requests
+	timer eventloop.Timer
+
+	arriving bool // the timer is for a head, not for idleness
+	skipped  bool // the empty line that may precede a request
+	last     bool // no request follows the current one
+	closed   bool
+}
+
+// ServeHTTP1 takes over a connection that was accepted at a time of [eventloop.Now].
+// If secure is set, it is the TLS over conn. Any goroutine may call it.
+func (w *Worker) ServeHTTP1(client Client, conn *eventloop.Conn, secure *tls.Conn, accepted time.Duration) {
+	c := &clientConn{Client: client, w: w, arriving: true}
+	posted := w.loop.Post(func() {
+		var err error
+		if c.socket, err = w.loop.Adopt(conn, secure); err != nil {
+			c.Seat.Leave()
+			return
+		}
+		c.timer.Init(w.loop, c.expire)
+		c.timer.Set(accepted + w.limits.Head)
+		c.socket.Handle(c.ready)
+		c.socket.Notify()
+		c.Seat.OnEvict(func(force bool) { w.loop.Post(func() { c.evict(force) }) })
+	})
+	if !posted {
+		_ = conn.Close()
+		c.Seat.Leave()
+	}
+}
+
+func (c *clientConn) ready() {
+	switch {
+	case c.x != nil:
+		c.x.advance()
+	case c.socket.Err() != nil:
+		c.close(false)
+	case !c.socket.Full():
+		c.next()
+	}
+}
+
+// next starts the next request, if its head has come.
+func (c *clientConn) next() {
+	head, err := c.head()
+	if input := c.socket.Input(); !c.skipped && bytes.HasPrefix(input, []byte("\r\n")) {
+		c.socket.Discard(2)
+		c.skipped, c.seen = true, 0
+		head, err = c.head()
+	}
+	if err == nil {
+		c.serve(head, nil)
+		return
+	}
+	input := c.socket.Input()
+	switch {
+	case errors.Is(err, http1.ErrHeadTooLarge):
+		c.serve(nil, err)
+	case !eventloop.IsAgain(err):
+		c.close(false)
+	case string(input) != "\r" && http1.CheckStart(input) != nil:
+		c.serve(nil, http1.CheckStart(input))
+	case len(input) > 0 && !c.arriving:
+		c.arriving = true
+		c.timer.Set(c.w.loop.Now() + c.w.limits.Head)
+		c.Seat.Enter(seats.Arriving, c.w.loop.Now())
+	}
+}
+
+// serve starts an exchange, which refuses the request if err is set.
+func (c *clientConn) serve(head []byte, err error) {
+	x := c.w.newExchange(c, &c.Client)
+	c.x, c.arriving, c.skipped, c.out = x, false, false, asIs
+	c.timer.Set(0)
+	c.Seat.Enter(seats.Busy, 0)
+	if err == nil {
+		x.head = append(x.head[:0], head...)
+		c.socket.Discard(len(head))
+		err = x.req.Parse(x.head)
+	}
+	if c.body = http1.Sized(x.req.ContentLength); err == nil && x.req.ContentLength < 0 {
+		c.body = http1.Chunked()
+		_, err = c.body.Check(c.socket.Input())
+	}
+	if err != nil {
+		c.body = http1.UntilClose() // nothing after it can be trusted
+	}
+	x.begin(err)
+}
+
+func (c *clientConn) respond(resp *http1.Response) {
+	http10 := c.x.req.Proto == http1.HTTP10
+	if resp.Interim() && http10 {
+		return
+	}
+	if !resp.Interim() {
+		unsized := resp.ContentLength < 0 && resp.HasBody(&c.x.req)
+		if unsized && http10 {
+			c.out = untilClose
+		} else if unsized {
+			c.out = inChunks
+		}
+		c.last = resp.Close || c.out == untilClose || c.Seat.Closing()
+		resp.Chunked, resp.Close, resp.KeepAlive = c.out == inChunks, c.last, http10
+	}
+	c.socket.WriteDraft(resp.Append(c.socket.Draft()))
+}
+
+func (c *clientConn) gone() (bool, error) { return c.socket.HungUp(), c.socket.Err() }
+
+func (c *clientConn) release(err error) {
+	c.x = nil
+	switch {
+	case c.socket.Err() != nil, errors.Is(err, clientBlocked.err), err != nil && c.out == untilClose:
+		c.reset() // where the end of the connection would pass for that of the body
+	case err != nil:
+		c.close(true)
+	case c.last || c.out == untilClose || !c.body.Ended():
+		c.close(!c.body.Ended() || !c.socket.Quiet())
+	default:
+		now := c.w.loop.Now()
+		c.timer.Set(now + c.w.limits.Idle)
+		c.Seat.Enter(seats.Idle, now)
+		if !c.socket.Quiet() {
+			c.socket.Notify()
+		}
+	}
+}
+
+func (c *clientConn) expire() {
+	if c.arriving && len(c.socket.Input()) > 0 && c.socket.Flushed() {
+		c.serve(nil, errSlowHead)
+	} else {
+		c.close(false)
+	}
+}
+
+func (c *clientConn) evict(force bool) {
+	switch {
+	case force && c.x != nil:
+		c.socket.Reset()
+		c.x.fail(failure{0, errEvicted})
+	case force:
+		c.socket.Abort()
+		c.reset()
+	case c.x == nil && !c.closed:
+		c.close(false)
+	}
+}
+
+func (c *clientConn) close(linger bool) {
+	c.closed = true
+	c.timer.Stop()
+	c.Seat.Enter(seats.Leaving, c.w.loop.Now())
+	c.socket.Close(linger, c.Seat.Leave)
+}
+
+func (c *clientConn) reset() {
+	c.closed = true
+	c.timer.Stop()
+	c.socket.Reset()
+	c.Seat.Leave()
+}

@@ -1,0 +1,142 @@
+package relay
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"limpet.dev/limpet/internal/door/httpgw/seats"
+)
+
+const (
+	// longAfter is the age at which an exchange holds its session, and counts as
+	// overdue if it has no response.
+	longAfter = time.Second
+	// hangUpGrace is how long a client that has stopped sending waits for a silent
+	// pod. Only a write could tell whether it has left, or has shut down one direction.
+	hangUpGrace = time.Second
+	// halfOpenTimeout bounds the silence of a tunnel that one side has ended.
+	halfOpenTimeout = 30 * time.Second
+)
+
+var (
+	clientLeft    = &failure{0, errClientLeft}
+	clientSilent  = &failure{http.StatusRequestTimeout, errors.New("the client stopped sending the body")}
+	clientBlocked = &failure{0, errors.New("the client stopped reading")}
+	podSilent     = &failure{http.StatusGatewayTimeout, errors.New("the pod was silent for the read timeout")}
+	podBlocked    = &failure{http.StatusGatewayTimeout, errors.New("the pod took nothing for the send timeout")}
+	tookTooLong   = &failure{http.StatusGatewayTimeout, errors.New("the exchange outlasted its timeout")}
+	podLeft       = &failure{http.StatusBadGateway, errors.New("the pod left the pool, and the drain timeout passed")}
+	halfOpen      = &failure{0, errors.New("one side closed the tunnel, and the other was silent")}
+)
+
+// A deadline is the first of the times at which an exchange would fail.
+type deadline struct {
+	at  time.Duration
+	why *failure
+}
+
+// bound adds a timeout, unless it is zero.
+func (d *deadline) bound(since, timeout time.Duration, why *failure) {
+	if timeout > 0 && (d.at == 0 || since+timeout < d.at) {
+		*d = deadline{since + timeout, why}
+	}
+}
+
+// deadline blames whichever side the exchange waits for. stalled says that it is the client.
+func (x *exchange) deadline() (d deadline, stalled bool) {
+	moved, limits := max(x.up.moved, x.down.moved), &x.w.limits
+	d.bound(x.started, x.timeouts.Total, tookTooLong)
+	if x.home != nil && x.home.endedAt != 0 {
+		d.bound(x.home.endedAt, max(x.drainTimeout, 1), podLeft)
+	}
+	if x.hungUpAt != 0 && !x.tunnel && !x.down.blocked && !x.down.done {
+		d.bound(max(x.hungUpAt, moved), hangUpGrace, clientLeft)
+	}
+	if x.pod == nil || x.cancel != nil {
+		return d, false
+	}
+	if x.up.blocked {
+		d.bound(moved, x.timeouts.Send, podBlocked)
+	}
+	switch {
+	case x.down.blocked:
+		d.bound(x.down.moved, limits.Stall, clientBlocked)
+		return d, true
+	case x.awaitsBody():
+		d.bound(moved, limits.Stall, clientSilent)
+		return d, true
+	case x.tunnel && (x.up.done || x.down.done):
+		d.bound(moved, halfOpenTimeout, halfOpen)
+	}
+	d.bound(moved, x.timeouts.Read, podSilent)
+	return d, false
+}
+
+// awaitsBody reports whether the client owes the next bytes. One that streams to
+// an HTTP/2 pod owes none: a gRPC stream may be quiet for hours.
+func (x *exchange) awaitsBody() bool {
+	switch {
+	case x.up.done || x.up.blocked || x.tunnel || x.pod.deaf():
+		return false
+	case x.req.ContentLength < 0 && x.pod.wire() == nil:
+		return false
+	}
+	return x.down.done || x.status == 0 && (!x.req.Continue || x.up.bytes > 0)
+}
+
+func (x *exchange) setTimer() {
+	if x.pending != nil {
+		return
+	}
+	d, stalled := x.deadline()
+	if x.home != nil && x.status == 0 && (x.overdue && stalled || !x.overdue && !stalled) {
+		// It is overdue while the pod has kept it waiting for long.
+		if x.setOverdue(false); !stalled {
+			d.bound(x.up.moved, longAfter, nil)
+		}
+	}
+	if !x.held && x.pod != nil && x.cancel == nil {
+		d.bound(x.started, longAfter, nil)
+	}
+	x.timer.Set(d.at)
+	if (stalled || x.stalled) && x.client.wire() != nil {
+		phase := seats.Busy
+		if x.stalled = stalled; stalled {
+			phase = seats.Stalled
+		}
+		x.from.Seat.Enter(phase, max(x.up.moved, x.down.moved))
+	}
+}
+
+func (x *exchange) expire() {
+	now := x.w.loop.Now()
+	d, stalled := x.deadline()
+	if d.at != 0 && d.at <= now {
+		x.fail(*d.why)
+		return
+	}
+	if x.pod != nil && x.cancel == nil && now >= x.started+longAfter {
+		x.hold()
+	}
+	if x.home != nil && x.status == 0 && !x.overdue && !stalled && now >= x.up.moved+longAfter {
+		if x.home.swamped() {
+			x.shed()
+			return
+		}
+		x.setOverdue(true)
+	}
+	x.setTimer()
+}
+
+func (x *exchange) setOverdue(overdue bool) {
+	if x.overdue == overdue {
+		return
+	}
+	change := -1
+	if x.overdue = overdue; overdue {
+		change = 1
+	}
+	x.home.overdue += change
+	x.w.overdue += change
+}

@@ -1,0 +1,202 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"limpet.dev/limpet/internal/door/httpgw/eventloop"
+	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/rules"
+)
+
+// maxInterims bounds the 1xx responses to one request.
+const maxInterims = 16
+
+var (
+	errInterims = errors.New("more than 16 interim responses")
+	errUpgrade  = errors.New("a switch to a protocol that the client did not ask for")
+	errOverdue  = errors.New("too many requests have waited for this pod for over a second")
+)
+
+// A dialError is a failure before any of the request was sent.
+type dialError struct{ error }
+
+func (e dialError) Unwrap() error { return e.error }
+
+// forward sends the request to the member that the rules have chosen.
+func (x *exchange) forward() {
+	x.timeouts, x.drainTimeout = x.rules.Timeouts, x.rules.DrainTimeout
+	p := x.w.podOf(x.rules.Member)
+	if p.swamped() {
+		x.shed()
+		return
+	}
+	p.add(x)
+	port := p.port(x.rules.Port, x.rules.Protocol, len(x.req.Upgrade) > 0)
+	if port.speaksHTTP2() {
+		x.attach(port.openStream(x))
+		return
+	}
+	if !x.replayed {
+		if c := port.takeIdle(x.req.Idempotent()); c != nil {
+			x.attach(c.send(x))
+			return
+		}
+	}
+	x.dial(port)
+}
+
+func (x *exchange) shed() {
+	x.req.Close = true
+	x.fail(failure{http.StatusServiceUnavailable, errOverdue})
+}
+
+func (x *exchange) attach(pod podEnd) {
+	x.pod, x.up.moved = pod, x.w.loop.Now()
+	x.advance()
+}
+
+func (x *exchange) dial(port *port) {
+	x.w.makeRoomForDial()
+	var dialled handshaken
+	var err error
+	timeout := x.timeouts.Connect
+	x.offload(func(ctx context.Context) { dialled, err = port.dial(ctx, timeout) }, func() {
+		var c *podConn
+		if err == nil {
+			c, err = port.adopt(dialled)
+		}
+		switch {
+		case x.pending != nil:
+			if c != nil {
+				c.park()
+			}
+			x.failPending()
+		case err != nil:
+			x.dialFailed(err)
+		default:
+			x.attach(c.send(x))
+		}
+	})
+}
+
+func (x *exchange) dialFailed(err error) {
+	x.leavePod(false)
+	x.decide(func(ctx context.Context) rules.Step { return x.rules.DialFailed(ctx, err) })
+}
+
+func (x *exchange) leavePod(whole bool) {
+	if x.pod != nil {
+		x.pod.release(whole)
+		x.pod, x.up.blocked = nil, false
+	}
+	if x.home != nil {
+		x.setOverdue(false)
+		x.home.remove(x)
+	}
+}
+
+// awaitResponse passes on the heads that have come.
+func (x *exchange) awaitResponse() bool {
+	for resp := &x.w.response; ; {
+		err := x.pod.response(resp)
+		switch {
+		case eventloop.IsAgain(err):
+			return true
+		case err != nil:
+		case !resp.Interim():
+			return x.takeResponse(resp)
+		case x.interims == maxInterims:
+			err = errInterims
+		}
+		if err != nil {
+			x.noResponse(err)
+			return false
+		}
+		x.interims++
+		x.down.moved = x.w.loop.Now()
+		if resp.Status == http.StatusContinue {
+			if !x.req.Continue {
+				continue
+			}
+			x.req.Continue = false
+		}
+		x.client.respond(resp)
+	}
+}
+
+// noResponse replays the request only if that is harmless, and only once: it may
+// be what brought the pod down.
+func (x *exchange) noResponse(err error) {
+	if failed, ok := errors.AsType[dialError](err); ok {
+		x.dialFailed(failed.error)
+		return
+	}
+	_, garbled := errors.AsType[*http1.Error](err)
+	untouched := x.req.ContentLength == 0 || x.up.bytes == 0 && !x.up.done
+	if garbled || x.replayed || x.interims > 0 || !untouched || !x.req.Idempotent() {
+		x.fail(failure{http.StatusBadGateway, fmt.Errorf("awaiting the pod's response: %w", err)})
+		return
+	}
+	x.replayed = true
+	x.leavePod(false)
+	x.forward()
+}
+
+func (x *exchange) takeResponse(resp *http1.Response) bool {
+	if resp.Status == http.StatusSwitchingProtocols && !x.req.Offers(resp.Upgrade) {
+		x.fail(failure{http.StatusBadGateway, errUpgrade})
+		return false
+	}
+	x.setOverdue(false)
+	if !x.rules.Response(resp.Status, &resp.Header) {
+		return x.respond(resp)
+	}
+	kept := resp.Clone()
+	x.offload(x.rules.Commit, func() {
+		if !x.failPending() && x.respond(kept) {
+			x.advance()
+		}
+	})
+	return false
+}
+
+func (x *exchange) respond(resp *http1.Response) bool {
+	// A pod may accept a request and read on. One that refuses it, or never asked
+	// for the body, leaves the connection in the middle of a message.
+	x.dropRest = !x.up.done && (resp.Status >= http.StatusMultipleChoices || x.req.Continue && x.up.bytes == 0)
+	x.status, x.down.moved = resp.Status, x.w.loop.Now()
+	x.tunnel = resp.Status == http.StatusSwitchingProtocols
+	if x.tunnel || resp.ContentLength < 0 && resp.HasBody(&x.req) {
+		x.hold()
+	}
+	resp.Close = x.req.Close || x.dropRest && x.client.wire() != nil
+	x.client.respond(resp)
+	if !x.tunnel {
+		return true
+	}
+	x.client.wire().tunnel()
+	x.pod.wire().tunnel()
+	x.up.done = false
+	return x.upload()
+}
+
+var errMoved = errors.New("the session has moved to another pod")
+
+// hold ties the exchange to its session, which stays alive while it is open.
+func (x *exchange) hold() {
+	if x.held {
+		return
+	}
+	x.held = true
+	serial := x.serial
+	x.rules.Hold(func() {
+		x.w.loop.Post(func() {
+			if x.serial == serial {
+				x.fail(failure{http.StatusBadGateway, errMoved})
+			}
+		})
+	})
+}

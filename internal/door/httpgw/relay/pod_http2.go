@@ -1,0 +1,215 @@
+package relay
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"limpet.dev/limpet/internal/door/httpgw/eventloop"
+	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// streamWindow is how far a pod may run ahead of a slow client, per stream.
+const streamWindow = 256 << 10
+
+type connectTimeoutKey struct{}
+
+// newTransport gives the port a pool of HTTP/2 connections, which closeAll ends.
+func (p *port) newTransport() {
+	life, closeAll := context.WithCancel(context.Background())
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		timeout, _ := ctx.Value(connectTimeoutKey{}).(time.Duration)
+		h, err := p.dial(life, timeout)
+		if err != nil {
+			return nil, dialError{err}
+		}
+		tcp := h.conn.Conn
+		h.conn.Conn = &ownedConn{tcp, context.AfterFunc(life, func() { _ = tcp.Close() })}
+		if h.secure != nil {
+			return h.secure, nil
+		}
+		return h.conn, nil
+	}
+	p.closeAll, p.transport = closeAll, &http.Transport{
+		DialContext: dial, DialTLSContext: dial, TLSClientConfig: &tls.Config{}, Protocols: new(http.Protocols),
+		DisableCompression: true, IdleConnTimeout: podIdleTimeout, MaxResponseHeaderBytes: http1.MaxHead,
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow},
+	}
+	p.transport.Protocols.SetHTTP2(p.protocol == snapshot.H2TLS)
+	p.transport.Protocols.SetUnencryptedHTTP2(p.protocol == snapshot.H2C)
+}
+
+// An ownedConn is closed with its port, unless it is closed first.
+type ownedConn struct {
+	net.Conn
+	disown func() bool
+}
+
+func (c *ownedConn) Close() error {
+	c.disown()
+	return c.Conn.Close()
+}
+
+// A podStream is an HTTP/2 request to a pod.
+type podStream struct {
+	piped
+	port   *port
+	cancel context.CancelFunc
+	// wanted is set when the transport has a connection and asks for the body.
+	// Until then none is taken, so the request can still go to another pod.
+	wanted   atomic.Bool
+	heads    []*http1.Response
+	err      error
+	bodiless bool
+}
+
+func (p *port) openStream(x *exchange) *podStream {
+	if p.transport == nil {
+		p.newTransport()
+	}
+	p.streams++
+	loop := x.w.loop
+	s := &podStream{piped: piped{x: x}, port: p}
+	s.in, s.out = eventloop.NewPipe(loop, s.notify), eventloop.NewPipe(loop, s.notify)
+
+	ctx := context.WithValue(context.Background(), connectTimeoutKey{}, x.timeouts.Connect)
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(status int, h textproto.MIMEHeader) error {
+		s.deliver(&http.Response{StatusCode: status, Header: http.Header(h), ContentLength: -1}, nil)
+		return nil
+	}})
+	ctx, s.cancel = context.WithCancel(ctx)
+	go s.run(s.requestOf(&x.req).WithContext(ctx))
+	return s
+}
+
+func (s *podStream) requestOf(req *http1.Request) *http.Request {
+	r := &http.Request{
+		Method: string(req.Method), Host: string(req.Host), Header: headerOf(req.Header), ContentLength: req.ContentLength,
+		// An opaque URL is sent as it is. The host only names the transport's one pool.
+		URL: &url.URL{Scheme: "http", Host: "pod", Opaque: string(req.Path) + string(req.Query)},
+	}
+	if s.port.protocol == snapshot.H2TLS {
+		r.URL.Scheme = "https"
+	}
+	if r.Host == "" {
+		r.Host = s.port.addr.String()
+	}
+	if strings.HasPrefix(r.URL.Opaque, "//") {
+		r.URL.Opaque = "//" + r.Host + r.URL.Opaque
+	}
+	r.Header["User-Agent"] = r.Header["User-Agent"] // nil keeps net/http's own out
+	if req.Trailers {
+		r.Header.Set("Te", "trailers")
+	}
+	if req.ContentLength < 0 {
+		r.Trailer = http.Header{}
+	}
+	if req.ContentLength != 0 {
+		r.Body = streamBody{s, r.Trailer, req.Continue}
+	}
+	return r
+}
+
+type streamBody struct {
+	*podStream
+	into http.Header
+	// expected says that the client waits for 100, which few HTTP/2 servers send.
+	expected bool
+}
+
+func (b streamBody) Read(p []byte) (int, error) {
+	switch first := !b.wanted.Swap(true); {
+	case first && b.expected:
+		b.deliver(&http.Response{StatusCode: http.StatusContinue, ContentLength: -1}, nil)
+	case first:
+		b.port.pod.w.loop.Post(b.notify)
+	}
+	n, err := b.out.Read(p)
+	if isEOF(err) && b.into != nil {
+		maps.Copy(b.into, b.outTrailer)
+	}
+	return n, err
+}
+
+// Close must end a Read: the transport waits for that before it gives up a stream.
+func (b streamBody) Close() error {
+	b.out.End(errOver)
+	return nil
+}
+
+func (s *podStream) run(r *http.Request) {
+	resp, err := s.port.transport.RoundTrip(r)
+	if s.deliver(resp, err); err != nil {
+		return
+	}
+	defer resp.Body.Close()
+	if err = s.in.Gather(resp.Body); err == nil {
+		s.inTrailer = resp.Trailer
+	}
+	s.in.End(err)
+}
+
+// deliver passes a head, or the failure to get one, to the loop.
+func (s *podStream) deliver(resp *http.Response, err error) {
+	var head *http1.Response
+	if err == nil {
+		head = &http1.Response{Status: resp.StatusCode, Header: announce(appendFields(nil, resp.Header), resp.Trailer)}
+		if err = head.Settle(false); head.Status < 100 || head.Status > 999 || head.Status == http.StatusSwitchingProtocols {
+			err = &http1.Error{Status: http.StatusBadGateway, Cause: "the status is not one of HTTP/2"}
+		}
+		if head.ContentLength = resp.ContentLength; len(resp.Trailer) > 0 {
+			head.ContentLength = -1 // HTTP/1.1 has trailers only after chunks
+		}
+	}
+	s.port.pod.w.loop.Post(func() {
+		if err != nil {
+			s.err = err
+		} else if s.err == nil {
+			s.heads = append(s.heads, head)
+		}
+		s.notify()
+	})
+}
+
+func (s *podStream) response(resp *http1.Response) error {
+	switch {
+	case len(s.heads) > 0:
+		*resp, s.heads = *s.heads[0], s.heads[1:]
+		s.bodiless = !resp.HasBody(&s.x.req)
+		return nil
+	case s.err != nil:
+		return s.err
+	}
+	return eventloop.ErrAgain
+}
+
+func (s *podStream) read() ([]byte, error) {
+	if s.bodiless { // whatever the pod sends would pass for the next response
+		return nil, io.EOF
+	}
+	return s.piped.read()
+}
+
+func (s *podStream) full() bool { return !s.wanted.Load() || s.piped.full() }
+
+func (s *podStream) deaf() bool { return s.out.Err() != nil || s.x.down.done }
+
+func (s *podStream) release(bool) {
+	s.x = nil
+	s.cancel()
+	s.in.End(errOver)
+	s.out.End(errOver)
+	if s.port.streams--; s.port.retired {
+		s.port.retire()
+	}
+}

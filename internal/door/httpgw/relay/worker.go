@@ -1,0 +1,129 @@
+// Package relay carries HTTP exchanges between clients and pods, as the rules direct.
+//
+// An exchange is one state machine on an event loop, between a client's end and a
+// pod's end. An HTTP/1 end is a socket on that loop. An HTTP/2 end is a stream of
+// net/http, with a pipe each way. Steps that block go to a goroutine and post back.
+package relay
+
+import (
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/eventloop"
+	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/rules"
+	"limpet.dev/limpet/internal/door/httpgw/seats"
+)
+
+// Limits are one worker's.
+type Limits struct {
+	// Connections is its share of the door's clients, and so of connections to pods.
+	Connections int
+	// Buffers is the bytes of buffers beyond which it moves data in small pieces.
+	Buffers int
+	// Head bounds the arrival of a request's head, Idle the time between requests,
+	// and Stall a client's pause in sending a body or in reading.
+	Head, Idle, Stall time.Duration
+}
+
+// A Client is a connection that has passed its handshakes.
+type Client struct {
+	Conn   message.Conn
+	Router *atomic.Pointer[rules.Router]
+	Seat   *seats.Seat
+}
+
+// maxSpare bounds the exchanges that wait for reuse.
+const maxSpare = 1024
+
+// A Worker is an event loop, with its exchanges and its own connections to pods.
+type Worker struct {
+	loop   *eventloop.Loop
+	limits Limits
+
+	pods     map[*affinity.Member]*pod
+	podConns int
+	overdue  int // exchanges that have waited long for a response
+
+	spare   []*exchange
+	live    int
+	drained chan struct{} // set by Stop
+
+	// response is the head that is being passed on. None is kept between turns.
+	response http1.Response
+	date     []byte
+	dateEnds time.Duration
+}
+
+// Start starts a worker.
+func Start(limits Limits) *Worker {
+	return &Worker{loop: eventloop.Start(limits.Buffers), limits: limits, pods: map[*affinity.Member]*pod{}}
+}
+
+// Stop waits for the exchanges, whose clients have been closed, and closes the
+// connections to pods. Call it once.
+func (w *Worker) Stop() {
+	drained := make(chan struct{})
+	w.loop.Post(func() {
+		w.drained = drained
+		w.checkDrained()
+	})
+	<-drained
+	w.loop.Post(func() {
+		for _, p := range w.pods {
+			p.end()
+		}
+	})
+	w.loop.Stop()
+}
+
+func (w *Worker) checkDrained() {
+	if w.drained != nil && w.live == 0 {
+		close(w.drained)
+		w.drained = nil
+	}
+}
+
+func (w *Worker) newExchange(client clientEnd, from *Client) *exchange {
+	var x *exchange
+	if last := len(w.spare) - 1; last >= 0 {
+		x, w.spare[last], w.spare = w.spare[last], nil, w.spare[:last]
+	} else {
+		x = &exchange{w: w}
+		x.timer.Init(w.loop, x.expire)
+	}
+	w.live++
+	now := w.loop.Now()
+	x.client, x.from, x.req.Conn = client, from, &from.Conn
+	x.started, x.up.moved, x.down.moved = now, now, now
+	return x
+}
+
+// maxKeptHead is the largest head whose memory an exchange keeps for the next.
+const maxKeptHead = 4 << 10
+
+func (w *Worker) recycle(x *exchange) {
+	x.serial++
+	x.progress = progress{}
+	if x.timer.Set(0); len(w.spare) < maxSpare && cap(x.head) <= maxKeptHead {
+		w.spare = append(w.spare, x)
+	} else {
+		x.timer.Stop()
+	}
+	w.live--
+	w.checkDrained()
+}
+
+var dateName = []byte("Date")
+
+func (w *Worker) dateField() message.Field {
+	if w.loop.Now() >= w.dateEnds {
+		now := time.Now()
+		w.date = now.UTC().AppendFormat(w.date[:0], http.TimeFormat)
+		w.dateEnds = w.loop.Now() + time.Second - time.Duration(now.Nanosecond())
+	}
+	return message.Field{Name: dateName, Value: w.date}
+}
