@@ -30,11 +30,11 @@ type connections struct {
 	order list.List
 }
 
-func (c *connections) add(conn net.Conn) (e *list.Element, evicted bool) {
+func (c *connections) add(conn io.Closer) (e *list.Element, evicted bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if evicted = c.order.Len() == maxConnections; evicted {
-		_ = c.order.Remove(c.order.Front()).(net.Conn).Close()
+		_ = c.order.Remove(c.order.Front()).(io.Closer).Close()
 	}
 	return c.order.PushBack(conn), evicted
 }
