@@ -48,7 +48,11 @@ func parse(hash string) (matches func(password []byte) bool, err error) {
 		if rounds, err := strconv.Atoi("0" + m[2]); err != nil || rounds > maxRounds {
 			return nil, fmt.Errorf("it has more than %d rounds", maxRounds)
 		}
-		return func(p []byte) bool { return crypters[m[1]]().Verify(hash, p) == nil }, nil
+		return func(p []byte) bool {
+			// The library's Verify misreads a short salt that follows rounds.
+			got, err := crypters[m[1]]().Generate(p, []byte(hash[:strings.LastIndexByte(hash, '$')]))
+			return err == nil && subtle.ConstantTimeCompare([]byte(got), []byte(hash)) == 1
+		}, nil
 	}
 	if cost, err := bcrypt.Cost([]byte(hash)); err == nil {
 		if cost > maxCost {

@@ -95,7 +95,7 @@ func (x *Exchange) logLine(status int, took time.Duration, received, sent int64,
 	id, _ := x.req.Header.Get("X-Request-ID")
 	start := len(x.buf)
 	x.buf = x.start.UTC().AppendFormat(append(x.buf, `{"time":"`...), "2006-01-02T15:04:05.000Z")
-	x.buf = append(x.client.AppendTo(append(x.buf, `","client":"`...)), '"')
+	x.join(`","client":"`, view(x.clientText()), `"`)
 	x.logText("method", view(x.req.Method))
 	x.logText("scheme", x.scheme())
 	x.logText("host", x.host)
@@ -160,13 +160,19 @@ func (x *Exchange) logNumber(name string, n int64) {
 	x.number(n)
 }
 
+var jsonBytes = byteSet(lowerCase + upperCase + digits + " !#$%&'()*+,-./:;<=>?@[]^_{|}~")
+
 // logText appends a JSON member, unless the text is empty.
 func (x *Exchange) logText(name, text string) {
 	if text == "" {
 		return
 	}
 	x.join(`,"`, name, `":"`)
-	for _, r := range text[:min(len(text), maxLogged)] {
+	if text = text[:min(len(text), maxLogged)]; jsonBytes.all(text) {
+		x.join(text, `"`)
+		return
+	}
+	for _, r := range text {
 		switch {
 		case r == '"' || r == '\\':
 			x.buf = append(x.buf, '\\', byte(r))

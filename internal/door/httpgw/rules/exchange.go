@@ -47,9 +47,13 @@ type Exchange struct {
 	Body   []byte
 
 	state
-	buf     []byte
-	learned []affinity.Key
-	scratch cookie.Scratch
+	buf       []byte
+	learned   []affinity.Key
+	scratch   cookie.Scratch
+	formatted struct {
+		addr netip.Addr
+		text []byte
+	}
 }
 
 // state is all that belongs to one request.

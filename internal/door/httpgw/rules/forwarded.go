@@ -89,15 +89,17 @@ func (x *Exchange) publicPort() string {
 	return "80"
 }
 
-func (x *Exchange) appendClient() []byte {
-	start := len(x.buf)
-	x.buf = x.client.AppendTo(x.buf)
-	return x.since(start)
+// clientText formats the client's address, which on one connection rarely changes.
+func (x *Exchange) clientText() []byte {
+	if x.client != x.formatted.addr {
+		x.formatted.addr, x.formatted.text = x.client, x.client.AppendTo(x.formatted.text[:0])
+	}
+	return x.formatted.text
 }
 
 func (x *Exchange) addForwarded() {
 	h := &x.req.Header
-	client := x.appendClient()
+	client := x.clientText()
 	hops := client
 	if x.trusted {
 		before, _ := x.fieldValue("X-Forwarded-For")

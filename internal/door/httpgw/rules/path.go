@@ -76,16 +76,11 @@ func isPlain(path string) bool {
 
 func isValid(path string) bool {
 	for i := range len(path) {
-		if c, _ := escapeAt(path, i); path[i] == '%' && (c == 0 || !isEscape(path, i)) || path[i] == '#' || path[i] == 0 {
+		if c, ok := escapeAt(path, i); path[i] == '%' && (!ok || c == 0) || path[i] == '#' || path[i] == 0 {
 			return false
 		}
 	}
 	return path != "" && path[0] == '/'
-}
-
-func isEscape(s string, i int) bool {
-	_, ok := escapeAt(s, i)
-	return ok
 }
 
 // dots returns 1 for a segment that means ".", 2 for "..", and else 0.

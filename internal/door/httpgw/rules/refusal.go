@@ -25,7 +25,7 @@ var (
 	badPath       = &refusal{400, "bad-path", "the path has a broken percent-escape or a forbidden character"}
 	ambiguousPath = &refusal{400, "ambiguous-path", "servers would read this path in different ways"}
 	keyTooLong    = &refusal{400, "key-too-long", "the session key is longer than " + strconv.Itoa(MaxKey) + " bytes"}
-	badRequest    = &refusal{400, "bad-request", "the request is malformed, or past a limit"}
+	badRequest    = &refusal{400, "bad-request", "the request cannot be served"}
 	unauthorized  = &refusal{401, "unauthorized", "this route needs credentials"}
 	forbidden     = &refusal{403, "forbidden", "this route is not open to this client"}
 	noRoute       = &refusal{404, "no-route", "no rule matches this host and path"}
@@ -73,7 +73,8 @@ func refusalOf(err error) *refusal {
 	return podUnreachable
 }
 
-// Failed fills in the answer to an error of the door's own, before any response head.
+// Failed fills in the answer to an error of the door's own, before any response
+// head. Where the request itself is at fault, the client is shown err.
 func (x *Exchange) Failed(status int, err error) {
 	r := badRequest
 	switch {
@@ -83,10 +84,15 @@ func (x *Exchange) Failed(status int, err error) {
 		r = bodyTooLarge
 	case status == podSlow.status:
 		r = podSlow
-	case status >= http.StatusInternalServerError && x.Member != nil:
+	case status == tooManyWaiting.status:
+		r = tooManyWaiting
+	case status == podFailed.status, status == http.StatusInternalServerError:
 		r = podFailed
 	}
 	x.refuseWith(status, r, err)
+	if network := net.Error(nil); r == badRequest && err != nil && !errors.As(err, &network) { // those name addresses
+		x.Body = x.join("limpet: ", r.text, ": ", x.detail, "\n")
+	}
 }
 
 func (x *Exchange) refuse(r *refusal, err error) Step { return x.refuseWith(r.status, r, err) }

@@ -7,7 +7,7 @@ import (
 )
 
 var (
-	// unreserved bytes, and slashes, mean nothing in the value of a query parameter.
+	// parameterBytes mean nothing special in the value of a query parameter.
 	parameterBytes = byteSet(lowerCase + upperCase + digits + "-._~/")
 	// escapedBytes are those, for text that already has its escapes.
 	escapedBytes = byteSet(lowerCase + upperCase + digits + "-._~/%:@,")
@@ -104,7 +104,7 @@ func (x *Exchange) compose(t snapshot.Template) string {
 		case snapshot.VarURI:
 			value = view(x.join(x.raw, x.query))
 		case snapshot.VarClient:
-			value = view(x.appendClient())
+			value = view(x.clientText())
 		case snapshot.VarHeader:
 			value = x.value(snapshot.Source{Kind: snapshot.Header, Name: part.Text})
 		case snapshot.VarCookie:
