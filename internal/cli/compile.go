@@ -22,6 +22,7 @@ func (f *compileFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.o.SharedHosts, "shared-hosts", nil, "`hosts` that any namespace may use: a name, *.name, * for rules without a host, or all")
 	flags.StringSliceVar(&f.streamPorts, "stream-ports", nil, "ports and `ranges` that limpet.dev/listen may open (default: any)")
 	flags.BoolVar(&f.o.ExternalNames, "allow-external-name", false, "allow ExternalName Services as backends")
+	flags.BoolVar(&f.o.Nginx.AdoptCookies, "adopt-nginx-cookies", false, "let ingress-nginx's persistent cookies keep their pods during a migration; any client can then choose its pod")
 	flags.StringVar(&f.defaultCertificate, "default-certificate", "", "TLS Secret, as `namespace/name`, for names without their own (default: self-signed)")
 }
 

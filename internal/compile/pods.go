@@ -9,6 +9,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/connect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -132,21 +133,12 @@ func merge(sightings []affinity.Pod) []affinity.Pod {
 	return pods
 }
 
-// awsMetadata is the one cloud metadata address that is not link-local.
-var awsMetadata = netip.MustParseAddr("fd00:ec2::254")
-
-// Forbidden reports whether no backend may have the address.
-func Forbidden(addr netip.Addr) bool {
-	addr = addr.Unmap().WithZone("")
-	return addr.IsLinkLocalUnicast() || addr.IsMulticast() || addr.IsUnspecified() || addr == awsMetadata
-}
-
 func parseBackendAddr(text string) (netip.Addr, *problem) {
 	addr, err := netip.ParseAddr(text)
 	switch {
 	case err != nil || addr.Zone() != "":
 		return addr, &problem{fmt.Sprintf("%.60q is not an IP address", text), "write the pod's IPv4 or IPv6 address"}
-	case Forbidden(addr):
+	case connect.Forbidden(addr):
 		return addr, &problem{fmt.Sprintf("%s is a link-local, metadata, multicast or unspecified address, which Limpet never dials", addr), "write the pod's own address"}
 	}
 	return addr.Unmap(), nil
@@ -173,3 +165,6 @@ func orZero[T any](p *T) (value T) {
 	}
 	return value
 }
+
+// Forbidden is [connect.Forbidden].
+func Forbidden(addr netip.Addr) bool { return connect.Forbidden(addr) }

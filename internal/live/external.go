@@ -11,6 +11,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/connect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -68,7 +69,7 @@ func (e *Engine) resolveName(ctx context.Context, pool, host string) {
 	var pods []affinity.Pod
 	for _, addr := range addrs {
 		// In a cluster, loopback is where Limpet's own control API listens.
-		if addr = addr.Unmap(); compile.Forbidden(addr) || addr.IsLoopback() && !e.opts.Compile.FromFiles {
+		if addr = addr.Unmap(); connect.Forbidden(addr) || addr.IsLoopback() && !e.opts.Compile.FromFiles {
 			report(fmt.Sprintf("%s resolves to %s, which Limpet never dials", host, addr))
 			continue
 		}

@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"limpet.dev/limpet/internal/door/stream"
+	"limpet.dev/limpet/internal/serve"
+)
+
+func addLimitFlags(flags *pflag.FlagSet, l *serve.Limits) {
+	flags.IntVar(&l.Connections, "max-connections", 0, "most HTTP client connections (default: what the descriptor limit and GOMEMLIMIT allow)")
+	flags.DurationVar(&l.HeaderTimeout, "header-timeout", 0, "how long a client may take over a TLS handshake or a request's head (default 10s)")
+	flags.DurationVar(&l.IdleTimeout, "idle-timeout", 0, "how long an HTTP connection is kept between requests (default 75s)")
+	flags.DurationVar(&l.StallTimeout, "stall-timeout", 0, "how long an HTTP client may stall a body that is under way (default 60s)")
+	flags.IntVar(&l.StreamConnections, "stream-max-connections", stream.DefaultMaxConnections, "most TCP connections of the stream door")
+	flags.IntVar(&l.Flows, "stream-max-flows", stream.DefaultMaxFlows, "most UDP flows of the stream door")
+	flags.DurationVar(&l.FlowTimeout, "stream-flow-timeout", stream.DefaultFlowTimeout, "how long a silent UDP flow is kept")
+}
+
+// refuseNegatives covers every count and duration, none of which has a meaning below zero.
+func refuseNegatives(flags *pflag.FlagSet) (err error) {
+	flags.Visit(func(f *pflag.Flag) {
+		if kind := f.Value.Type(); (kind == "int" || kind == "duration") && strings.HasPrefix(f.Value.String(), "-") {
+			err = exitError{2, fmt.Errorf("--%s: %s is negative", f.Name, f.Value)}
+		}
+	})
+	return err
+}

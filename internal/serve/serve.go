@@ -1,0 +1,232 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+
+	"limpet.dev/limpet/internal/admin"
+	"limpet.dev/limpet/internal/control"
+	"limpet.dev/limpet/internal/drain"
+	"limpet.dev/limpet/internal/live"
+	"limpet.dev/limpet/internal/pinstore"
+	"limpet.dev/limpet/internal/pools"
+)
+
+// lastWrites bounds the writing of pins and log lines after the doors have closed.
+const lastWrites = 3 * time.Second
+
+// A Server is one replica.
+type Server struct {
+	config  Config
+	metrics *prometheus.Registry
+	store   *pinstore.Store // nil for pins in memory
+	pools   *pools.Registry
+	origin  *origin
+	engine  *live.Engine
+	doors   *doors
+
+	listeners map[string]net.Listener
+	addrs     map[string]netip.AddrPort
+	ready     chan struct{}
+	stopping  atomic.Bool
+}
+
+// New opens the pin store and the sockets, so that a wrong setting fails before
+// any traffic. Call [Server.Run] to serve, and to close them.
+func New(config Config) (_ *Server, err error) {
+	s := &Server{
+		config: config, metrics: admin.NewRegistry(), ready: make(chan struct{}),
+		listeners: map[string]net.Listener{}, addrs: map[string]netip.AddrPort{},
+	}
+	defer func() {
+		if err != nil {
+			s.close()
+		}
+	}()
+	s.store, err = pinstore.Open(cmp.Or(config.Pins, "memory"), pinstore.Options{Password: config.PinsPassword, Log: config.Log, Metrics: s.metrics})
+	if err != nil {
+		return nil, fmt.Errorf("--pins: %w", err)
+	}
+	options := pools.Options{MaxPins: config.MaxPins, MaxWaiting: config.MaxWaiting, Log: config.Log, Metrics: s.metrics}
+	if s.store != nil {
+		options.Store = s.store
+	}
+	s.pools = pools.New(options)
+	if s.origin, err = newOrigin(config); err != nil {
+		return nil, err
+	}
+	if s.doors, err = newDoors(config, s.pools, s.metrics); err != nil {
+		return nil, err
+	}
+	config.Compile.FromFiles = config.Cluster == nil
+	s.engine = live.New(live.Options{
+		Compile: config.Compile, Pools: s.pools, Apply: s.doors.apply, Report: s.origin.report, Log: config.Log, Metrics: s.metrics,
+	})
+	return s, s.listen()
+}
+
+func (s *Server) listen() error {
+	for _, name := range []string{HTTP, HTTPS, DNS, Admin, Control} {
+		addr, open := s.config.Listen[name]
+		var err error
+		switch {
+		case !open:
+			continue
+		case name == DNS:
+			s.addrs[name], err = s.doors.dns.Listen(addr)
+		default:
+			var l net.Listener
+			if l, err = net.Listen("tcp", addr); err == nil {
+				s.listeners[name], s.addrs[name] = l, netip.MustParseAddrPort(l.Addr().String())
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("--%s: %w; give a free HOST:PORT, or off", name, err)
+		}
+		s.config.Log.Info("listening", "door", name, "addr", s.addrs[name])
+	}
+	if addr, ok := s.addrs[Control]; ok && !addr.Addr().IsLoopback() {
+		s.config.Log.Warn("--control is not on loopback: anyone who can reach it can drop and move pins")
+	}
+	return nil
+}
+
+// Addr returns where the named socket listens.
+func (s *Server) Addr(name string) netip.AddrPort { return s.addrs[name] }
+
+// Ready is closed once the doors serve.
+func (s *Server) Ready() <-chan struct{} { return s.ready }
+
+func (s *Server) readiness() error {
+	if s.stopping.Load() {
+		return errors.New("shutting down")
+	}
+	select {
+	case <-s.ready:
+		return nil
+	default:
+		return errors.New("waiting for the first sync")
+	}
+}
+
+// Run serves until ctx ends, and then drains.
+func (s *Server) Run(ctx context.Context) error {
+	defer s.close()
+	// Sources and pools outlive ctx: connections that drain still need them.
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	tasks, life := errgroup.WithContext(life)
+
+	s.serveAPI(life, tasks, Admin, s.adminHandler())
+	s.serveAPI(life, tasks, Control, s.controlHandler())
+	tasks.Go(func() error { s.pools.Run(life); return nil })
+	tasks.Go(func() error {
+		// No door may open before the pins are in: it would place their keys anew.
+		if s.store != nil {
+			if err := s.store.Start(life, s.pools); err != nil {
+				return err
+			}
+		}
+		tasks.Go(func() error { s.origin.writeBack(life); return nil })
+		return s.engine.Run(life, s.origin.source)
+	})
+
+	select {
+	case <-s.engine.Ready():
+		s.doors.serve(tasks, s.listeners)
+		close(s.ready)
+		s.config.Log.Info("ready")
+		select {
+		case <-ctx.Done():
+		case <-life.Done():
+		}
+	case <-ctx.Done():
+	case <-life.Done():
+	}
+	s.drain(life)
+	end()
+	if err := tasks.Wait(); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// drain fails readiness first, so that load balancers stop sending before the sockets close.
+func (s *Server) drain(life context.Context) {
+	wasReady := s.readiness() == nil
+	s.stopping.Store(true)
+	if wasReady {
+		s.config.Log.Info("shutting down", "delay", s.config.ShutdownDelay, "grace", s.config.GracePeriod)
+		select {
+		case <-time.After(s.config.ShutdownDelay):
+		case <-life.Done():
+		}
+	}
+	grace, cancel := context.WithTimeout(context.Background(), s.config.GracePeriod)
+	defer cancel()
+	s.doors.shutdown(grace)
+	if wasReady && grace.Err() != nil {
+		s.config.Log.Warn("the grace period is over; closed the connections that were still open")
+	}
+	last, cancel := context.WithTimeout(context.Background(), lastWrites)
+	defer cancel()
+	s.pools.Flush(last)
+	s.doors.flushLog(last)
+}
+
+func (s *Server) close() {
+	for _, l := range s.listeners {
+		_ = l.Close() // most have been closed by their servers
+	}
+	if s.doors != nil {
+		now, cancel := context.WithCancel(context.Background())
+		cancel()
+		s.doors.shutdown(now)
+	}
+	if s.store != nil {
+		if err := s.store.Close(); err != nil {
+			s.config.Log.Error("closing the pin store", "cause", err)
+		}
+	}
+}
+
+func (s *Server) serveAPI(life context.Context, tasks *errgroup.Group, name string, handler http.Handler) {
+	l, open := s.listeners[name]
+	if !open {
+		return
+	}
+	server := admin.NewServer(handler)
+	context.AfterFunc(life, func() { _ = server.Close() })
+	tasks.Go(func() error {
+		if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+			return fmt.Errorf("--%s: %w", name, err)
+		}
+		return nil
+	})
+}
+
+func (s *Server) adminHandler() http.Handler {
+	mux := admin.Handler(s.metrics, s.readiness)
+	(&drain.Hook{Pools: s.pools, Peers: s.config.Peers, Ready: s.readiness}).Register(mux)
+	return mux
+}
+
+func (s *Server) controlHandler() http.Handler {
+	describe := func() control.Store {
+		if s.store == nil {
+			return control.Store{Name: "memory", Up: true}
+		}
+		return control.Store{Name: s.store.Name(), Shared: s.store.Shared(), Up: s.store.Up()}
+	}
+	return (&control.Server{Pools: s.pools, Cookies: s.config.Cookies, Store: describe, Findings: s.engine.Findings}).Handler()
+}
