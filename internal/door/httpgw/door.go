@@ -24,6 +24,13 @@ import (
 	"limpet.dev/limpet/internal/snapshot"
 )
 
+// The timeouts of [Options] that are left zero.
+const (
+	DefaultHeaderTimeout = 10 * time.Second
+	DefaultIdleTimeout   = 75 * time.Second
+	DefaultStallTimeout  = 60 * time.Second
+)
+
 // Options are what stays the same from one snapshot to the next. Only Rules is required.
 type Options struct {
 	Rules   *rules.Rules
@@ -38,7 +45,7 @@ type Options struct {
 	MaxConnections int
 	// HeaderTimeout bounds the handshakes and a request's head, IdleTimeout the time
 	// between requests, and StallTimeout a client's pause in sending a body or in
-	// reading. By default they are 10, 75 and 60 seconds.
+	// reading.
 	HeaderTimeout, IdleTimeout, StallTimeout time.Duration
 
 	Log     *slog.Logger
@@ -72,9 +79,9 @@ func New(opts Options) *Door {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
 	opts.MaxConnections = cmp.Or(opts.MaxConnections, defaultConnections())
-	opts.HeaderTimeout = cmp.Or(opts.HeaderTimeout, 10*time.Second)
-	opts.IdleTimeout = cmp.Or(opts.IdleTimeout, 75*time.Second)
-	opts.StallTimeout = cmp.Or(opts.StallTimeout, 60*time.Second)
+	opts.HeaderTimeout = cmp.Or(opts.HeaderTimeout, DefaultHeaderTimeout)
+	opts.IdleTimeout = cmp.Or(opts.IdleTimeout, DefaultIdleTimeout)
+	opts.StallTimeout = cmp.Or(opts.StallTimeout, DefaultStallTimeout)
 	d := &Door{
 		opts: opts, seats: seats.New(opts.MaxConnections), refusing: make(chan struct{}, maxRefusing),
 		main:      newSite(opts.Rules.Compile(&snapshot.Site{})),

@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
@@ -16,6 +18,10 @@ import (
 
 // maxStreams bounds the open requests of one HTTP/2 connection.
 const maxStreams = 128
+
+// goAwayGrace is how long an idle connection of a closing listener has to end by
+// GOAWAY, which loses no request.
+const goAwayGrace = time.Second
 
 // An http2Server is net/http's server, and the listener that feeds it connections
 // which are known to speak HTTP/2.
@@ -32,6 +38,8 @@ type http2Conn struct {
 	net.Conn
 	client relay.Client
 	worker *relay.Worker
+
+	active, dismissed atomic.Bool
 }
 
 type http2ConnKey struct{}
@@ -70,6 +78,7 @@ func http2ConnOf(conn net.Conn) *http2Conn {
 }
 
 func (c *http2Conn) enter(state http.ConnState) {
+	c.active.Store(state == http.StateActive)
 	switch state {
 	case http.StateActive:
 		c.client.Seat.Enter(seats.Busy, 0)
@@ -83,10 +92,17 @@ func (c *http2Conn) enter(state http.ConnState) {
 
 func (s *http2Server) serve(w *relay.Worker, client relay.Client, conn *eventloop.Conn, secure *tls.Conn) {
 	raw := conn.Conn
-	conn.Conn = &http2Conn{Conn: raw, client: client, worker: w}
+	c := &http2Conn{Conn: raw, client: client, worker: w}
+	conn.Conn = c
 	client.Seat.OnEvict(func(force bool) {
-		if force { // otherwise GOAWAY ends it, and loses no request
+		if force {
 			_ = raw.Close()
+		} else if c.dismissed.CompareAndSwap(false, true) {
+			time.AfterFunc(goAwayGrace, func() {
+				if !c.active.Load() {
+					_ = raw.Close()
+				}
+			})
 		}
 	})
 	var arrival net.Conn = conn

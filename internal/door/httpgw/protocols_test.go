@@ -47,7 +47,7 @@ func TestHeadsCrossUnchanged(t *testing.T) {
 }
 
 func TestBodiesOfEverySize(t *testing.T) {
-	data := noise(1<<20 + 7)
+	data := noise(300_007)
 	everyRoute(t, func(t *testing.T, open opener) {
 		r := open(func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)

@@ -88,6 +88,19 @@ func (r *Response) HasBody(req *Request) bool {
 	return r.mayStateLength() && r.Status != http.StatusNotModified && !req.IsHead()
 }
 
+// Body returns the decoder of what follows the head, in answer to req.
+func (r *Response) Body(req *Request) Body {
+	switch {
+	case !r.HasBody(req):
+		return Body{}
+	case r.Chunked:
+		return Chunked()
+	case r.ContentLength >= 0:
+		return Sized(r.ContentLength)
+	}
+	return UntilClose()
+}
+
 func (r *Response) mayStateLength() bool {
 	return r.Status >= http.StatusOK && r.Status != http.StatusNoContent
 }

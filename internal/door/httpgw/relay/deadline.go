@@ -90,11 +90,10 @@ func (x *exchange) setTimer() {
 		return
 	}
 	d, stalled := x.deadline()
-	if x.home != nil && x.status == 0 && (x.overdue && stalled || !x.overdue && !stalled) {
-		// It is overdue while the pod has kept it waiting for long.
-		if x.setOverdue(false); !stalled {
-			d.bound(x.up.moved, longAfter, nil)
-		}
+	if stalled {
+		x.setOverdue(false)
+	} else if x.mayFallOverdue() {
+		d.bound(x.up.moved, longAfter, nil)
 	}
 	if !x.held && x.pod != nil && x.cancel == nil {
 		d.bound(x.started, longAfter, nil)
@@ -119,7 +118,7 @@ func (x *exchange) expire() {
 	if x.pod != nil && x.cancel == nil && now >= x.started+longAfter {
 		x.hold()
 	}
-	if x.home != nil && x.status == 0 && !x.overdue && !stalled && now >= x.up.moved+longAfter {
+	if x.mayFallOverdue() && !stalled && now >= x.up.moved+longAfter {
 		if x.home.swamped() {
 			x.shed()
 			return
@@ -128,6 +127,8 @@ func (x *exchange) expire() {
 	}
 	x.setTimer()
 }
+
+func (x *exchange) mayFallOverdue() bool { return x.home != nil && x.status == 0 && !x.overdue }
 
 func (x *exchange) setOverdue(overdue bool) {
 	if x.overdue == overdue {

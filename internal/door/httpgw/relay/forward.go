@@ -150,7 +150,6 @@ func (x *exchange) takeResponse(resp *http1.Response) bool {
 		x.fail(failure{http.StatusBadGateway, errUpgrade})
 		return false
 	}
-	x.setOverdue(false)
 	if !x.rules.Response(resp.Status, &resp.Header) {
 		return x.respond(resp)
 	}
@@ -168,6 +167,7 @@ func (x *exchange) respond(resp *http1.Response) bool {
 	// for the body, leaves the connection in the middle of a message.
 	x.dropRest = !x.up.done && (resp.Status >= http.StatusMultipleChoices || x.req.Continue && x.up.bytes == 0)
 	x.status, x.down.moved = resp.Status, x.w.loop.Now()
+	x.setOverdue(false)
 	x.tunnel = resp.Status == http.StatusSwitchingProtocols
 	if x.tunnel || resp.ContentLength < 0 && resp.HasBody(&x.req) {
 		x.hold()

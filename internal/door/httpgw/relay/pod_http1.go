@@ -101,19 +101,10 @@ func (c *podConn) response(resp *http1.Response) error {
 		return err
 	}
 	c.socket.Discard(len(head))
-	c.reusable = !resp.Close && resp.Status != http.StatusSwitchingProtocols
+	c.body = resp.Body(&c.x.req)
+	c.reusable = !resp.Close && !c.body.EndsAtClose() && resp.Status != http.StatusSwitchingProtocols
 	if resp.IdleTimeout > 0 {
 		c.idleTimeout = min(resp.IdleTimeout*3/4, podIdleTimeout)
-	}
-	switch {
-	case !resp.HasBody(&c.x.req):
-		c.body = http1.Body{}
-	case resp.Chunked:
-		c.body = http1.Chunked()
-	case resp.ContentLength >= 0:
-		c.body = http1.Sized(resp.ContentLength)
-	default:
-		c.body, c.reusable = http1.UntilClose(), false
 	}
 	return nil
 }

@@ -167,8 +167,10 @@ func (s *podStream) deliver(resp *http.Response, err error) {
 		if err = head.Settle(false); head.Status < 100 || head.Status > 999 || head.Status == http.StatusSwitchingProtocols {
 			err = &http1.Error{Status: http.StatusBadGateway, Cause: "the status is not one of HTTP/2"}
 		}
-		if head.ContentLength = resp.ContentLength; len(resp.Trailer) > 0 {
+		if len(resp.Trailer) > 0 {
 			head.ContentLength = -1 // HTTP/1.1 has trailers only after chunks
+		} else if head.Status != http.StatusNotModified {
+			head.ContentLength = resp.ContentLength // which is 0 if the head ended the stream
 		}
 	}
 	s.port.pod.w.loop.Post(func() {
