@@ -1,0 +1,22 @@
+package doctor
+
+import "limpet.dev/limpet/internal/finding"
+
+// The findings that only doctor makes. docs/doctor.md lists every code.
+const (
+	CodeHeadless        finding.Code = "clientip-headless"
+	CodeSeveralPorts    finding.Code = "clientip-several-ports"
+	CodeBypassed        finding.Code = "clientip-bypassed"
+	CodeClientHidden    finding.Code = "clientip-hidden"
+	CodeSticksToNode    finding.Code = "gke-sticks-to-node"
+	CodeSticksToService finding.Code = "sticks-to-service"
+	CodeServicePerPod   finding.Code = "service-per-pod"
+	CodePodBackend      finding.Code = "pod-backend-unsupported"
+	CodeOtherController finding.Code = "annotation-for-other-class"
+	CodeCookiePath      finding.Code = "cookie-path-misses-route"
+	CodeCookieDomain    finding.Code = "cookie-domain-misses-host"
+	CodeRemovedAPI      finding.Code = "removed-api-version"
+	CodeNoPods          finding.Code = "no-ready-pods"
+	CodeNoStore         finding.Code = "replicas-need-store"
+	CodeNoCookieSecret  finding.Code = "replicas-need-cookie-secret"
+)
