@@ -85,7 +85,8 @@ func (e *exam) assignIngresses() {
 			defaultClass = class.Name
 		}
 	}
-	// Files whose Ingresses name no class all go to one controller, such as serve -f.
+	// Files that use Limpet's annotations without a class are for serve -f, or for a
+	// cluster where Limpet is the default; and so are their neighbours.
 	classlessAreOurs := false
 	for _, object := range objects.Ingress.All(&e.set) {
 		in := &ingress{Ingress: object, ref: objects.Ingress.RefOf(object), class: compile.ClassOf(object)}
@@ -96,11 +97,9 @@ func (e *exam) assignIngresses() {
 		e.ingresses = append(e.ingresses, in)
 	}
 	for _, in := range e.ingresses {
-		if in.controller = limpet; !e.AsLimpet && (in.class != "" || !classlessAreOurs) {
-			in.controller, in.guessed = e.controllerOf(in)
-		}
-		if in.controller == limpet {
-			in.installation = e.installationFor(in)
+		in.controller, in.guessed = e.controllerOf(in)
+		if e.AsLimpet || in.controller == limpet || classlessAreOurs && in.class == "" && (in.controller == unknown || e.hints(in, limpet)) {
+			in.controller, in.guessed, in.installation = limpet, false, e.installationFor(in)
 		}
 	}
 }
