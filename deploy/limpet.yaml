@@ -104,6 +104,24 @@ spec:
     - {name: http, port: 80, targetPort: http}
     - {name: https, port: 443, targetPort: https}
 ---
+# For applications' preStop hooks, and for the replicas to find each other.
+apiVersion: v1
+kind: Service
+metadata:
+  name: limpet-admin
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+spec:
+  selector:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+  ports:
+    - {name: admin, port: 9090, targetPort: admin}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -152,6 +170,9 @@ spec:
             - --http=:8080
             - --https=:8443
             - --admin=:9090
+            - --peers=limpet/limpet-admin
+            - --shutdown-delay=5s
+            - --grace-period=35s
             - --ingress-class=limpet
             - --gateway-controller=limpet.dev/gateway
             - --access-log=off

@@ -52,6 +52,8 @@ pins:
 valkey:
   enabled: false
   image: valkey/valkey:9.1
+  # Past this, the pins nearest to expiry go.
+  maxMemory: 512mb
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 
@@ -79,9 +81,10 @@ agent:
   resources:
     requests: {cpu: 10m, memory: 64Mi}
 
-# These are the gateway's.
+# These are the gateway's. With limits.memory, Limpet sheds load to stay below it.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
+# Open connections get all but ten of these seconds to finish.
 terminationGracePeriodSeconds: 45
 priorityClassName: ""
 nodeSelector: {}

@@ -54,6 +54,17 @@ livenessProbe:
   failureThreshold: 6
 {{- end -}}
 
+{{/* Limpet sizes its connection limit and buffers by GOMEMLIMIT. A tenth is left for sockets. */}}
+{{- define "limpet.memoryEnv" -}}
+{{- with dig "limits" "memory" "" (.Values.resources | default dict) | toString }}
+{{- if regexMatch "^[0-9]+[MG]i$" . }}
+- {name: GOMEMLIMIT, value: {{ div (mul (regexFind "[0-9]+" . | atoi) (ternary 1024 1 (hasSuffix "Gi" .)) 9) 10 }}MiB}
+{{- else }}
+- {name: GOMEMLIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{/* A Service has no port ranges, so each port is listed. */}}
 {{- define "limpet.extraPorts" -}}
 {{- range $entry := concat .Values.streamPorts .Values.gatewayPorts }}
@@ -64,7 +75,7 @@ livenessProbe:
 {{- fail (printf "the port range %v must rise, and hold at most 2048 ports" $entry) }}
 {{- end }}
 {{- range $port := $ports }}
-{{- if or (and (eq $protocol "tcp") (has $port (list 80 443 8080 8443 9090))) (eq $port 5353) }}
+{{- if or (and (eq $protocol "tcp") (has $port (list 80 443 8080 8443 9090 9091))) (eq $port 5353) }}
 {{- fail (printf "port %d in streamPorts or gatewayPorts is one of Limpet's own: choose another" $port) }}
 {{- end }}
 - {name: {{ $protocol }}-{{ $port }}, port: {{ $port }}, protocol: {{ upper $protocol }}}

@@ -47,6 +47,9 @@ spec:
             - --http=:8080
             - --https=:8443
             - --admin=:9090
+            - --peers={{ .Release.Namespace }}/{{ $name }}-admin
+            - --shutdown-delay=5s
+            - --grace-period={{ sub .Values.terminationGracePeriodSeconds 10 }}s
             - --ingress-class={{ .Values.class }}
             - --gateway-controller={{ include "limpet.controller" . }}
             - --access-log={{ ternary "json" "off" .Values.accessLog }}
@@ -85,7 +88,7 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
+          {{- with concat (include "limpet.memoryEnv" . | fromYamlArray) .Values.extraEnv }}
           env: {{ toJson . }}
           {{- end }}
           ports:

@@ -19,6 +19,15 @@ spec:
     {{- with include "limpet.extraPorts" . | trim }}
     {{- nindent 4 . }}
     {{- end }}
+---
+# For applications' preStop hooks, and for the replicas to find each other.
+apiVersion: v1
+kind: Service
+metadata: {{- include "limpet.metadata" (list . "gateway" "-admin") | nindent 2 }}
+spec:
+  selector: {{- include "limpet.labels" (list . "gateway") | nindent 4 }}
+  ports:
+    - {name: admin, port: 9090, targetPort: admin}
 {{- if .Values.dns.enabled }}
 ---
 apiVersion: v1

@@ -21,7 +21,13 @@ spec:
         - name: valkey
           image: {{ quote .Values.valkey.image }}
           command: [valkey-server]
-          args: [--requirepass, $(PASSWORD), --save, ""]
+          args:
+            - --requirepass
+            - $(PASSWORD)
+            - --dir /run/valkey
+            - --appendonly yes
+            - --maxmemory {{ .Values.valkey.maxMemory }}
+            - --maxmemory-policy volatile-ttl
           env:
             - name: PASSWORD
               valueFrom:
@@ -33,6 +39,10 @@ spec:
             periodSeconds: 2
           resources: {{- toYaml .Values.valkey.resources | nindent 12 }}
           securityContext: {{- include "limpet.restricted" . | nindent 12 }}
+          volumeMounts:
+            - {name: data, mountPath: /run/valkey}
+      volumes:
+        - {name: data, emptyDir: {}}
 ---
 apiVersion: v1
 kind: Service
