@@ -16,8 +16,8 @@ import (
 // A Pod is the far end of a tunnel.
 type Pod struct {
 	Namespace, Name string
-	// UID, if set, keeps a [Client] from reusing tunnels to an earlier pod of that name.
-	UID string
+	// Life, if set, keeps a [Client] from reusing tunnels to an earlier pod of that name.
+	Life string
 }
 
 // Dial connects to a pod's port over a tunnel that ends with the connection.

@@ -1,0 +1,95 @@
+package forward
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// table returns the live table's lines.
+func (d *Door) table() []string {
+	var lines []string
+	for _, r := range d.routes {
+		lines = append(append(lines, ""), r.table()...)
+	}
+	return lines
+}
+
+func (r *route) table() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	title := fmt.Sprintf("%s on %s, %s", r.Name, localAddrs(r.entrances), r.door.opts.Balance)
+	rows := [][]string{{"  POD", "STATUS", "OPEN", "TOTAL", "SENT", "RECEIVED"}}
+	if r.seating != nil {
+		title = r.Name + ", each pod"
+		rows[0] = append(rows[0], "ADDRESS")
+	}
+	byName := func(a, b *affinity.Member) int {
+		return strings.Compare(a.Name()+" "+a.Pod().UID, b.Name()+" "+b.Pod().UID)
+	}
+	for _, m := range slices.SortedFunc(maps.Keys(r.records), byName) {
+		if departed(m) {
+			continue
+		}
+		rec, mark := r.records[m], "  "
+		status := rec.pod.Status
+		if m.Context().Err() != nil {
+			status = "gone"
+		} else if r.sticky() && m.Name() == r.inUse {
+			mark = "* "
+		}
+		row := []string{
+			mark + m.Name(), status, strconv.Itoa(m.Connections()), strconv.FormatInt(rec.total.Load(), 10),
+			size(rec.sent.Load()), size(rec.received.Load()),
+		}
+		if r.seating != nil {
+			if i := r.seating.find(m.Name()); i >= 0 {
+				row = append(row, localAddrs(r.seating.seats[i].entrances))
+			}
+		}
+		rows = append(rows, row)
+	}
+	return append([]string{title}, align(rows)...)
+}
+
+func align(rows [][]string) []string {
+	var b strings.Builder
+	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
+	}
+	_ = w.Flush()
+	return strings.Split(strings.TrimSuffix(b.String(), "\n"), "\n")
+}
+
+func size(bytes int64) string {
+	if bytes < 1024 {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	value, unit := float64(bytes)/1024, 0
+	for ; value >= 1024; unit++ {
+		value /= 1024
+	}
+	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// List joins names for a message, and keeps it to a line.
+func List(names []string) string {
+	const most = 8
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
