@@ -1,3 +1,32 @@
 package compile
 
-var gatewaySupport = []Support{}
+var gatewaySupport = []Support{
+	{"GatewayClass parametersRef", Unsupported, "The class is not accepted, and its Gateways are not served."},
+	{"Gateway listeners: HTTP, HTTPS", Different, "Ports 80 and 443 are served on `--http` and `--https`; others need `--gateway-ports`."},
+	{"Gateway listeners: TLS, TCP, UDP", Unsupported, "Use `limpet.dev/tls-passthrough` or `limpet.dev/listen`."},
+	{"Gateway listeners: hostname, allowedRoutes", Supported, ""},
+	{"Gateway listeners: tls.options", Unneeded, ""},
+	{"Gateway addresses", Different, "Only those of `--publish-address` or `--gateway-addresses`."},
+	{"Gateway infrastructure: labels, annotations", Unneeded, "Limpet creates no objects for a Gateway."},
+	{"Gateway infrastructure: parametersRef", Unsupported, "The Gateway is not served."},
+	{"Gateway tls.frontend", Unsupported, "A listener that asks for client certificates is not served."},
+	{"Gateway tls.backend", Unsupported, "Nor is BackendTLSPolicy read. `appProtocol: https` gives TLS that is not verified."},
+	{"Gateway allowedListeners", Unsupported, "ListenerSets are not read."},
+	{"Gateway defaultScope", Unsupported, ""},
+	{"route parentRefs: sectionName, port", Supported, ""},
+	{"route hostnames", Different, "The oldest namespace owns a host. An HTTPRoute and a GRPCRoute conflict only on an equal hostname."},
+	{"route matches: path, method, headers, queryParams", Supported, "Expressions are RE2 and match the whole value. For paths they rank between Exact and PathPrefix."},
+	{"route backendRefs: Service, weight", Supported, "In another namespace with a ReferenceGrant."},
+	{"route backendRefs: other kinds", Unsupported, "Their share gets 500."},
+	{"route timeouts", Supported, "The shorter of the two bounds the whole exchange."},
+	{"route retry", Unsupported, "Only failed dials are retried, as `limpet.dev/on-failure` says."},
+	{"route sessionPersistence", Supported, "See [Gateway API](gateway-api.md#session-persistence)."},
+	{"filter RequestHeaderModifier, ResponseHeaderModifier", Supported, "On rules and backends. Not for headers of the connection or its framing."},
+	{"filter RequestRedirect, URLRewrite, CORS", Supported, "On rules."},
+	{"filter RequestRedirect, URLRewrite, CORS on a backend", Closes, ""},
+	{"filter RequestMirror", Closes, ""},
+	{"filter ExternalAuth", Closes, ""},
+	{"filter ExtensionRef", Closes, ""},
+	{"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence", Supported, ""},
+	{"XBackendTrafficPolicy retryConstraint", Unsupported, ""},
+}

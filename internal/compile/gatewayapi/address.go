@@ -32,7 +32,7 @@ func (p *Plan) assignAddresses() {
 	for _, g := range open {
 		addr, ok := p.chooseAddress(g, holders)
 		if !ok {
-			g.noAddress = fail(g.subject, gatewayv1.GatewayReasonAddressNotAssigned, &problem{codeUnavailable, "spec.addresses",
+			g.noAddress = fail(g.subject, gatewayv1.GatewayReasonAddressNotAssigned, &problem{CodeUnavailable, "spec.addresses",
 				"every address of --gateway-addresses is taken", "widen the range, or remove a Gateway"})
 			continue
 		}
@@ -73,7 +73,7 @@ func (g *gateway) askForAddresses(holders map[netip.Addr]*gateway) (named bool) 
 	for i, a := range g.spec.Addresses {
 		field, kind := index("spec.addresses", i), or(a.Type, gatewayv1.IPAddressType)
 		unusable := func(cause, fix string) {
-			g.noAddress.add(fail(g.subject, gatewayv1.GatewayReasonAddressNotUsable, &problem{codeUnavailable, field, cause, fix}))
+			g.noAddress.add(fail(g.subject, gatewayv1.GatewayReasonAddressNotUsable, &problem{CodeUnavailable, field, cause, fix}))
 		}
 		addr, _ := netip.ParseAddr(a.Value)
 		switch holder := holders[addr]; {

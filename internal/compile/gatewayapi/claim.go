@@ -108,7 +108,7 @@ func (b *binding) take() fault {
 	}
 	same := l.bindings[b.Host]
 	if len(same) > 0 && same[0].route.grpc() != r.grpc() {
-		return fail(r.subject, reason, &problem{codeConflict, b.Field,
+		return fail(r.subject, reason, &problem{CodeConflict, b.Field,
 			"an older " + same[0].route.ref.Kind + " has the same host on listener " + string(l.Name) + ", and HTTPRoutes and GRPCRoutes cannot share one",
 			"give each its own hostname, or use HTTPRoutes for both"})
 	}

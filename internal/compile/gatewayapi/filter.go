@@ -76,7 +76,7 @@ func (u *rule) incompatible(field, cause, fix string) {
 }
 
 func (u *rule) refuseFilter(field string, kind gatewayv1.HTTPRouteFilterType) {
-	p := &problem{codeUnsupported, field, fmt.Sprintf("Limpet cannot run a filter of type %.64q here", kind), "remove the filter, or do its work in front of Limpet or in the pod"}
+	p := &problem{codeGuardClosed, field, fmt.Sprintf("Limpet cannot run a filter of type %.64q here", kind), "remove the filter, or do its work in front of Limpet or in the pod"}
 	u.close(http.StatusServiceUnavailable, gatewayv1.RouteReasonUnsupportedValue, p)
 	if kind == gatewayv1.HTTPRouteFilterExtensionRef {
 		u.route.unresolved.add(fail(u.route.subject, gatewayv1.RouteReasonInvalidKind, p))

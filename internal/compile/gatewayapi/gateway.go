@@ -85,17 +85,17 @@ func (g *gateway) read() {
 			g.refused.add(fail(g.subject, gatewayv1.GatewayReasonInvalidParameters, noParameters("spec.infrastructure.parametersRef")))
 		}
 		if len(infra.Labels)+len(infra.Annotations) > 0 {
-			g.ignore("spec.infrastructure", "Limpet creates no objects for a Gateway", "put the labels and annotations on Limpet's own Service")
+			g.warn(&problem{codeUnsupported, "spec.infrastructure", "Limpet creates no objects for a Gateway", "put the labels and annotations on Limpet's own Service"})
 		}
 	}
 	if g.spec.TLS != nil && g.spec.TLS.Backend != nil {
-		g.ignore("spec.tls.backend", "Limpet shows pods no client certificate", "remove the field")
+		g.without(&problem{codeUnsupported, "spec.tls.backend", "Limpet shows pods no client certificate", "remove the field"})
 	}
 	if a := g.spec.AllowedListeners; a != nil && a.Namespaces != nil && or(a.Namespaces.From, gatewayv1.NamespacesFromNone) != gatewayv1.NamespacesFromNone {
-		g.ignore("spec.allowedListeners", "Limpet does not read ListenerSets", "move their listeners to spec.listeners")
+		g.without(&problem{codeUnsupported, "spec.allowedListeners", "Limpet does not read ListenerSets", "move their listeners to spec.listeners"})
 	}
 	if g.spec.DefaultScope == gatewayv1.GatewayDefaultScopeAll {
-		g.ignore("spec.defaultScope", "Limpet has no default Gateways", "name this Gateway in each route's parentRefs")
+		g.without(&problem{codeUnsupported, "spec.defaultScope", "Limpet has no default Gateways", "name this Gateway in each route's parentRefs"})
 	}
 	size := cmp.Or(tooMany("spec.listeners", len(g.spec.Listeners), maxListeners), tooMany("spec.addresses", len(g.spec.Addresses), maxAddresses))
 	if len(g.spec.Listeners) == 0 {
@@ -109,8 +109,4 @@ func (g *gateway) read() {
 		g.listeners = append(g.listeners, g.readListener(index("spec.listeners", i), spec))
 	}
 	g.findConflicts()
-}
-
-func (g *gateway) ignore(field, cause, fix string) {
-	g.warn(&problem{codeUnsupported, field, cause, fix})
 }

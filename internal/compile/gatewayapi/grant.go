@@ -39,7 +39,7 @@ func (p *Plan) forbidden(field string, from, to finding.Ref) *problem {
 	if from.Namespace == to.Namespace || slices.ContainsFunc(p.grants[to.Namespace], covers) {
 		return nil
 	}
-	return &problem{codeNoGrant, field,
+	return &problem{CodeNoGrant, field,
 		fmt.Sprintf("%s is in another namespace, and no ReferenceGrant there allows the reference", to),
 		fmt.Sprintf("create a ReferenceGrant in %s, from %ss in %s to this %s", to.Namespace, from.Kind, from.Namespace, to.Kind)}
 }

@@ -132,7 +132,7 @@ func (l *listener) readTLS(spec gatewayv1.ListenerTLSConfig) {
 			"verify them in front of Limpet or in the pod, and remove the field"})
 	}
 	if len(spec.Options) > 0 {
-		g.ignore(field+".options", "Limpet has no TLS options", "remove the field")
+		g.warn(&problem{codeUnsupported, field + ".options", "Limpet has no TLS options", "remove the field"})
 	}
 	if len(spec.CertificateRefs) == 0 {
 		l.failCertificate(gatewayv1.ListenerReasonInvalidCertificateRef, invalid(field+".certificateRefs", "an HTTPS listener needs a certificate", "name a TLS Secret"))
@@ -197,7 +197,7 @@ func (g *gateway) findConflicts() {
 }
 
 func (l *listener) conflictWith(other *listener, reason gatewayv1.ListenerConditionReason, what, fix string) {
-	l.conflict = fail(l.gateway.subject, reason, &problem{codeConflict, l.field,
+	l.conflict = fail(l.gateway.subject, reason, &problem{CodeConflict, l.field,
 		fmt.Sprintf("listener %q of %s has port %d with %s", other.Name, other.gateway.ref, l.Port, what), fix})
 	l.refused.add(because(gatewayv1.ListenerReasonPortUnavailable, l.conflict))
 }

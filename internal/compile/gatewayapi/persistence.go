@@ -152,7 +152,7 @@ func (u *rule) persist(spec *persistenceSpec, services []finding.Ref) {
 		var problems []*problem
 		ofRule, problems = readPersistence(u.field+".sessionPersistence", spec)
 		for _, p := range problems {
-			r.degraded.add(fail(r.subject, gatewayv1.RouteReasonUnsupportedValue, p))
+			r.degraded.add(r.without(p))
 		}
 	}
 	ofService := make([]*persistence, len(services))
@@ -241,7 +241,7 @@ func separateCookies(entries []*entry) {
 				continue
 			}
 			renamed := c.Name + "-" + u.scope[:suffixLength]
-			u.route.degraded.add(u.route.warn(&problem{codeConflict, u.field,
+			u.route.degraded.add(u.route.warn(&problem{codeCookieClash, u.field,
 				fmt.Sprintf("%s of %s has the cookie %s on path %s, and rules never share sessions, so this rule's is %s", holder.field, holder.route.ref, c.Name, c.Path, renamed),
 				"give each rule its own cookie name, or none"}))
 			c.Name = renamed

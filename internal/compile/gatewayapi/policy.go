@@ -46,7 +46,7 @@ func (b *backendPolicy) read() {
 		return
 	}
 	if spec.RetryConstraint != nil {
-		problems = append(problems, &problem{codeUnsupported, "spec.retryConstraint", "Limpet retries only a request that has not reached a pod", "remove the field"})
+		b.degraded.add(b.without(noRetries("spec.retryConstraint")))
 	}
 	for _, p := range problems {
 		b.degraded.add(b.warn(p))
@@ -54,7 +54,7 @@ func (b *backendPolicy) read() {
 	if spec.SessionPersistence != nil {
 		b.persistence, problems = readPersistence("spec.sessionPersistence", spec.SessionPersistence)
 		for _, p := range problems {
-			b.degraded.add(fail(b.subject, gatewayv1.PolicyReasonInvalid, p))
+			b.degraded.add(b.without(p))
 		}
 	}
 	var lost fault
@@ -83,10 +83,10 @@ func (b *backendPolicy) attach(field string, target gatewayv1.LocalPolicyTargetR
 	older := governing(p.policiesOf[service])
 	p.policiesOf[service] = append(p.policiesOf[service], b)
 	if _, ok := objects.Service.Get(p.set, service.Namespace, service.Name); !ok {
-		return fail(b.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{codeNoTarget, field, fmt.Sprintf("%s does not exist", service), "create it, or correct the name"})
+		return fail(b.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{codeNoService, field, fmt.Sprintf("%s does not exist", service), "create it, or correct the name"})
 	}
 	if older != nil && older != b && b.persistence != nil {
-		return fail(b.subject, gatewayv1.PolicyReasonConflicted, &problem{codeConflict, field,
+		return fail(b.subject, gatewayv1.PolicyReasonConflicted, &problem{CodeConflict, field,
 			fmt.Sprintf("%s is older, and sets the session persistence of %s", older.ref, service), "remove the Service from one of the two policies"})
 	}
 	return fault{}

@@ -88,7 +88,7 @@ func readRoute[Match any](r *route, gateways map[finding.Ref]*gateway, compile f
 		return
 	}
 	if spec.UseDefaultGateways == gatewayv1.GatewayDefaultScopeAll {
-		r.degraded.add(r.warn(&problem{codeUnsupported, "spec.useDefaultGateways", "Limpet has no default Gateways", "name each Gateway in parentRefs"}))
+		r.degraded.add(r.without(&problem{codeUnsupported, "spec.useDefaultGateways", "Limpet has no default Gateways", "name each Gateway in parentRefs"}))
 	}
 	bad := cmp.Or(tooMany("spec.parentRefs", len(spec.ParentRefs), maxParents),
 		tooMany("spec.hostnames", len(spec.Hostnames), maxHostnames), tooMany("spec.rules", len(spec.Rules), maxRules))
@@ -118,7 +118,7 @@ func readRoute[Match any](r *route, gateways map[finding.Ref]*gateway, compile f
 
 func (r *route) findParents(refs []gatewayv1.ParentReference, gateways map[finding.Ref]*gateway) {
 	if len(refs) == 0 && r.plan.fromFiles {
-		r.warn(&problem{codeNotAttached, "spec.parentRefs", "the route names no Gateway, so it is not served", "name one in parentRefs"})
+		r.warn(&problem{CodeNotAttached, "spec.parentRefs", "the route names no Gateway, so it is not served", "name one in parentRefs"})
 	}
 	for i, ref := range refs {
 		if or(ref.Group, group) != group || or(ref.Kind, "Gateway") != "Gateway" {
@@ -129,7 +129,7 @@ func (r *route) findParents(refs []gatewayv1.ParentReference, gateways map[findi
 		if g := gateways[name]; g != nil {
 			r.parents = append(r.parents, &parent{ref: ref, field: field, gateway: g})
 		} else if _, exists := objects.Gateway.Get(r.plan.set, name.Namespace, name.Name); !exists && r.plan.fromFiles {
-			r.warn(&problem{codeNotAttached, field, fmt.Sprintf("%s is not in the files", name), "add it, or correct the name and namespace"})
+			r.warn(&problem{CodeNotAttached, field, fmt.Sprintf("%s is not in the files", name), "add it, or correct the name and namespace"})
 		}
 	}
 }
@@ -151,7 +151,7 @@ func (r *route) attach(p *parent) {
 		}
 	}
 	refuse := func(reason gatewayv1.RouteConditionReason, cause, fix string) {
-		p.refused = fail(r.subject, reason, &problem{codeNotAttached, p.field, fmt.Sprintf(cause, p.gateway.ref), fix})
+		p.refused = fail(r.subject, reason, &problem{CodeNotAttached, p.field, fmt.Sprintf(cause, p.gateway.ref), fix})
 	}
 	switch {
 	case !selected:

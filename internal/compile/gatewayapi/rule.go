@@ -69,8 +69,7 @@ func (r *route) readRule(field string, matches []match, spec RuleBody) *rule {
 	u.Filters = u.readFilters(field+".filters", spec.Filters, false)
 	u.readTimeouts(spec.Timeouts)
 	if spec.Retry != nil {
-		r.degraded.add(r.warn(&problem{codeUnsupported, field + ".retry",
-			"Limpet retries only a request that has not reached a pod", "remove the field; limpet.dev/on-failure on the Service governs failed dials"}))
+		r.degraded.add(r.without(noRetries(field + ".retry")))
 	}
 	if bad := tooMany(field+".backendRefs", len(spec.BackendRefs), maxBackends); bad != nil {
 		u.reject(bad)
@@ -91,6 +90,11 @@ func (r *route) readRule(field string, matches []match, spec RuleBody) *rule {
 		u.Status, u.Cause = r.errorStatus(), "the rule has no backend"
 	}
 	return u
+}
+
+func noRetries(field string) *problem {
+	return &problem{codeUnsupported, field, "Limpet retries only a request that has not reached a pod",
+		"remove the field; limpet.dev/on-failure on the Service governs failed dials"}
 }
 
 // readBackend returns a backend, and the Service that the route may name for it.
@@ -138,7 +142,7 @@ func (u *rule) readTimeouts(spec gatewayv1.HTTPRouteTimeouts) {
 	u.Timeouts = r.plan.core.Timeouts()
 	read := func(name string, value *gatewayv1.Duration) {
 		d, bad := duration(u.field+".timeouts."+name, value)
-		r.degraded.add(fail(r.subject, gatewayv1.RouteReasonUnsupportedValue, bad))
+		r.degraded.add(r.without(bad))
 		if d > 0 && (u.Timeouts.Total == 0 || d < u.Timeouts.Total) {
 			u.Timeouts.Total = d
 		}

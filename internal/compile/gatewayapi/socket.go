@@ -49,7 +49,7 @@ func (p *Plan) socketsOf(l *listener) ([]socket, *problem) {
 		door, flag, standard = p.HTTPS, "--https", 443
 	}
 	unavailable := func(cause, fix string) ([]socket, *problem) {
-		return nil, &problem{codeUnavailable, l.field + ".port", cause, fix}
+		return nil, &problem{CodeUnavailable, l.field + ".port", cause, fix}
 	}
 	onDoor := len(own) == 0 && (port == standard || p.fromFiles && port == door.Port)
 	switch {

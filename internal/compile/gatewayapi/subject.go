@@ -15,16 +15,22 @@ import (
 	"limpet.dev/limpet/internal/objects"
 )
 
-// The findings of this package.
+// The findings of Gateway API alone.
 const (
-	codeInvalid     finding.Code = "gateway-invalid"
-	codeUnsupported finding.Code = "gateway-unsupported"
-	codeUnknown     finding.Code = "gateway-unknown-field"
-	codeUnavailable finding.Code = "gateway-unavailable"
-	codeConflict    finding.Code = "gateway-conflict"
-	codeNotAttached finding.Code = "gateway-not-attached"
-	codeNoTarget    finding.Code = "gateway-no-target"
-	codeNoGrant     finding.Code = "gateway-no-grant"
+	CodeUnknownField finding.Code = "gateway-unknown-field"
+	CodeUnavailable  finding.Code = "gateway-unavailable"
+	CodeConflict     finding.Code = "gateway-conflict"
+	CodeNotAttached  finding.Code = "route-not-attached"
+	CodeNoGrant      finding.Code = "reference-not-granted"
+)
+
+// The findings that mean what they do for an Ingress, in package compile.
+const (
+	codeInvalid     finding.Code = "bad-value"
+	codeUnsupported finding.Code = "unsupported"
+	codeGuardClosed finding.Code = "guard-not-enforced"
+	codeCookieClash finding.Code = "cookie-name-clash"
+	codeNoService   finding.Code = "service-missing"
 )
 
 // The limits of the CRDs, which nothing else enforces on files.
@@ -84,6 +90,9 @@ func fail[R ~string](s subject, reason R, p *problem) fault {
 	return s.report(finding.Error, string(reason), p)
 }
 
+// without reports a field that is not honoured, though its object is served.
+func (s subject) without(p *problem) fault { return fail(s, "UnsupportedValue", p) }
+
 // warn reports something that is done differently.
 func (s subject) warn(p *problem) fault { return s.report(finding.Warning, "UnsupportedValue", p) }
 
@@ -115,7 +124,7 @@ func decode[Spec any](s subject) (spec Spec, unknown []*problem, ok bool) {
 	for _, err := range strict {
 		var field strictjson.FieldError
 		if errors.As(err, &field) {
-			unknown = append(unknown, &problem{codeUnknown, "spec." + field.FieldPath(),
+			unknown = append(unknown, &problem{CodeUnknownField, "spec." + field.FieldPath(),
 				"Limpet does not know this field, and ignores it", "check its spelling and indentation, or remove it"})
 		}
 	}

@@ -1,0 +1,89 @@
+package compile
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/source/files"
+)
+
+// A gatewaySample is the fields that it adds to each part of a sound configuration.
+type gatewaySample struct{ class, gateway, listener, parent, route, rule, backend, policy string }
+
+var gatewaySamples = map[string]gatewaySample{
+	"GatewayClass parametersRef":                  {class: "parametersRef: {kind: K, name: p}"},
+	"Gateway listeners: HTTP, HTTPS":              {},
+	"Gateway listeners: TLS, TCP, UDP":            {listener: "{name: t, port: 81, protocol: TCP}"},
+	"Gateway listeners: hostname, allowedRoutes":  {listener: "{name: h, port: 80, protocol: HTTP, hostname: a.test, allowedRoutes: {namespaces: {from: All}}}"},
+	"Gateway listeners: tls.options":              {listener: "{name: s, port: 443, protocol: HTTPS, tls: {options: {a: b}}}"},
+	"Gateway addresses":                           {gateway: "addresses: [{type: IPAddress}]"},
+	"Gateway infrastructure: labels, annotations": {gateway: "infrastructure: {labels: {a: b}}"},
+	"Gateway infrastructure: parametersRef":       {gateway: "infrastructure: {parametersRef: {kind: K, name: p}}"},
+	"Gateway tls.frontend":                        {gateway: "tls: {frontend: {default: {validation: {}}}}", listener: "{name: s, port: 443, protocol: HTTPS}"},
+	"Gateway tls.backend":                         {gateway: "tls: {backend: {}}"},
+	"Gateway allowedListeners":                    {gateway: "allowedListeners: {namespaces: {from: All}}"},
+	"Gateway defaultScope":                        {gateway: "defaultScope: All"},
+	"route parentRefs: sectionName, port":         {parent: "sectionName: http, port: 80"},
+	"route hostnames":                             {route: "hostnames: [a.test]"},
+	"route matches: path, method, headers, queryParams": {
+		rule: "matches: [{path: {value: /a}, method: GET, headers: [{name: a, value: b}], queryParams: [{type: RegularExpression, name: a, value: b+}]}]",
+	},
+	"route backendRefs: Service, weight": {backend: "weight: 2"},
+	"route backendRefs: other kinds":     {backend: "kind: ServiceImport"},
+	"route timeouts":                     {rule: "timeouts: {request: 1s, backendRequest: 1s}"},
+	"route retry":                        {rule: "retry: {}"},
+	"route sessionPersistence":           {rule: "sessionPersistence: {}"},
+	"filter RequestHeaderModifier, ResponseHeaderModifier": {
+		rule: "filters: [{type: RequestHeaderModifier, requestHeaderModifier: {}}]", backend: "filters: [{type: ResponseHeaderModifier, responseHeaderModifier: {}}]",
+	},
+	"filter RequestRedirect, URLRewrite, CORS":                  {rule: "filters: [{type: URLRewrite, urlRewrite: {}}, {type: CORS, cors: {}}]"},
+	"filter RequestRedirect, URLRewrite, CORS on a backend":     {backend: "filters: [{type: CORS, cors: {}}]"},
+	"filter RequestMirror":                                      {rule: "filters: [{type: RequestMirror}]"},
+	"filter ExternalAuth":                                       {rule: "filters: [{type: ExternalAuth}]"},
+	"filter ExtensionRef":                                       {rule: "filters: [{type: ExtensionRef}]"},
+	"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence": {policy: "sessionPersistence: {}"},
+	"XBackendTrafficPolicy retryConstraint":                     {policy: "retryConstraint: {}"},
+}
+
+func (s gatewaySample) manifests() []byte {
+	return fmt.Appendf(nil, `apiVersion: v1
+kind: List
+items:
+- {apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}}
+- {apiVersion: %[1]s, kind: GatewayClass, metadata: {name: c}, spec: {controllerName: limpet.dev/gateway, %[2]s}}
+- {apiVersion: %[1]s, kind: Gateway, metadata: {name: g}, spec: {gatewayClassName: c, listeners: [{name: http, port: 80, protocol: HTTP}, %[3]s], %[4]s}}
+- {apiVersion: %[1]s, kind: HTTPRoute, metadata: {name: r}, spec: {parentRefs: [{name: g, %[5]s}], rules: [{backendRefs: [{name: web, port: 80, %[6]s}], %[7]s}], %[8]s}}
+- {apiVersion: gateway.networking.x-k8s.io/v1alpha1, kind: XBackendTrafficPolicy, metadata: {name: p}, spec: {targetRefs: [{kind: Service, name: web}], %[9]s}}
+`, "gateway.networking.k8s.io/v1", s.class, s.listener, s.gateway, s.parent, s.backend, s.rule, s.route, s.policy)
+}
+
+func TestGatewaySupportIsWhatCompileDoes(t *testing.T) {
+	for _, row := range gatewaySupport {
+		sample, ok := gatewaySamples[row.Name]
+		changes, broken := files.Decode("sample.yaml", sample.manifests())
+		if !ok || len(broken) > 0 {
+			t.Fatalf("%s has no sound sample: %v", row.Name, broken)
+		}
+		var set objects.Set
+		for _, c := range changes {
+			set.Apply(c)
+		}
+		r, level := Compile(&set, Options{}), Supported
+		for _, f := range r.Findings {
+			switch {
+			case f.Code == CodeGuardClosed && r.Snapshot.Site.Hosts[0].Rules[0].Status == http.StatusServiceUnavailable:
+				level = Closes
+			case f.Code == CodeUnsupported && f.Severity == finding.Warning:
+				level = Unneeded
+			case f.Code == CodeUnsupported:
+				level = Unsupported
+			}
+		}
+		if level != row.Level && (level != Supported || row.Level != Different) || level == Supported && len(r.Findings) > 0 {
+			t.Errorf("%s is listed as %q, but is %q: %v", row.Name, row.Level, level, r.Findings)
+		}
+	}
+}
