@@ -134,3 +134,17 @@ func TestPrecedence(t *testing.T) {
 		t.Errorf("%v does not match whole paths", re)
 	}
 }
+
+// BenchmarkCompile has a thousand tenants, each with a host, behind one Gateway.
+func BenchmarkCompile(b *testing.B) {
+	manifests := []string{gateway("infra/edge", listenerFor("l", "*.test")), tenant("infra/base", "", "/")}
+	for i := range 1000 {
+		manifests = append(manifests, service(fmt.Sprintf("n%d/web", i)), tenant(fmt.Sprintf("n%d/r", i), fmt.Sprintf("h%d.test", i), "/a"))
+	}
+	set := load(b, manifests...)
+	for b.Loop() {
+		if r := compile.Compile(set, compile.Options{FromFiles: true}); len(r.Snapshot.Site.Hosts) != 1001 {
+			b.Fatal(r.Findings)
+		}
+	}
+}
