@@ -27,7 +27,7 @@ func (e *exam) checkClientIP() {
 		for _, p := range e.pathsTo[ref] {
 			e.checkBypass(p)
 		}
-		_, annotated := s.Annotations[compile.AnnotationAffinity] // the agent or the DNS door has been asked
+		annotated := strings.TrimSpace(s.Annotations[compile.AnnotationAffinity]) == "client-ip" // the agent or the DNS door has been asked
 		switch {
 		case s.Spec.ClusterIP == corev1.ClusterIPNone:
 			if !e.limpetAnswersDNS(annotated) && !e.onlyLimpetRoutes(s) {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 
 	"k8s.io/client-go/rest"
 
@@ -57,7 +58,7 @@ func Cluster(ctx context.Context, config *rest.Config, namespace string, options
 	if err != nil {
 		return nil, err
 	}
-	if len(batch.Changes) == 0 || namespace != "" && !slices.ContainsFunc(batch.Changes, func(c objects.Change) bool { return c.Ref.Namespace == namespace }) {
+	if namespace != "" && !slices.ContainsFunc(batch.Changes, func(c objects.Change) bool { return c.Ref.Namespace == namespace }) {
 		return nil, errors.New("namespace " + namespace + " has no Service, Ingress or other object that doctor reads")
 	}
 	e := newExam(batch, options, false)
@@ -81,6 +82,8 @@ type exam struct {
 	changes   []objects.Change
 	set       objects.Set
 	hidden    []finding.Ref // Secrets that doctor may not read
+	// incomplete is set if the source has said that it could not read some objects.
+	incomplete bool
 
 	workloads     map[string][]workload // by namespace
 	installations []*installation
@@ -101,6 +104,10 @@ func newExam(batch objects.Batch, options Options, fromFiles bool) *exam {
 	for _, change := range batch.Changes {
 		e.set.Apply(change)
 	}
+	e.incomplete = slices.ContainsFunc(batch.Findings, func(f finding.Finding) bool {
+		return f.Severity == finding.Error && f.Code != files.CodeDuplicateObject ||
+			f.Code == cluster.CodeMissingRight && strings.HasPrefix(f.Field, "backendconfigs")
+	})
 	e.findWorkloads()
 	e.findInstallations()
 	e.assignIngresses()

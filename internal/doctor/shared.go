@@ -47,16 +47,23 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 			}
 		}
 		result := compile.Compile(set, options)
-		for _, f := range slices.Concat(result.Findings, podFindings(set, result)) {
+		e.noteUses(i, result.Snapshot)
+		for _, f := range slices.Concat(result.Findings, e.podFindings(set, result)) {
 			if !e.aboutUnseenSecret(f, result.Secrets) {
-				e.adopt(e.soften(f))
+				e.adoptCompiled(f)
 			}
 		}
-		e.noteUses(i, result.Snapshot)
 		secrets = append(secrets, result.Secrets...)
 	}
 
-	for _, c := range append(controllers[1:len(controllers):len(controllers)], unknown) {
+	for _, f := range compile.AgentFindings(&e.set) {
+		// The annotation that asks the agent may be meant for another door.
+		if f.Object.Kind != string(objects.Service) || len(e.uses[compile.PoolName(f.Object.Namespace, f.Object.Name)]) == 0 {
+			e.adopt(f)
+		}
+	}
+
+	for _, c := range slices.Concat(controllers[1:], []*controller{unknown}) {
 		theirs := e.ingressesOf(func(in *ingress) bool { return in.controller == c })
 		if len(theirs) == 0 {
 			continue
@@ -66,7 +73,7 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 			if e.holdsFor(c, f) {
 				f.Cause, _, _ = strings.Cut(f.Cause, "; the Service's routes answer") // as only Limpet's do
 				f.Cause, _, _ = strings.Cut(f.Cause, "; the port's routes answer")
-				e.adopt(e.soften(f))
+				e.adoptCompiled(f)
 			}
 		}
 	}
@@ -106,11 +113,11 @@ func (e *exam) foreignGateway(ref finding.Ref) bool {
 	return !defined && !e.AsLimpet && !limpet.class.MatchString(class)
 }
 
-func podFindings(set *objects.Set, result *compile.Result) (all []finding.Finding) {
+func (e *exam) podFindings(set *objects.Set, result *compile.Result) (all []finding.Finding) {
 	for _, s := range result.Snapshot.Services {
-		_, findings := compile.Pods(set, s.Namespace, s.Name)
-		// Endpoints that Limpet refuses are no problem for a Service that it does not route to.
-		if len(findings) > 0 && slices.ContainsFunc(usesOf(result.Snapshot), func(u use) bool { return u.Pool == s.Pool }) {
+		// Endpoints that Limpet refuses are no problem for a Service that it has no part in.
+		if e.AsLimpet || len(e.uses[s.Pool]) > 0 {
+			_, findings := compile.Pods(set, s.Namespace, s.Name)
 			all = append(all, findings...)
 		}
 	}
@@ -133,15 +140,19 @@ func (e *exam) aboutUnseenSecret(f finding.Finding, used []finding.Ref) bool {
 	})
 }
 
-// soften allows for an Ingress that was given without its Services.
-func (e *exam) soften(f finding.Finding) finding.Finding {
+// adoptCompiled allows for objects that are missing only from doctor's input.
+func (e *exam) adoptCompiled(f finding.Finding) {
+	missing := f.Code == compile.CodeServiceMissing || f.Code == compile.CodeBackendConfigMissing
+	if missing && e.incomplete {
+		return
+	}
 	if f.Code == compile.CodeServiceMissing && e.fromFiles && !e.AsLimpet &&
 		!slices.ContainsFunc(e.changes, func(c objects.Change) bool {
 			return c.Ref.Kind == string(objects.Service) && c.Ref.Namespace == f.Object.Namespace
 		}) {
 		f.Severity, f.Fix = finding.Warning, "give doctor the Service's manifest too, so that it can follow this path"
 	}
-	return f
+	e.adopt(f)
 }
 
 var aboutAffinity = regexp.MustCompile(`(?i)affinity|session|stick|cookie-persistence|hash|backend-config|load-balanc|lb-method`)

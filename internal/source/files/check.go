@@ -90,13 +90,15 @@ func (d *decoder) checkAddress(n *yaml.Node, path, address string) {
 // checkNames keeps out names that would be ambiguous in namespace/name, or unsafe
 // in a header or a log line.
 func (d *decoder) checkNames(n *yaml.Node) {
-	check := func(field string, name *string, problems []string, valid string) {
-		if *name != "" && len(problems) > 0 {
-			cause := quote(*name) + " is not a valid " + field
-			*name = ""
-			d.invalid(member(member(n, "metadata"), field), "metadata."+field, cause, "use "+valid)
+	ref := d.object
+	check := func(field, name string, problems []string, valid string) {
+		if name != "" && len(problems) > 0 {
+			d.object = finding.Ref{Kind: ref.Kind}
+			d.invalid(member(member(n, "metadata"), field), "metadata."+field, quote(name)+" is not a valid "+field, "use "+valid)
 		}
 	}
-	check("name", &d.object.Name, validation.IsDNS1123Subdomain(d.object.Name), "at most 253 lower-case letters, digits, '-' and '.'")
-	check("namespace", &d.object.Namespace, validation.IsDNS1123Label(d.object.Namespace), "at most 63 lower-case letters, digits and '-'")
+	// helm template calls a release RELEASE-NAME, in versions that are still about.
+	check("name", ref.Name, validation.IsDNS1123Subdomain(strings.ReplaceAll(ref.Name, "RELEASE-NAME", "release")),
+		"at most 253 lower-case letters, digits, '-' and '.'")
+	check("namespace", ref.Namespace, validation.IsDNS1123Label(ref.Namespace), "at most 63 lower-case letters, digits and '-'")
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
@@ -120,6 +121,9 @@ func (d *decoder) read(n *yaml.Node, meta typeMeta) {
 	metadata := member(n, "metadata")
 	d.object = finding.Ref{Kind: k.name, Name: scalar(metadata, "name")}
 	defer func() { d.object = finding.Ref{} }()
+	if name := member(metadata, "name"); name != nil && !isNull(name) && !d.expect(name.Kind == yaml.ScalarNode, name, "metadata.name", "text", "write one value") {
+		return
+	}
 	if d.object.Name == "" {
 		if scalar(metadata, "generateName") == "" { // else nothing can refer to it
 			d.invalid(n, "metadata.name", "the object has no name", "set metadata.name")
@@ -141,6 +145,10 @@ func (d *decoder) read(n *yaml.Node, meta typeMeta) {
 	for _, o := range read {
 		o.SetNamespace(d.object.Namespace)
 		o.SetManagedFields(nil)
+		if custom, ok := o.(*unstructured.Unstructured); ok { // the items of a typed list have none
+			custom.SetAPIVersion(meta.apiVersion)
+			custom.SetKind(meta.kind)
+		}
 		d.changes = append(d.changes, objects.Change{
 			Ref:    finding.Ref{Kind: k.storedAs(), Namespace: o.GetNamespace(), Name: o.GetName()},
 			Object: o,

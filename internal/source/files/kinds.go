@@ -77,6 +77,10 @@ func (d *decoder) kindOf(n *yaml.Node, meta typeMeta) (kind, bool) {
 			return k, true
 		}
 	}
+	if strings.ContainsFunc(meta.kind+meta.apiVersion, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		d.invalid(n, "kind", fmt.Sprintf("no API has the kind %s in %s", quote(meta.kind), quote(meta.apiVersion)), "write both in ASCII, without spaces")
+		return kind{}, false
+	}
 	for _, k := range kinds {
 		if k.name == meta.kind && k.meantBy(meta.apiVersion) {
 			cause := fmt.Sprintf("there is no %s in apiVersion %s", k.name, quote(meta.apiVersion))

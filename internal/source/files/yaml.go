@@ -116,6 +116,8 @@ func (d *decoder) syntaxError(chunk []byte, err error) {
 		switch text := strings.TrimLeft(string(lines[i]), " "); {
 		case strings.HasPrefix(text, "\t"):
 			fix = "indent with spaces, not tabs"
+		case strings.Contains(string(lines[max(i-1, 0)])+text, "\u00a0"):
+			fix = "replace the no-break spaces, which come with text copied from a web page, by plain ones"
 		case strings.Contains(text, "{{"):
 			fix = renderFirst
 		case strings.Contains(text, " *"):
