@@ -24,6 +24,9 @@ const (
 	minPeriod  = 250 * time.Millisecond
 	// targetPeriod is how soon a change of a Service's selector or ports is seen.
 	targetPeriod = 5 * time.Second
+	// retryWatch is when a refused watch is asked for again: an API server that
+	// has just started refuses what it will allow.
+	retryWatch = time.Minute
 )
 
 // A source follows one target's pods. An informer would need the right to
@@ -39,8 +42,8 @@ type source struct {
 	objectRead time.Time
 	pods       map[string]*corev1.Pod
 	version    string
-	polling    bool
-	deleted    bool // the target was there, and is no more
+	refused    time.Time // when a watch last was
+	deleted    bool      // the target was there, and is no more
 
 	update func([]forward.Pod)
 	notice func(string)
@@ -97,7 +100,7 @@ func (s *source) Watch(ctx context.Context, update func([]forward.Pod), notice f
 	s.publish()
 	for failing := false; ; {
 		began := time.Now()
-		if failing || s.polling || !s.watch(ctx) {
+		if failing || time.Since(s.refused) < retryWatch || !s.watch(ctx) {
 			s.sleep(ctx, pollPeriod, s.refresh)
 		}
 		if s.sleep(ctx, minPeriod-time.Since(began), nil); ctx.Err() != nil {
@@ -137,8 +140,10 @@ func (s *source) watch(ctx context.Context) bool {
 	}
 	w, err := s.cluster.client().Pods(s.cluster.opts.Namespace).Watch(ctx, options)
 	if apierrors.IsForbidden(err) {
-		s.polling = true
-		s.notice(fmt.Sprintf("this user may not watch pods, so they are read every %v, and at once when one fails", pollPeriod))
+		if s.refused.IsZero() {
+			s.notice(fmt.Sprintf("this user may not watch pods, so they are read every %v, and at once when one fails", pollPeriod))
+		}
+		s.refused = time.Now()
 	}
 	if err != nil {
 		return false
