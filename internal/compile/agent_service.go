@@ -20,6 +20,7 @@ import (
 const (
 	maxAgentFrontends    = 10_000  // addresses times ports
 	maxAgentTargets      = 100_000 // pods times ports
+	maxAgentPorts        = 1000
 	maxAgentPods         = 10_000
 	maxAgentSourceRanges = 256
 )
@@ -123,6 +124,11 @@ func (r *reporter) ignoredByAgent(s *service) {
 // agentPorts returns the ports that the agent can serve. The kernel finds a pod's
 // port by the number that the client called, so each number must mean one port.
 func (r *reporter) agentPorts(s *service) (ports []snapshot.ServicePort) {
+	if len(s.Ports) > maxAgentPorts {
+		r.fail(CodeAgentLeft, s.at("spec.ports"), fmt.Sprintf("there are %d ports, so the node agent leaves the Service to kube-proxy", len(s.Ports)),
+			fmt.Sprintf("keep to %d, or use a port range of the stream door", maxAgentPorts))
+		return nil
+	}
 	type number struct {
 		port     uint16
 		protocol affinity.Protocol

@@ -50,7 +50,7 @@ func nodePortMap(f nf.Family) nf.Set {
 	return nf.Set{Name: fmt.Sprint("node-ports", f), Key: []nf.Type{nf.Proto, nf.Port}, Value: []nf.Type{nf.Verdict}}
 }
 
-// hairpinSet has each local pod's address twice over: a rule cannot compare two fields.
+// hairpinSet has each pod's address twice over: a rule cannot compare two fields.
 func hairpinSet(f nf.Family) nf.Set {
 	return nf.Set{Name: fmt.Sprint("hairpins", f), Key: []nf.Type{f.Type(), f.Type()}}
 }

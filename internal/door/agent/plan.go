@@ -53,8 +53,8 @@ func (n Node) plan(s *snapshot.NodeService) *plan {
 	}
 	for _, pod := range s.Pods {
 		for _, e := range pod.Endpoints {
-			// A pod's packets pass only its own node's rules. In files, pods may name no node.
-			if pod.State != affinity.NotReady && (pod.Node == "" || pod.Node == n.Name) && p.stacks[nf.FamilyOf(e.Addr)] != nil {
+			// Only this node's pods can hairpin here, but a wrong node name must not cut them off.
+			if pod.State != affinity.NotReady && p.stacks[nf.FamilyOf(e.Addr)] != nil {
 				p.hairpins = append(p.hairpins, e.Addr)
 			}
 		}

@@ -132,10 +132,10 @@ func (s sweeper) needsFlows(j *job) bool {
 	if j.adopt || (j.purge || j.removed != nil) && j.plan.hasUDP() {
 		return true
 	}
+	if !j.refresh {
+		return false
+	}
 	for _, stack := range j.plan.stacks {
-		if !j.refresh {
-			break
-		}
 		if pins, err := s.reader.Elements(stack.pins); err != nil || len(pins) > 0 {
 			return true
 		}

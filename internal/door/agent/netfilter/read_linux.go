@@ -142,7 +142,7 @@ func splitTypes(number uint64) (types []Type) {
 // [Dynamic] set, the kernel may list an element twice, or pass over one.
 func (c *Conn) Elements(s Set) ([]Element, error) {
 	elements, err := dump(c, unix.NFT_MSG_GETSETELEM, none.putText(unix.NFTA_SET_ELEM_LIST_SET, s.Name), appendElements)
-	if err != nil {
+	if err != nil && (s.Kind != Dynamic || !errors.Is(err, errInterrupted)) {
 		return nil, fmt.Errorf("read set %s: %w", s.Name, err)
 	}
 	if s.Kind == Interval {
