@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/connect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
@@ -193,7 +194,7 @@ func (r *reporter) agentAddresses(s *agentService, base *service) (addresses []s
 	parse := func(kind snapshot.FrontendKind, text, path string) {
 		addr, err := netip.ParseAddr(text)
 		switch addr = addr.Unmap(); {
-		case err != nil || addr.Zone() != "" || !addr.IsGlobalUnicast() || Forbidden(addr):
+		case err != nil || addr.Zone() != "" || !addr.IsGlobalUnicast() || connect.Forbidden(addr):
 			r.fail(CodeAgentLeft, base.at(path), fmt.Sprintf("%.60q is not an address that a Service can have, so the node agent leaves it out", text),
 				"write an IPv4 or IPv6 address that is not loopback, link-local or multicast")
 		case kind == snapshot.ClusterIP || hasFamily[addr.BitLen()]: // as kube-proxy, serve only the Service's families

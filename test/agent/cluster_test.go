@@ -72,7 +72,7 @@ func TestBesideKubeProxy(t *testing.T) {
 	}
 	waitForKubeProxy()
 
-	callers, callers6 := clients(lab, v4, 0, 200), clients(lab, v6, 0, 50)
+	callers, callers6 := clients(lab, v4, 0, 200), clients(lab, v6, 0, 150)
 	isSplit := func(when string, ports []port) {
 		t.Helper()
 		count := survey(t, callers, ports...).counts()[split]
