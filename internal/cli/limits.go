@@ -15,8 +15,8 @@ func addLimitFlags(flags *pflag.FlagSet, l *serve.Limits) {
 	flags.DurationVar(&l.HeaderTimeout, "header-timeout", 0, "how long a client may take over a TLS handshake or a request's head (default 10s)")
 	flags.DurationVar(&l.IdleTimeout, "idle-timeout", 0, "how long an HTTP connection is kept between requests (default 75s)")
 	flags.DurationVar(&l.StallTimeout, "stall-timeout", 0, "how long an HTTP client may stall a body that is under way (default 60s)")
-	flags.IntVar(&l.StreamConnections, "stream-max-connections", stream.DefaultMaxConnections, "most TCP connections of the stream door")
-	flags.IntVar(&l.Flows, "stream-max-flows", stream.DefaultMaxFlows, "most UDP flows of the stream door")
+	flags.IntVar(&l.StreamConnections, "stream-max-connections", 0, "most TCP connections of the stream door (default: 32768, or what the descriptor limit and GOMEMLIMIT allow)")
+	flags.IntVar(&l.Flows, "stream-max-flows", 0, "most UDP flows of the stream door (default: 16384, or what the descriptor limit and GOMEMLIMIT allow)")
 	flags.DurationVar(&l.FlowTimeout, "stream-flow-timeout", stream.DefaultFlowTimeout, "how long a silent UDP flow is kept")
 }
 
