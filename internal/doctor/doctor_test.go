@@ -177,3 +177,26 @@ func TestAManifestCannotSteerTheTerminal(t *testing.T) {
 		t.Errorf("got %q", text)
 	}
 }
+
+func TestTheProjectsOwnManifestsAreClean(t *testing.T) {
+	report, err := Files([]string{"../../deploy/limpet.yaml"}, nil, Options{})
+	if err != nil || len(report.Findings) > 0 {
+		t.Errorf("got %v, %v", report, err)
+	}
+}
+
+func FuzzFiles(f *testing.F) {
+	f.Add(service("web", "limpet.dev/affinity: cookie", "sessionAffinity: ClientIP, selector: {statefulset.kubernetes.io/pod-name: a-0}") +
+		routed("a", "nginx", nginxPrefix+"affinity: cookie", "/0(.*)=web", "/=pod/a") + routed("b", "limpet", "") + installed("--pins=memory"))
+	f.Fuzz(func(t *testing.T, manifests string) {
+		report, err := Files([]string{"-"}, strings.NewReader(manifests), Options{})
+		if err != nil {
+			return
+		}
+		for _, got := range report.Findings {
+			if got.Code == "" || got.Cause == "" || got.Fix == "" {
+				t.Errorf("incomplete finding: %+v", got)
+			}
+		}
+	})
+}

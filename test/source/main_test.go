@@ -35,6 +35,7 @@ func TestCluster(t *testing.T) {
 	run(t, "rival replicas", testRivals)
 	run(t, "publish service", testPublishService)
 	run(t, "events", testEvents)
+	run(t, "doctor", testDoctor)
 	t.Run("those that mostly wait", func(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *cluster.Cluster){
 			"custom resources": testCustomResources, "no right to list": testNoList, "no right to watch": testNoWatch,

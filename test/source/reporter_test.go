@@ -112,12 +112,13 @@ func testStatus(t *testing.T, c *cluster.Cluster) {
 	process.Eventually(t, "three writes for three changes", func() bool { return a.writes.Load()+b.writes.Load() == 3 })
 
 	// The next controller's address is not ours to clear.
-	c.Apply(ingress("taken", "status"))
+	startReplica(t, config, "alone", options)
+	c.Apply(ingress("taken", "alone"))
 	awaitStatus(t, c, "taken", ours)
 	setStatus(t, c, "taken", `{"ip":"192.0.2.99"}`)
 	c.Apply(ingress("taken", "other"))
 	for _, name := range []string{"later-1", "later-2"} { // two more passes
-		c.Apply(ingress(name, "status"))
+		c.Apply(ingress(name, "alone"))
 		awaitStatus(t, c, name, ours)
 	}
 	awaitStatus(t, c, "taken", "192.0.2.99|")

@@ -254,5 +254,4 @@ func testOutage(t *testing.T, c *cluster.Cluster) {
 			}
 		}
 	}
-	t.Log(f.log.String())
 }
