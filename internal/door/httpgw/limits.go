@@ -1,14 +1,15 @@
 package httpgw
 
 import (
+	"runtime"
 	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
 
 const (
-	// spareDescriptors are left for listeners, pipes, files and the other doors.
-	spareDescriptors = 256
+	// spareDescriptors, for each processor, are left for pipes, listeners and files.
+	spareDescriptors = 96
 	// memoryPerConnection is what a connection is taken to need, with its share of the rest.
 	memoryPerConnection = 32 << 10
 	mostConnections     = 1 << 20
@@ -17,7 +18,7 @@ const (
 
 // defaultConnections leaves each client a descriptor for its pod, and heeds GOMEMLIMIT.
 func defaultConnections() int {
-	byDescriptors := (descriptorLimit() - spareDescriptors) / 2
+	byDescriptors := (descriptorLimit() - spareDescriptors*int64(runtime.GOMAXPROCS(0))) / 2
 	return int(max(min(byDescriptors, debug.SetMemoryLimit(-1)/memoryPerConnection, mostConnections), 64))
 }
 

@@ -112,7 +112,7 @@ func FuzzRequest(f *testing.F) {
 		}
 		rewritten := append(appendBody(req.Append(nil), body, req.ContentLength < 0, decoder.Trailer), rest...)
 		for i, wire := range [][]byte{input, rewritten} {
-			in := bufio.NewReaderSize(bytes.NewReader(wire), http1.MaxHead)
+			in := bufio.NewReaderSize(bytes.NewReader(wire), len(wire))
 			theirs, err := http.ReadRequest(in)
 			if err != nil && (beyondSyntax(err) || i == 0 && spellsLengthTwoWays(err)) {
 				continue
@@ -153,7 +153,7 @@ func FuzzResponse(f *testing.F) {
 		}
 		rewritten := append(appendBody(resp.Clone().Append(nil), body, resp.Chunked && resp.HasBody(&req), decoder.Trailer), rest...)
 		for i, wire := range [][]byte{input, rewritten} {
-			in := bufio.NewReaderSize(bytes.NewReader(wire), http1.MaxHead)
+			in := bufio.NewReaderSize(bytes.NewReader(wire), len(wire))
 			theirs, err := http.ReadResponse(in, &http.Request{Method: string(req.Method)})
 			if err != nil && (beyondSyntax(err) || i == 0 && spellsLengthTwoWays(err)) {
 				continue
