@@ -110,6 +110,10 @@ func (b *builder) mayListen(item listenItem, at field, taken map[streamPort]find
 			b.fail(CodePortNotAllowed, at, fmt.Sprintf("port %d is outside Limpet's --stream-ports", port), "use a port within them, or have them widened")
 			return false
 		}
+		if reserved := b.opts.Gateway.Ports; item.protocol == affinity.TCP && reserved != nil && reserved(port) {
+			b.fail(CodePortNotAllowed, at, fmt.Sprintf("port %d is kept for Gateways by Limpet's --gateway-ports", port), "listen on another port, as in 2000:1000")
+			return false
+		}
 		if owner, ok := taken[streamPort{port, item.protocol}]; ok {
 			b.fail(CodePortTaken, at, fmt.Sprintf("port %d/%s already belongs to %s", port, item.protocol, owner), "listen on another port, as in 2000:1000")
 			return false

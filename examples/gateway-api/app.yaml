@@ -1,6 +1,8 @@
 # A canary release that moves no shopper: new sessions follow the weights, and a
 # session keeps its pod however they change, even to 0.
 # sessionPersistence needs the experimental channel of the Gateway API CRDs.
+#   limpet serve -f examples/gateway-api
+#   curl -b cookies -c cookies -H 'Host: shop.example.com' localhost:8000
 apiVersion: gateway.networking.k8s.io/v1
 kind: GatewayClass
 metadata:

@@ -1,0 +1,114 @@
+//go:build lab
+
+package gateway
+
+import (
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	gatewayv1beta1 "sigs.k8s.io/gateway-api/apis/v1beta1"
+	"sigs.k8s.io/gateway-api/conformance"
+	"sigs.k8s.io/gateway-api/conformance/tests"
+	"sigs.k8s.io/gateway-api/conformance/utils/config"
+	"sigs.k8s.io/gateway-api/conformance/utils/kubernetes"
+	"sigs.k8s.io/gateway-api/conformance/utils/suite"
+	"sigs.k8s.io/gateway-api/pkg/features"
+
+	"limpet.dev/limpet/test/cluster"
+	"limpet.dev/limpet/test/process"
+)
+
+// gatewayRange gives each Gateway its own address: the suite's all listen on port
+// 80 without a hostname, and expect to be told apart.
+var gatewayRange = netip.PrefixFrom(cluster.Nth(cluster.ClientRange, 256), 24)
+
+// testConformance runs every test of the features that Limpet's GatewayClass claims.
+func testConformance(t *testing.T, c *cluster.Cluster) {
+	log.SetLogger(logr.Discard())
+	check(t, gatewayv1.Install(scheme.Scheme))
+	check(t, gatewayv1beta1.Install(scheme.Scheme))
+	check(t, apiextensionsv1.AddToScheme(scheme.Scheme))
+	api, err := client.New(c.Config, client.Options{})
+	check(t, err)
+
+	c.Apply(`{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: limpet}, spec: {controllerName: limpet.dev/gateway}}`)
+	timeouts := config.DefaultTimeoutConfig()
+	kubernetes.GWCMustHaveAcceptedConditionTrue(t, api, timeouts, "limpet")
+
+	ip := func(addr netip.Addr) []gatewayv1.GatewaySpecAddress {
+		return []gatewayv1.GatewaySpecAddress{{Type: new(gatewayv1.IPAddressType), Value: addr.String()}}
+	}
+	s, err := suite.NewConformanceTestSuite(suite.ConformanceOptions{
+		ConfigurableOptions: suite.ConfigurableOptions{
+			GatewayClassName:         "limpet",
+			ConformanceProfiles:      []suite.ConformanceProfileName{suite.GatewayHTTPConformanceProfileName, suite.GatewayGRPCConformanceProfileName},
+			CleanupTestResources:     true,
+			TimeoutConfig:            timeouts,
+			UsableNetworkAddresses:   ip(cluster.Nth(gatewayRange, 1)),
+			UnusableNetworkAddresses: ip(cluster.Nth(gatewayRange, 1000)),
+		},
+		Client: api, Clientset: c.Client, RestConfig: rest.CopyConfig(c.Config),
+		ManifestFS: []fs.FS{&conformance.Manifests},
+	})
+	check(t, err)
+
+	// Setup waits for ready Pods, so they are made and started first.
+	applier := kubernetes.Applier{GatewayClass: "limpet", ManifestFS: s.ManifestFS}
+	applier.MustApplyWithCleanup(t, api, timeouts, s.BaseManifests, false)
+	newKubelet(t, c).runPods()
+	s.Setup(t, tests.ConformanceTests)
+
+	start := time.Now()
+	t.Run("tests", func(t *testing.T) { check(t, s.Run(t, tests.ConformanceTests)) })
+	t.Logf("the suite took %v", time.Since(start).Round(time.Second))
+	if !t.Failed() {
+		t.Run("docs", func(t *testing.T) { checkDocs(t, s) })
+	}
+}
+
+// checkDocs keeps the results in the manual equal to this run's.
+func checkDocs(t *testing.T, s *suite.ConformanceTestSuite) {
+	page, err := os.ReadFile(filepath.Join(process.Root(t), "docs", "gateway-api.md"))
+	check(t, err)
+	report, err := s.Report()
+	check(t, err)
+	for _, p := range report.ProfileReports {
+		profile := suite.GatewayHTTPConformanceProfile
+		if p.Name != string(profile.Name) {
+			profile = suite.GatewayGRPCConformanceProfile
+		}
+		notRun, lacking := 0, sets.New[features.FeatureName]()
+		for _, test := range tests.ConformanceTests {
+			needs := sets.New(test.Features...)
+			if profile.CoreFeatures.Union(profile.ExtendedFeatures).IsSuperset(needs) && !s.SupportedFeatures.IsSuperset(needs) {
+				notRun++
+				lacking = lacking.Union(needs.Difference(s.SupportedFeatures))
+			}
+		}
+		wanted := []string{
+			fmt.Sprintf("| %s core | %d | %d | %d |", p.Name, p.Core.Passed, p.Core.Failed, p.Core.Skipped),
+			fmt.Sprintf("| %s extended | %d | %d | %d |", p.Name, p.Extended.Passed, p.Extended.Failed, int(p.Extended.Skipped)+notRun),
+		}
+		for _, feature := range sets.List(lacking) {
+			wanted = append(wanted, "`"+string(feature)+"`")
+		}
+		if missing := slices.DeleteFunc(wanted, func(text string) bool { return strings.Contains(string(page), text) }); len(missing) > 0 {
+			t.Errorf("docs/gateway-api.md lacks:\n%s", strings.Join(missing, "\n"))
+		}
+	}
+}
