@@ -25,6 +25,8 @@ import (
 
 func init() { commands = append(commands, newForwardCommand) }
 
+var errInterrupted = errors.New("interrupted before anything was forwarded")
+
 type forwardFlags struct {
 	door      forward.Options
 	kubectl   *genericclioptions.ConfigFlags
@@ -119,14 +121,16 @@ func (f *forwardFlags) run(cmd *cobra.Command, requests []kube.Request) error {
 	}
 	for _, request := range requests {
 		target, err := cluster.Resolve(ctx, request)
-		if err != nil {
+		if ctx.Err() != nil {
+			return errInterrupted
+		} else if err != nil {
 			return err
 		}
 		f.door.Targets = append(f.door.Targets, target)
 	}
 	door, err := forward.Start(ctx, f.door)
 	if errors.Is(err, context.Canceled) {
-		return errors.New("interrupted before anything was forwarded")
+		return errInterrupted
 	} else if err != nil {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// maxPayload fills one of the API server's copy buffers.
-	maxPayload = 32<<10 - 8
+	// maxPayload, with its frame's head, makes two whole messages.
+	maxPayload = 2*maxMessage - 8
 	// After Close, the tunnel has this long, and this many unread bytes, to
 	// finish the connection and stay in use.
 	lingerTime  = 3 * time.Second

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,9 @@ const (
 	// A tunnel is dead after this many periods without a byte.
 	silentPeriods = 3
 	maxStreamID   = 1 << 30
+	// maxMessage, with a WebSocket's head, makes two whole TLS records. The API
+	// server spends as much on a stray tail as on a record.
+	maxMessage = 32<<10 - 8
 	// An upload no larger than this fits in the pod's socket, read or not, and
 	// so never holds up the frames behind it.
 	leastSocketBuffer = 64 << 10
@@ -158,14 +162,16 @@ func (l *link) newConn() *Conn {
 	return c
 }
 
-// send writes frames in one piece: one TLS record and one system call.
+// send writes frames in as few pieces as it can.
 func (l *link) send(frames func([]byte) []byte) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.out = frames(l.out[:0])
-	if _, err := l.wire.Write(l.out); err != nil {
-		l.lose(err)
-		return context.Cause(l.life)
+	for message := range slices.Chunk(l.out, maxMessage) {
+		if _, err := l.wire.Write(message); err != nil {
+			l.lose(err)
+			return context.Cause(l.life)
+		}
 	}
 	return nil
 }

@@ -16,7 +16,10 @@ const (
 	lingerTime = 30 * time.Second
 )
 
-var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+// A buffer holds what one frame of a tunnel carries.
+type buffer [64<<10 - 24]byte
+
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 // A relay copies between a client and a pod. A tunnel tells of a refusal only
 // after bytes have been sent, so the relay keeps them for the next pod until
@@ -64,7 +67,7 @@ func (r *relay) run(ctx context.Context, pod Conn, rec *record, answered func())
 
 // upload returns the client's error. The pod's are for download to find.
 func (r *relay) upload(pod Conn, rec *record) error {
-	buf := buffers.Get().(*[32 << 10]byte)
+	buf := buffers.Get().(*buffer)
 	defer buffers.Put(buf)
 	r.mu.Lock()
 	chunk := r.replay
@@ -89,7 +92,7 @@ func (r *relay) upload(pod Conn, rec *record) error {
 
 // download returns the pod's error, which may be io.EOF, or nil if the client has left.
 func (r *relay) download(pod Conn, rec *record, answered func()) error {
-	buf := buffers.Get().(*[32 << 10]byte)
+	buf := buffers.Get().(*buffer)
 	defer buffers.Put(buf)
 	for first := true; ; {
 		n, err := pod.Read(buf[:])
