@@ -165,6 +165,3 @@ func orZero[T any](p *T) (value T) {
 	}
 	return value
 }
-
-// Forbidden is [connect.Forbidden].
-func Forbidden(addr netip.Addr) bool { return connect.Forbidden(addr) }
