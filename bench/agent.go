@@ -89,6 +89,9 @@ func (a agentBench) startAgent(b *rig.B, namespace string) *rig.Proxy {
 	b.Cleanup(func() { _ = agent.Cleanup() })
 	p := b.StartProxy(process.Limpet(b), "agent", "--admin=off", "--kubeconfig="+a.cluster.Kubeconfig, "--namespace="+namespace)
 	p.WaitFor("msg=ready")
+	for cpu := time.Duration(0); p.CPU()-cpu > 2*time.Millisecond; time.Sleep(300 * time.Millisecond) {
+		cpu = p.CPU() // until the work of starting is over
+	}
 	return p
 }
 
@@ -169,18 +172,22 @@ func connectOnce(client netip.Addr, listener int) (pod [4]byte, err error) {
 	if err != nil {
 		return pod, err
 	}
-	defer unix.Close(fd)
+	// The client resets first. After the pod's reset, conntrack would send a port
+	// that comes up again to the same pod, without asking any rule.
+	accepted := -1
+	defer func() {
+		unix.Close(fd)
+		unix.Close(accepted)
+	}()
 	if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: client.As4()}); err != nil {
 		return pod, err
 	}
 	if err := unix.Connect(fd, &unix.SockaddrInet4{Addr: agentServiceIP(0).As4(), Port: 1000}); err != nil {
 		return pod, err
 	}
-	accepted, _, err := unix.Accept(listener)
-	if err != nil {
+	if accepted, _, err = unix.Accept(listener); err != nil {
 		return pod, err
 	}
-	defer unix.Close(accepted)
 	local, err := unix.Getsockname(accepted)
 	if at, ok := local.(*unix.SockaddrInet4); ok {
 		pod = at.Addr
@@ -209,9 +216,6 @@ func (a agentBench) changes(namespace string, first, services int) func(*rig.B) 
 		return func(d time.Duration) (s rig.Sample) {
 			b.Scope(func(b *rig.B) {
 				p := a.startAgent(b, namespace)
-				for cpu := time.Duration(0); p.CPU()-cpu > time.Millisecond; time.Sleep(300 * time.Millisecond) {
-					cpu = p.CPU() // until the work of starting is over
-				}
 				s = p.Measure(func() (n float64) {
 					for start := time.Now(); time.Since(start) < d; n += 2 {
 						service := first + int(n)/2*37%services // all over the table
