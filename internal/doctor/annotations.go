@@ -54,11 +54,9 @@ func (e *exam) checkAnnotations() {
 	for _, s := range objects.Service.All(&e.set) {
 		e.checkKeys(objects.Service.RefOf(s), string(objects.Service), "", s.Annotations)
 	}
-	for _, workloads := range e.workloads {
-		for _, w := range workloads {
-			e.checkKeys(w.ref, w.ref.Kind, "", w.annotations)
-			e.checkKeys(w.ref, string(objects.Pod), "spec.template.", w.template.Annotations)
-		}
+	for _, w := range e.workloads {
+		e.checkKeys(w.ref, w.ref.Kind, "", w.annotations)
+		e.checkKeys(w.ref, string(objects.Pod), "spec.template.", w.template.Annotations)
 	}
 	for _, p := range e.paths {
 		e.checkReader(p, p.ingress.ref, p.ingress.Annotations)

@@ -85,7 +85,9 @@ type exam struct {
 	// incomplete is set if the source has said that it could not read some objects.
 	incomplete bool
 
-	workloads     map[string][]workload // by namespace
+	workloads     []*workload
+	labelled      map[label][]*workload
+	hasServices   map[string]bool // by namespace
 	installations []*installation
 	ingresses     []*ingress
 	paths         []*path
@@ -99,10 +101,14 @@ type exam struct {
 func newExam(batch objects.Batch, options Options, fromFiles bool) *exam {
 	e := &exam{
 		Options: options, fromFiles: fromFiles, changes: batch.Changes, findings: slices.Clone(batch.Findings),
-		workloads: map[string][]workload{}, pathsTo: map[finding.Ref][]*path{}, uses: map[string][]use{}, reported: map[finding.Place]bool{},
+		labelled: map[label][]*workload{}, hasServices: map[string]bool{},
+		pathsTo: map[finding.Ref][]*path{}, uses: map[string][]use{}, reported: map[finding.Place]bool{},
 	}
 	for _, change := range batch.Changes {
 		e.set.Apply(change)
+		if change.Ref.Kind == string(objects.Service) {
+			e.hasServices[change.Ref.Namespace] = true
+		}
 	}
 	e.incomplete = slices.ContainsFunc(batch.Findings, func(f finding.Finding) bool {
 		return f.Severity == finding.Error && f.Code != files.CodeDuplicateObject ||

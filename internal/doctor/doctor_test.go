@@ -185,6 +185,25 @@ func TestTheProjectsOwnManifestsAreClean(t *testing.T) {
 	}
 }
 
+// BenchmarkFiles shows whether the time grows faster than the input.
+func BenchmarkFiles(b *testing.B) {
+	for _, services := range []int{500, 5000} {
+		var manifests strings.Builder
+		for i := range services {
+			name := fmt.Sprint("s", i)
+			manifests.WriteString(service(name, "", "selector: {app: "+name+"}") + deployment(name, "", "") +
+				strings.Replace(routed(name, []string{"nginx", "limpet"}[i%2], nginxPrefix+"affinity: cookie", "/="+name), "shop", name, 1))
+		}
+		b.Run(fmt.Sprint(services), func(b *testing.B) {
+			for b.Loop() {
+				if _, err := Files([]string{"-"}, strings.NewReader(manifests.String()), Options{}); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
+
 func FuzzFiles(f *testing.F) {
 	f.Add(service("web", "limpet.dev/affinity: cookie", "sessionAffinity: ClientIP, selector: {statefulset.kubernetes.io/pod-name: a-0}") +
 		routed("a", "nginx", nginxPrefix+"affinity: cookie", "/0(.*)=web", "/=pod/a") + routed("b", "limpet", "") + installed("--pins=memory"))

@@ -31,16 +31,13 @@ type installation struct {
 
 // findInstallations lists the workloads that run limpet serve, and last an assumed one.
 func (e *exam) findInstallations() {
-	for _, workloads := range e.workloads {
-		for _, w := range workloads {
-			for n, c := range w.template.Spec.Containers {
-				if args, ok := serveArgs(c); ok {
-					e.addInstallation(&installation{workload: &w, field: fmt.Sprintf("spec.template.spec.containers[%d].args", n)}, args)
-				}
+	for _, w := range e.workloads {
+		for n, c := range w.template.Spec.Containers {
+			if args, ok := serveArgs(c); ok {
+				e.addInstallation(&installation{workload: w, field: fmt.Sprintf("spec.template.spec.containers[%d].args", n)}, args)
 			}
 		}
 	}
-	slices.SortFunc(e.installations, func(a, b *installation) int { return a.workload.ref.Compare(b.workload.ref) })
 	e.installations = append(e.installations, &installation{options: e.Compile})
 }
 

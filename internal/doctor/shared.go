@@ -3,7 +3,6 @@ package doctor
 // The findings that doctor takes from compile.
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -135,10 +134,11 @@ func (e *exam) aboutUnseenSecret(f finding.Finding, used []finding.Ref) bool {
 	if e.fromFiles && !e.AsLimpet {
 		unseen = used
 	}
-	return strings.Contains(f.Cause, "no Secret") && slices.ContainsFunc(unseen, func(secret finding.Ref) bool {
-		return strings.Contains(f.Cause, fmt.Sprintf("no Secret %q", secret.Name))
-	})
+	m := noSecret.FindStringSubmatch(f.Cause)
+	return m != nil && slices.ContainsFunc(unseen, func(secret finding.Ref) bool { return secret.Name == m[1] })
 }
+
+var noSecret = regexp.MustCompile(`no Secret "(.*?)"`)
 
 // adoptCompiled allows for objects that are missing only from doctor's input.
 func (e *exam) adoptCompiled(f finding.Finding) {
@@ -146,10 +146,7 @@ func (e *exam) adoptCompiled(f finding.Finding) {
 	if missing && e.incomplete {
 		return
 	}
-	if f.Code == compile.CodeServiceMissing && e.fromFiles && !e.AsLimpet &&
-		!slices.ContainsFunc(e.changes, func(c objects.Change) bool {
-			return c.Ref.Kind == string(objects.Service) && c.Ref.Namespace == f.Object.Namespace
-		}) {
+	if f.Code == compile.CodeServiceMissing && e.fromFiles && !e.AsLimpet && !e.hasServices[f.Object.Namespace] {
 		f.Severity, f.Fix = finding.Warning, "give doctor the Service's manifest too, so that it can follow this path"
 	}
 	e.adopt(f)
@@ -165,9 +162,14 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 			return c == gke
 		}
 		// ALB's backends may name an annotation instead of a Service.
-		return !slices.ContainsFunc(e.paths, func(p *path) bool {
-			return p.ingress.ref == f.Object && p.field == f.Field && p.backend.Service != nil && p.backend.Service.Port.Name == "use-annotation"
-		})
+		if object, ok := objects.Ingress.Get(&e.set, f.Object.Namespace, f.Object.Name); ok {
+			for p := range backends(&ingress{Ingress: object}) {
+				if p.field == f.Field && p.backend.Service != nil && p.backend.Service.Port.Name == "use-annotation" {
+					return false
+				}
+			}
+		}
+		return true
 	case compile.CodeBackendConfigMissing:
 		return c == gke
 	case compile.CodeUnknownAnnotation:

@@ -39,6 +39,7 @@ type file struct {
 
 	latest   *version          // the last that was read
 	due      time.Time         // when latest will be believed; zero once it is
+	waiting  time.Time         // since when due has been set
 	good     *version          // the one whose objects are served
 	findings []finding.Finding // of the one that was last believed
 }
@@ -95,7 +96,14 @@ func (f *file) observe(v *version, now time.Time) {
 	if len(v.data) > 0 {
 		v.changes, v.findings = Decode(f.path, v.data)
 	}
-	f.latest, f.due = v, now.Add(settleTime(f.good, v))
+	if f.due.IsZero() {
+		f.waiting = now
+	}
+	wait := settleTime(f.good, v)
+	if wait < settleCut && now.Sub(f.waiting) > settleCut {
+		wait = 0 // a file that never stops changing must still take effect
+	}
+	f.latest, f.due = v, now.Add(wait)
 }
 
 func settleTime(good, next *version) time.Duration {

@@ -120,6 +120,19 @@ func TestASlowSaveTakesNothingAway(t *testing.T) {
 	}
 }
 
+func TestAFileThatNeverRestsTakesEffect(t *testing.T) {
+	w := watch(t, map[string]string{"a.yaml": service("a", 1000)}, ".")
+	for port := 1001; port < 1100; port++ {
+		write(t, "a.yaml", service("a", port))
+		w.files["a.yaml"].readAt, w.now = time.Time{}, w.now.Add(settleGrown/2)
+		if batch, news := w.poll(w.now); news {
+			expectEqual(t, summary(batch), fmt.Sprint("a:", port))
+			return
+		}
+	}
+	t.Error("no change was believed")
+}
+
 func TestSaveByRenamingTheOldFile(t *testing.T) {
 	w := watch(t, map[string]string{"a.yaml": service("a", 1)}, ".")
 	must(t, os.Rename("a.yaml", "a.yaml~"))
