@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,7 +24,7 @@ import (
 )
 
 // Defaults for the zero values of [Options]. The two limits are lowered to a
-// quarter of the descriptors that the process may open.
+// quarter of the descriptors that the process may open, and to what GOMEMLIMIT allows.
 const (
 	DefaultMaxConnections = 32768
 	// DefaultMaxFlows stays under the number of ephemeral ports: a flow takes one.
@@ -80,8 +81,10 @@ func New(opts Options) *Door { return newDoor(opts, fastestEngine) }
 
 func newDoor(opts Options, start func(*Door) engine) *Door {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	opts.MaxConnections = cmp.Or(opts.MaxConnections, min(DefaultMaxConnections, descriptors()/4))
-	opts.MaxFlows = cmp.Or(opts.MaxFlows, min(DefaultMaxFlows, descriptors()/4))
+	const memoryEach = 16 << 10 // a goroutine's worth, while it waits for its pod
+	affordable := int(max(min(int64(descriptors()/4), debug.SetMemoryLimit(-1)/memoryEach), 16))
+	opts.MaxConnections = cmp.Or(opts.MaxConnections, min(DefaultMaxConnections, affordable))
+	opts.MaxFlows = cmp.Or(opts.MaxFlows, min(DefaultMaxFlows, affordable))
 	opts.FlowTimeout = cmp.Or(opts.FlowTimeout, DefaultFlowTimeout)
 	d := &Door{opts: opts, ledger: newLedger(opts), started: time.Now(), ports: map[portKey]*port{}}
 	d.ctx, d.cancel = context.WithCancel(context.Background())

@@ -47,15 +47,21 @@ func TestUrgentDataStallsNothing(t *testing.T) {
 	}
 }
 
-func TestConnectionsCopyWhenNoPipeIsLeft(t *testing.T) {
-	r := newRig(t, Options{}, fastestEngine)
-	for _, l := range r.engine.(*loops).all {
-		l.do(func() { l.pipes.unopened = 0 })
-	}
-	data := noise(0, 8<<20)
-	r.serve(r.pod("source", func(conn *net.TCPConn) { _, _ = conn.Write(data) }))
-	if got, err := io.ReadAll(r.connect(tcp, 0)); err != nil || !bytes.Equal(got, data) {
-		t.Errorf("got %d bytes: %v", len(got), err)
+func TestBytesSurviveWhenSlowReadersHaveEveryPipeAndBuffer(t *testing.T) {
+	for _, kept := range []int{0, maxKept} {
+		r := newRig(t, Options{}, fastestEngine)
+		all := r.engine.(*loops).all
+		for _, l := range all {
+			l.do(func() { l.pipes.unopened, l.kept = 0, kept })
+		}
+		mirrorAtEveryPace(r)
+		for _, l := range all {
+			l.do(func() {
+				if l.kept != kept {
+					t.Errorf("%d bytes count as kept, want %d", l.kept, kept)
+				}
+			})
+		}
 	}
 }
 

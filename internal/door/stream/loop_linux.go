@@ -44,6 +44,7 @@ type loop struct {
 	timing  bool // a look at those deadlines is due
 
 	buf    [copySize]byte
+	kept   int
 	pipes  pipePool
 	reader *datagram.Reader
 	writer datagram.Writer

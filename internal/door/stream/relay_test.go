@@ -63,34 +63,34 @@ func TestHalfCloseIsPassedToTheClient(t *testing.T) {
 	})
 }
 
-func TestBytesSurviveEveryPace(t *testing.T) {
-	eachEngine(t, Options{}, func(r *rig) {
-		r.serve(r.pod("mirror", func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) }))
-		var group errgroup.Group
-		for seed := range byte(8) {
-			conn, want := r.connect(tcp, 0).(*net.TCPConn), noise(seed, 6<<20)
-			group.Go(func() error {
-				sizes := rand.New(rand.NewPCG(uint64(seed), 0))
-				for left := want; len(left) > 0; {
-					n, err := conn.Write(left[:min(len(left), 1+sizes.IntN(1<<(4+sizes.IntN(17))))])
-					if left = left[n:]; err != nil {
-						return err
-					}
+func TestBytesSurviveEveryPace(t *testing.T) { eachEngine(t, Options{}, mirrorAtEveryPace) }
+
+func mirrorAtEveryPace(r *rig) {
+	r.serve(r.pod("mirror", func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) }))
+	var group errgroup.Group
+	for seed := range byte(8) {
+		conn, want := r.connect(tcp, 0).(*net.TCPConn), noise(seed, 6<<20)
+		group.Go(func() error {
+			sizes := rand.New(rand.NewPCG(uint64(seed), 0))
+			for left := want; len(left) > 0; {
+				n, err := conn.Write(left[:min(len(left), 1+sizes.IntN(1<<(4+sizes.IntN(17))))])
+				if left = left[n:]; err != nil {
+					return err
 				}
-				return conn.CloseWrite()
-			})
-			group.Go(func() error {
-				var got bytes.Buffer
-				_, err := io.CopyBuffer(struct{ io.Writer }{&got}, struct{ io.Reader }{conn}, make([]byte, 512<<seed))
-				if err == nil && !bytes.Equal(got.Bytes(), want) {
-					err = fmt.Errorf("connection %d: the %d bytes that came back differ", seed, got.Len())
-				}
-				return err
-			})
-		}
-		r.check(group.Wait())
-		r.wantOpen(tcp, 0)
-	})
+			}
+			return conn.CloseWrite()
+		})
+		group.Go(func() error {
+			var got bytes.Buffer
+			_, err := io.CopyBuffer(struct{ io.Writer }{&got}, struct{ io.Reader }{conn}, make([]byte, 512<<seed))
+			if err == nil && !bytes.Equal(got.Bytes(), want) {
+				err = fmt.Errorf("connection %d: the %d bytes that came back differ", seed, got.Len())
+			}
+			return err
+		})
+	}
+	r.check(group.Wait())
+	r.wantOpen(tcp, 0)
 }
 
 func TestAResetIsNotPassedOnAsACleanEnd(t *testing.T) {

@@ -96,7 +96,9 @@ func dial(kind int, to netip.AddrPort) (int, error) {
 	return int(fd), nil
 }
 
-func receive(fd int, b []byte) (int, unix.Errno) { return transfer(unix.SYS_RECVFROM, fd, b, 0) }
+func receive(fd int, b []byte, flags int) (int, unix.Errno) {
+	return transfer(unix.SYS_RECVFROM, fd, b, flags)
+}
 
 func send(fd int, b []byte, flags int) (int, unix.Errno) {
 	return transfer(unix.SYS_SENDTO, fd, b, flags|unix.MSG_NOSIGNAL)

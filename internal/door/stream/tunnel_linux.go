@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"bytes"
 	"cmp"
 	"net/netip"
 
@@ -11,10 +10,12 @@ import (
 
 const (
 	streamEvents = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
-	// copySize is the most that is read into user space at once, and so the most
-	// that a slow reader ties up there. Larger bursts are spliced.
+	// copySize is the most that is read into user space at once. Larger bursts are spliced.
 	copySize   = 16 << 10
 	spliceSize = 1 << 20
+	// maxKept bounds the bytes that a loop keeps for slow readers. Past it, bytes
+	// stay in the kernel until they have been sent, which costs a call more.
+	maxKept = 2 << 20
 	// readsPerTurn keeps one fast connection from starving the others.
 	readsPerTurn = 8
 )
@@ -45,6 +46,8 @@ type side struct {
 	done               bool // and passed on
 
 	pending []byte
+	peeked  bool // pending is still in the socket
+	kept    int  // how much of pending counts against maxKept
 	pipe    *pipe
 }
 
@@ -118,6 +121,7 @@ func (t *tunnel) close(closeFD func(int)) {
 	for _, s := range [...]*side{&t.client, &t.pod} {
 		t.loop.forget(s.fd)
 		closeFD(s.fd)
+		s.keep(nil)
 		if s.pipe != nil {
 			t.loop.pipes.put(s.pipe)
 		}
@@ -173,11 +177,17 @@ func (s *side) fill() unix.Errno {
 			return errno
 		}
 	}
-	n, errno := receive(s.fd, s.loop.buf[:])
+	flags := 0
+	if s.peeked = s.loop.kept >= maxKept; s.peeked {
+		flags = unix.MSG_PEEK
+	}
+	n, errno := receive(s.fd, s.loop.buf[:], flags)
 	if errno != 0 {
 		return errno
 	}
-	s.bytes.Add(float64(n))
+	if !s.peeked {
+		s.bytes.Add(float64(n))
+	}
 	s.pending, s.bulk = s.loop.buf[:n], n == copySize
 	// A short read has emptied the socket, which saves the call that would say so.
 	if n == 0 || n < copySize && !s.urgent {
@@ -206,10 +216,24 @@ func (s *side) flush() unix.Errno {
 		flags = unix.MSG_MORE // the FIN shares the packet
 	}
 	n, errno := send(s.other.fd, s.pending, flags)
-	if n == len(s.pending) {
-		s.pending = nil
-		return 0
+	left := s.pending[n:]
+	if len(left) > 0 {
+		errno = cmp.Or(errno, unix.EAGAIN)
 	}
-	s.pending = bytes.Clone(s.pending[n:])
-	return cmp.Or(errno, unix.EAGAIN)
+	if s.peeked {
+		if n > 0 { // an empty read would swallow the socket's error
+			_, _ = receive(s.fd, s.pending[:n], unix.MSG_TRUNC)
+		}
+		if s.bytes.Add(float64(n)); len(left) > 0 {
+			left, s.readable, s.eof = nil, true, false
+		}
+	}
+	s.keep(left)
+	return errno
+}
+
+// keep makes pending a copy of b, which may be the loop's buffer.
+func (s *side) keep(b []byte) {
+	s.loop.kept += len(b) - s.kept
+	s.pending, s.kept = append([]byte(nil), b...), len(b)
 }
