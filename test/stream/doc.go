@@ -1,0 +1,2 @@
+// Package stream tests the stream door of `limpet serve`, with clients on machines of their own.
+package stream
