@@ -2,10 +2,11 @@ package stream
 
 import "golang.org/x/sys/unix"
 
-// All pipes together stay at half of what Linux allows an ordinary user.
+// Linux allows an ordinary user 64 pipes of this size; later ones are small, and
+// slower. A quarter of the size costs twice the time for each byte.
 const (
-	maxPipes = 128
-	pipeSize = 256 << 10
+	maxPipes = 48
+	pipeSize = 1 << 20
 )
 
 // A pipe is the kernel's buffer between two splices.

@@ -12,12 +12,12 @@ const (
 	streamEvents = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
 	// copySize is the most that is read into user space at once. Larger bursts are spliced.
 	copySize   = 16 << 10
-	spliceSize = 1 << 20
+	spliceSize = 16 << 20
 	// maxKept bounds the bytes that a loop keeps for slow readers. Past it, bytes
 	// stay in the kernel until they have been sent, which costs a call more.
 	maxKept = 2 << 20
 	// readsPerTurn keeps one fast connection from starving the others.
-	readsPerTurn = 8
+	readsPerTurn = 4
 )
 
 // A tunnel relays between a call's two sockets.
