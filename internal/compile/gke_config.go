@@ -104,7 +104,6 @@ func (s specReader) seconds(path string, least, most int64) *time.Duration {
 
 func (g gkeReader) backendConfig(object *unstructured.Unstructured) *backendConfig {
 	s := specReader{&g.reporter, object}
-	s.checkFields("")
 	c := &backendConfig{
 		total:    gkeTimeout,
 		drain:    s.seconds("connectionDraining.drainingTimeoutSec", 0, 3600),
@@ -131,6 +130,9 @@ func (g gkeReader) backendConfig(object *unstructured.Unstructured) *backendConf
 		c.closed = fmt.Sprintf("%s has spec.%s, which Limpet cannot enforce", s.at("").object, path)
 		s.fail(CodeGuardClosed, s.at(path), "Limpet cannot enforce this, so the routes that use it answer 503", "enforce it on the balancer in front of Limpet, then remove it here")
 	}
+	for _, path := range s.checkFields("") {
+		closeFor(path)
+	}
 	if on, ok := specValue[bool](s, "iap.enabled", "true"); !ok || on != nil && *on {
 		closeFor("iap")
 	}
@@ -140,8 +142,9 @@ func (g gkeReader) backendConfig(object *unstructured.Unstructured) *backendConf
 	return c
 }
 
-// checkFields reports the fields below a path that will not be acted on.
-func (s specReader) checkFields(below string) {
+// checkFields reports the fields below a path that will not be acted on. It
+// returns those that look like a misspelt guard.
+func (s specReader) checkFields(below string) (guards []string) {
 	known := map[string]Support{}
 	for _, support := range gkeFields {
 		for path := range strings.FieldsSeq(support.Name) {
@@ -155,17 +158,21 @@ func (s specReader) checkFields(below string) {
 	}
 	raw, _, _ := unstructured.NestedFieldNoCopy(s.object.Object, strings.Split(s.at(below).path, ".")...)
 	fields, _ := raw.(map[string]any)
-	for name := range fields {
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		switch support, ok := known[name]; {
 		case !ok:
-			nearest, _ := finding.Nearest(name, slices.Sorted(maps.Keys(known)))
+			nearest, edits := finding.Nearest(name, slices.Sorted(maps.Keys(known)))
 			s.fail(CodeUnsupported, s.at(fmt.Sprintf("%s%.60s", below, name)), "a BackendConfig has no such field", "the nearest is "+nearest)
+			if known[nearest].Level == Closes && edits <= 2 {
+				guards = append(guards, name)
+			}
 		case support.Level == "":
 			s.checkFields(below + name + ".")
 		default:
 			s.unsupported(s.at(below+name), support)
 		}
 	}
+	return guards
 }
 
 func (s specReader) headers(path string) (edit snapshot.HeaderEdit) {

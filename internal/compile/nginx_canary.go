@@ -43,7 +43,7 @@ func mergeCanaries(routes []*route, canaries []*nginxIngress) {
 func (x *nginxIngress) canary() (c snapshot.Canary, weight, total int32) {
 	c.Header.Name = nginxValue(x, "canary-by-header", "", checked(checkHeaderName))
 	c.Cookie = nginxValue(x, "canary-by-cookie", "", checked(checkCookieName))
-	if c.Header.Value = x.text("canary-by-header-value"); c.Header.Value == "" {
+	if c.Header.Value = nginxValue(x, "canary-by-header-value", "", checked(checkHeaderValue)); c.Header.Value == "" {
 		c.Header.Regex = nginxValue(x, "canary-by-header-pattern", nil, parseRegex)
 	}
 	if c.Header.Name == "" {
