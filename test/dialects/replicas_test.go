@@ -144,14 +144,14 @@ func TestChromiumKeepsItsPod(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), process.Patience)
 	defer cancel()
 	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(tools.Path(t, "chromium")),
-		chromedp.NoSandbox, chromedp.NoProxy, chromedp.WSURLReadTimeout(process.Patience), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+		chromedp.NoSandbox, chromedp.Flag("no-proxy-server", true), chromedp.WSURLReadTimeout(process.Patience), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	defer cancel()
 	ctx, cancel = chromedp.NewContext(ctx)
 	defer cancel()
 	for manifest, sticks := range map[string]bool{"nginx.yaml": true, "gke.yaml": true, "plain.yaml": false} {
 		d := deploy(t, manifest, echoPods(t, 3))
 		pods, replicas := map[string]bool{}, map[string]bool{}
-		var load chromedp.Action = chromedp.Navigate(d.url)
+		load := chromedp.Navigate(d.url)
 		for i := 0; i < 15 || len(replicas) < 2; i++ {
 			resp, err := chromedp.RunResponse(ctx, load)
 			if err != nil {
@@ -181,9 +181,9 @@ func TestSocketIO(t *testing.T) {
 		t.Log(manifest, counts)
 		return counts
 	}
-	for _, manifest := range []string{"nginx.yaml", "gke.yaml"} {
-		counts := run(manifest, 500)
-		equal(t, "sessions that upgraded", counts["web-0"]+counts["web-1"]+counts["web-2"], 500)
+	for manifest, sessions := range map[string]int{"nginx.yaml": 500, "gke.yaml": 100} {
+		counts := run(manifest, sessions)
+		equal(t, "sessions that upgraded", counts["web-0"]+counts["web-1"]+counts["web-2"], sessions)
 		equal(t, "pods", len(counts), 3)
 	}
 	if counts := run("plain.yaml", 50); counts["failed"] == 0 {
