@@ -78,6 +78,13 @@ func (b *builder) nginx(all []*route) (routes []*route) {
 		}
 	}
 	routes = nginxPaths(primaries)
+	byHost := map[hostKey][]*route{}
+	for _, r := range routes {
+		byHost[r.hostKey()] = append(byHost[r.hostKey()], r)
+	}
+	for _, x := range primaries {
+		x.locateAuth(byHost)
+	}
 	b.separateCookies(routes)
 	mergeCanaries(routes, canaries)
 	closeNginxRoutes(routes, primaries)

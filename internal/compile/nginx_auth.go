@@ -131,7 +131,7 @@ func (x *nginxIngress) authService(host string, port int32, useTLS bool) *snapsh
 // locateAuth handles auth URLs on a route's own host, as oauth2-proxy's are. If
 // another route of that host serves the URL, the subrequest goes straight to it.
 // A host that the client chose is never dialled.
-func (x *nginxIngress) locateAuth(routes []*route) {
+func (x *nginxIngress) locateAuth(byHost map[hostKey][]*route) {
 	for _, r := range x.routes {
 		g := r.rule.Filters.Guard
 		if g == nil || g.External == nil || g.External.Rule != nil || g.External.Host != "" && g.External.Host != r.host {
@@ -141,9 +141,9 @@ func (x *nginxIngress) locateAuth(routes []*route) {
 		g.External = &auth
 		path, _, _ := strings.Cut(auth.Target[0].Text, "?")
 		var best *route
-		for _, other := range routes {
+		for _, other := range byHost[r.hostKey()] {
 			// A route for everything would answer 200 to anything.
-			if other.hostKey() == r.hostKey() && other.serves(path) && !other.serves("/") && (best == nil || len(other.path) > len(best.path)) {
+			if other.serves(path) && !other.serves("/") && (best == nil || len(other.path) > len(best.path)) {
 				best = other
 			}
 		}

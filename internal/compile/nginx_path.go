@@ -106,9 +106,6 @@ func nginxPaths(ingresses []*nginxIngress) (routes []*route) {
 			routes = append(routes, r)
 		}
 	}
-	for _, x := range ingresses {
-		x.locateAuth(routes)
-	}
 	return routes
 }
 

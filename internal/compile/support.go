@@ -60,7 +60,7 @@ func withNote(fix, note string) string {
 // separateCookies renames a dialect's cookie where two pools would share one in
 // a browser: each would overwrite the other's, and neither session would hold.
 func (b *builder) separateCookies(routes []*route) {
-	type jar struct{ site, name, path string }
+	type jar struct{ namespace, site, name, path string }
 	first := map[jar]string{}
 	for _, r := range routes {
 		if len(r.rule.Backends) == 0 || !r.rule.Backends[0].Policy.Has(snapshot.IssuedCookie) || r.ingress.has(AnnotationCookie) ||
@@ -69,7 +69,7 @@ func (b *builder) separateCookies(routes []*route) {
 		}
 		backend := &r.rule.Backends[0]
 		c := &backend.Policy.Cookie
-		slot := jar{cmp.Or(strings.TrimPrefix(c.Domain, "."), r.host), c.Name, c.Path}
+		slot := jar{r.ingress.Namespace, cmp.Or(strings.TrimPrefix(c.Domain, "."), r.host), c.Name, c.Path}
 		if pool, taken := first[slot]; !taken {
 			first[slot] = backend.Pool
 		} else if pool != backend.Pool {

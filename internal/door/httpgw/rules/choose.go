@@ -1,13 +1,11 @@
 package rules
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
 	"net/http"
 	"slices"
-	"time"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/connect"
@@ -204,6 +202,10 @@ func (x *Exchange) usePod(selector *snapshot.PodSelector) Step {
 	if m == nil {
 		return x.refuse(unknownPod, nil)
 	}
+	if selector.From == snapshot.PodFromPath && x.evadesGuard(x.raw[x.rawOffset(len(x.path)-len(rest)):]) {
+		x.detail = "without its prefix, the path is that of a guarded route"
+		return x.refuse(forbidden, nil)
+	}
 	x.choice = affinity.Choice{Member: m, Reason: reasonNamed}
 	if !serves(m) {
 		return x.refuse(podNotReady, nil)
@@ -212,38 +214,14 @@ func (x *Exchange) usePod(selector *snapshot.PodSelector) Step {
 	return x.forward(len(x.path) - len(rest))
 }
 
-// DialFailed is told why x.Member could not be dialled, and returns Forward, to
-// the same member or another, or Reply. It blocks.
-func (x *Exchange) DialFailed(ctx context.Context, err error) Step {
-	if x.backend.Pod != nil {
-		return x.refuse(podUnreachable, err)
+// evadesGuard reports whether an open per-pod route, by stripping its prefix,
+// would lead around the guard that the host has on a part of the same pool's paths.
+func (x *Exchange) evadesGuard(stripped string) bool {
+	if x.rule.Filters.Guard != nil {
+		return false
 	}
-	x.release() // or the move that this request makes would close its own connection
-	choice, err := x.next(ctx, err)
-	if err != nil {
-		return x.refuse(refusalOf(err), err)
-	}
-	x.choice, x.Member = choice, choice.Member
-	x.rehold()
-	return Forward
-}
-
-// A session that failed dials may not move gives its pool this long to hear that the pod has gone.
-const (
-	keptDials = 4
-	keptPause = 100 * time.Millisecond
-)
-
-func (x *Exchange) next(ctx context.Context, dialErr error) (affinity.Choice, error) {
-	b := x.backend
-	if !b.Policy.KeepWhileReady || x.session.ticket.Pod != x.Member.ID() {
-		return x.retry.Next(ctx, x.choice, dialErr)
-	}
-	if x.dials++; x.dials == keptDials || refusalOf(dialErr) == podSlow && x.Member.Context().Err() == nil {
-		return affinity.Choice{}, dialErr
-	}
-	if err := b.pool.Await(ctx, keptPause); err != nil {
-		return affinity.Choice{}, err
-	}
-	return b.pool.Pick(ctx, x.retry.Request)
+	path, _ := x.loosely(stripped)
+	other := x.match(path)
+	return other != nil && (other.Filters.Guard != nil || other.Status != 0) && !other.matchesPath("/") &&
+		slices.ContainsFunc(other.backends, func(b backend) bool { return b.pool == x.backend.pool })
 }

@@ -15,8 +15,8 @@ func (x *Exchange) identify() {
 	x.client, x.secure = conn.Peer.Addr().Unmap().WithZone(""), conn.TLS
 	x.trusted = x.router.rules.opts.Trusted.Contains(x.client)
 	x.req.Header = slices.DeleteFunc(x.req.Header, func(f message.Field) bool {
-		// CGI and its heirs read an underscore as a dash, and proxies let those names through.
-		return isProxyClaim(view(f.Name)) && (!x.trusted || slices.Contains(f.Name, '_'))
+		// CGI and its heirs read an underscore as a dash, and Proxy as HTTP_PROXY.
+		return isProxyClaim(view(f.Name)) && (!x.trusted || slices.Contains(f.Name, '_')) || f.Is("Proxy")
 	})
 	if !x.trusted {
 		return
@@ -43,7 +43,7 @@ func isProxyClaim(name string) bool {
 	if name == "" || lower(name[0]) != 'x' {
 		return len(name) == len("forwarded") && sameName(name, "forwarded")
 	}
-	return len(name) > len(prefix) && sameName(name[:len(prefix)], prefix) || sameName(name, "x-real-ip")
+	return len(name) > len(prefix) && sameName(name[:len(prefix)], prefix) || sameName(name, "x-real-ip") || sameName(name, "x-scheme")
 }
 
 // sameName compares header names as a CGI program sees them.

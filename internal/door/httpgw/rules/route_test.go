@@ -208,7 +208,9 @@ func TestPodSelectors(t *testing.T) {
 	byPath, byHost := to("/shard", "web"), to("/", "web")
 	byPath.Backends[0].Pod = &snapshot.PodSelector{From: snapshot.PodFromPath, Prefix: "/shard/", Ordinal: true}
 	byHost.Backends[0].Pod = &snapshot.PodSelector{From: snapshot.PodFromHost, Suffix: ".example"}
-	g.serve(byPath, byHost)
+	admin := to("/admin", "web")
+	admin.Filters.Guard = &snapshot.Guard{Allow: trusted}
+	g.serve(admin, byPath, byHost)
 	g.setPods("web", "web-0", "web-1", "web-2!", "web-3")
 	g.down = []string{"web-3"}
 	equal(t, "by host", g.get("http://WEB-1.example:80/x").pod, "web-1")
@@ -217,6 +219,7 @@ func TestPodSelectors(t *testing.T) {
 	g.expect(map[string]string{
 		"/shard/0": "web /", "/shard/0?q": "web /?q", "/shard/2": "503 pod-not-ready", "/shard/3": "502 pod-unreachable",
 		"/shard/4": "404 unknown-pod", "/shard/01": "404 unknown-pod", "/shard/0%2Fx": "404 unknown-pod", "/shard/0/../4/": "404 unknown-pod",
+		"/shard/0/admin": "403 forbidden", "/shard/0//%61dmin;x": "403 forbidden",
 		"http://web-4.example/": "404 unknown-pod",
 	})
 	g.setPods("web", "web-4")
@@ -228,14 +231,14 @@ func TestForwardedHeaders(t *testing.T) {
 	g.serve(to("/", "web"))
 	summary := func(r result) string {
 		var values []string
-		for _, name := range []string{"X-Real-Ip", "X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Host", "X-Forwarded-Port", "X-Forwarded-User", "Forwarded", "X_forwarded_for"} {
+		for _, name := range []string{"X-Real-Ip", "X-Forwarded-For", "X-Forwarded-Proto", "X-Forwarded-Host", "X-Forwarded-Port", "X-Forwarded-User", "Forwarded", "X_forwarded_for", "Proxy"} {
 			values = append(values, r.sent[name]...)
 		}
 		return strings.Join(values, "|")
 	}
 	claims := []string{
 		"X-Forwarded-For: 203.0.113.9, 198.51.100.1", "x-forwarded-for: 10.0.0.2", "X-Forwarded-Proto: https", "X-Forwarded-Host: public",
-		"X-Real-IP: 203.0.113.9", "X-Forwarded-User: root", "Forwarded: for=x", "X_Forwarded_For: 203.0.113.9",
+		"X-Real-IP: 203.0.113.9", "X-Forwarded-User: root", "Forwarded: for=x", "X_Forwarded_For: 203.0.113.9", "Proxy: p",
 	}
 	equal(t, "untrusted", summary(g.get("http://h:81/", claims...)), "192.0.2.1|192.0.2.1|http|h:81|81")
 	g.peer = "[::ffff:10.0.0.1]:1"

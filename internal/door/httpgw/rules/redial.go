@@ -1,0 +1,44 @@
+package rules
+
+import (
+	"context"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// DialFailed is told why x.Member could not be dialled, and returns Forward, to
+// the same member or another, or Reply. It blocks.
+func (x *Exchange) DialFailed(ctx context.Context, err error) Step {
+	if x.backend.Pod != nil {
+		return x.refuse(podUnreachable, err)
+	}
+	x.release() // or the move that this request makes would close its own connection
+	choice, err := x.next(ctx, err)
+	if err != nil {
+		return x.refuse(refusalOf(err), err)
+	}
+	x.choice, x.Member = choice, choice.Member
+	x.rehold()
+	return Forward
+}
+
+// A session that failed dials may not move gives its pool this long to hear that the pod has gone.
+const (
+	keptDials = 4
+	keptPause = 100 * time.Millisecond
+)
+
+func (x *Exchange) next(ctx context.Context, dialErr error) (affinity.Choice, error) {
+	b := x.backend
+	if !b.Policy.KeepWhileReady || x.session.ticket.Pod != x.Member.ID() {
+		return x.retry.Next(ctx, x.choice, dialErr)
+	}
+	if x.dials++; x.dials == keptDials || refusalOf(dialErr) == podSlow && x.Member.Context().Err() == nil {
+		return affinity.Choice{}, dialErr
+	}
+	if err := b.pool.Await(ctx, keptPause); err != nil {
+		return affinity.Choice{}, err
+	}
+	return b.pool.Pick(ctx, x.retry.Request)
+}
