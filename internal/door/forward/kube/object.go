@@ -19,8 +19,6 @@ type object struct {
 }
 
 func (c *Cluster) get(ctx context.Context, r Request) (object, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	result := c.client().RESTClient().Get().AbsPath(r.kind.apiPath()).SetHeader("Accept", "application/json").
 		Namespace(c.opts.Namespace).Resource(r.kind.resource()).Name(r.name).Do(ctx)
 	if err := result.Error(); err != nil {

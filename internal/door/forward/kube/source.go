@@ -53,6 +53,7 @@ type source struct {
 func (c *Cluster) Resolve(ctx context.Context, r Request) (forward.Target, error) {
 	s := &source{cluster: c, request: r, refresh: make(chan struct{}, 1), objectRead: time.Now()}
 	var err error
+	// This request has no time limit: a credential plugin may be waiting for a person to log in.
 	if s.object, err = c.get(ctx, r); err != nil {
 		return forward.Target{}, c.explain(ctx, r, err)
 	}
@@ -186,6 +187,8 @@ func (s *source) readObject(ctx context.Context) (changed bool, err error) {
 	if !isPod && time.Since(s.objectRead) < pollPeriod {
 		return false, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
 	o, err := s.cluster.get(ctx, s.request)
 	switch missing := apierrors.IsNotFound(err); {
 	case err != nil && !missing:
