@@ -90,7 +90,7 @@ func New(opts Options) *Door {
 	n := runtime.GOMAXPROCS(0)
 	for range n {
 		d.workers = append(d.workers, relay.Start(relay.Limits{
-			Connections: opts.MaxConnections/n + 1, Buffers: bufferBudget() / n,
+			Connections: opts.MaxConnections/n + 1, Streams: max(streamLimit(opts.MaxConnections)/n, 2*maxStreams), Buffers: bufferBudget() / n,
 			Head: opts.HeaderTimeout, Idle: opts.IdleTimeout, Stall: opts.StallTimeout,
 		}))
 	}

@@ -12,6 +12,7 @@ const (
 	spareDescriptors = 96
 	// memoryPerConnection is what a connection is taken to need, with its share of the rest.
 	memoryPerConnection = 32 << 10
+	memoryPerStream     = 128 << 10
 	mostConnections     = 1 << 20
 	defaultBuffers      = 256 << 20
 )
@@ -20,6 +21,11 @@ const (
 func defaultConnections() int {
 	byDescriptors := (descriptorLimit() - spareDescriptors*int64(runtime.GOMAXPROCS(0))) / 2
 	return int(max(min(byDescriptors, debug.SetMemoryLimit(-1)/memoryPerConnection, mostConnections), 64))
+}
+
+// streamLimit bounds HTTP/2 requests, each of which may need a connection to a pod.
+func streamLimit(connections int) int {
+	return int(min(int64(connections), debug.SetMemoryLimit(-1)/memoryPerStream))
 }
 
 func bufferBudget() int { return int(min(debug.SetMemoryLimit(-1)/8, defaultBuffers)) }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"runtime"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -131,4 +132,35 @@ func TestHungPodLeavesRoomForOtherPools(t *testing.T) {
 	eventually(t, "the other pool", func() bool {
 		return dial(t, r.http).send("GET / HTTP/1.1|Host: well||").response().StatusCode == 200
 	})
+}
+
+// A crowd is what makes a loop batch its system calls and nap.
+func TestCrowdGetsItsOwnAnswers(t *testing.T) {
+	pod := servePod(t, snapshot.HTTP1, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		_, _ = w.Write(body)
+	})
+	data := noise(20_000)
+	for _, front := range []string{"http1", "tls"} {
+		r := start(t, pod).route(front)
+		r.client.Transport.(*http.Transport).MaxIdleConnsPerHost = 100
+		var clients sync.WaitGroup
+		for client := range 80 {
+			clients.Go(func() {
+				for _, size := range []int{1, 3900 + 3*client, 100, 4096, 19_000, 10} {
+					body := data[client : client+size]
+					resp, err := r.client.Post(r.url, "", bytes.NewReader(body))
+					if err != nil {
+						t.Error(err)
+						return
+					}
+					got, err := io.ReadAll(resp.Body)
+					if _ = resp.Body.Close(); err != nil || !bytes.Equal(got, body) {
+						t.Errorf("%d bytes came back as %d others (%v)", size, len(got), err)
+					}
+				}
+			})
+		}
+		clients.Wait()
+	}
 }

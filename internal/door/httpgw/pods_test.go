@@ -168,6 +168,7 @@ func TestLearnedPinPrecedesTheResponse(t *testing.T) {
 }
 
 func TestTimeouts(t *testing.T) {
+	t.Parallel()
 	const short = 50 * time.Millisecond
 	t.Run("send", func(t *testing.T) {
 		r := start(t, listen(t).Addr(), func(r *rig) { r.rule.Timeouts.Send = short })
@@ -178,6 +179,14 @@ func TestTimeouts(t *testing.T) {
 	t.Run("connect covers the handshake", func(t *testing.T) {
 		r := start(t, listen(t).Addr(), speaking(snapshot.HTTP1TLS), func(r *rig) { r.rule.Timeouts.Connect = short })
 		want(t, dial(t, r.http).send(getRoot).response(), 504, "*")
+	})
+	t.Run("total ends at an upgrade", func(t *testing.T) {
+		l := listen(t)
+		r := start(t, l.Addr(), func(r *rig) { r.rule.Timeouts.Total = time.Second })
+		client, pod := openTunnel(t, r, l)
+		want(t, dial(t, r.http).send(getRoot).response(), 504, "*")
+		client.send("alive")
+		pod.until("alive")
 	})
 	t.Run("total cuts a response that trickles", func(t *testing.T) {
 		r := start(t, servePod(t, snapshot.HTTP1, func(w http.ResponseWriter, r *http.Request) {

@@ -22,10 +22,15 @@ type epoll struct {
 	raw      syscall.RawConn
 	harvest  func(uintptr) bool
 	deadline time.Duration // as set on file; negative after an interrupt
-	events   [256]unix.EpollEvent
+	events   [ringEntries]unix.EpollEvent
 	links    []*fdLink // by descriptor
 	serial   int32
 	pipes    kernelPipes
+
+	ring    *ring // nil if there is none
+	batch   []*fdLink
+	results [ringEntries]int32
+	pacer   pacer
 }
 
 // newPoller falls back on goroutines where a sandbox refuses epoll.
@@ -36,11 +41,16 @@ func newPoller() poller {
 	}
 	_ = unix.SetNonblock(fd, true) // if that fails, so does the deadline below
 	e := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll")}
-	e.harvest = func(uintptr) bool { return e.collect() > 0 }
+	e.harvest = func(uintptr) bool {
+		found := e.collect() > 0
+		e.pacer.slept = e.pacer.slept || !found
+		return found
+	}
 	if e.raw, err = e.file.SyscallConn(); err != nil || e.file.SetReadDeadline(time.Time{}) != nil {
 		_ = e.file.Close()
 		return newSleeper()
 	}
+	e.ring = newRing()
 	return e
 }
 
@@ -57,12 +67,20 @@ func (e *epoll) arm(deadline time.Duration) {
 	_ = e.file.SetReadDeadline(at)
 }
 
-func (e *epoll) wait() { _ = e.raw.Read(e.harvest) }
+func (e *epoll) wait(now time.Duration, mayNap bool) {
+	if e.pacer.wantsNap(now) && mayNap {
+		nap()
+	}
+	_ = e.raw.Read(e.harvest)
+}
 
 func (e *epoll) interrupt() { e.arm(-1) }
 
 func (e *epoll) close() {
 	e.pipes.close()
+	if e.ring != nil {
+		e.ring.close()
+	}
 	_ = e.file.Close()
 }
 
@@ -75,18 +93,30 @@ func (e *epoll) collect() int {
 		// A child between fork and exec keeps a closed socket in the set.
 		if k := e.links[event.Fd]; k != nil && k.serial == event.Pad {
 			k.mark(event.Events)
+			e.pacer.note(&k.counted)
+			if e.ring != nil && event.Events&^unix.EPOLLOUT == unix.EPOLLIN && k.mayReadAhead() {
+				e.batch = append(e.batch, k)
+			}
 		}
+	}
+	if len(e.batch) > 0 {
+		e.readAhead(&e.batch[0].socket.loop.buffers)
 	}
 	return int(n)
 }
 
 // An fdLink is a TCP socket in an edge-triggered epoll set.
 type fdLink struct {
-	epoll  *epoll
-	socket *Socket
-	fd     int
-	serial int32
-	urgent bool // a read stops short at urgent data
+	epoll   *epoll
+	socket  *Socket
+	fd      int
+	serial  int32
+	counted uint32 // by the pacer
+	urgent  bool   // a read stops short at urgent data
+
+	ahead   buffer // input that a batch has read
+	drained bool   // nothing has arrived beyond it
+	failure error  // what a batch got instead
 }
 
 // kernelLink takes a TCP socket from the runtime. For other connections it returns nil.
@@ -128,7 +158,7 @@ func (k *fdLink) mark(events uint32) {
 		s.roomMade()
 	}
 	if events&(unix.EPOLLIN|unix.EPOLLPRI|ended) != 0 {
-		s.readable = true
+		s.readable, k.drained = true, false
 		s.hungUp = s.hungUp || events&ended != 0
 		k.urgent = k.urgent || events&unix.EPOLLPRI != 0
 		s.Notify()
@@ -138,11 +168,22 @@ func (k *fdLink) mark(events uint32) {
 	}
 }
 
+func (k *fdLink) mayReadAhead() bool { return k.ahead.mem == nil && k.failure == nil }
+
 // read takes a short count to mean that the socket is drained, which saves the
 // read that would only say so. The next byte to arrive is a new edge.
 func (k *fdLink) read(p []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(k.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0)
 	s := k.socket
+	if k.ahead.mem != nil {
+		n := copy(p, k.ahead.bytes())
+		k.ahead.drop(&s.loop.buffers, n)
+		s.readable = k.ahead.mem != nil || !k.drained || s.hungUp || k.urgent
+		return n, nil
+	}
+	if k.failure != nil {
+		return 0, k.failure
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(k.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0)
 	switch {
 	case errno == unix.EAGAIN:
 		s.readable = false
@@ -174,5 +215,6 @@ func (k *fdLink) close(reset bool) {
 		_ = unix.SetsockoptLinger(k.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	}
 	k.epoll.links[k.fd] = nil
+	k.ahead.free(&k.socket.loop.buffers)
 	_ = unix.Close(k.fd)
 }

@@ -29,8 +29,11 @@ type poller interface {
 	poll()
 	// arm sets when the next wait ends; zero is never. A later interrupt ends it at once.
 	arm(deadline time.Duration)
-	wait()
+	// wait may put off its end by a moment if mayNap, to gather more events.
+	wait(now time.Duration, mayNap bool)
 	interrupt()
+	// sendAll may send some of the sockets' output, if it can do so more cheaply than they.
+	sendAll([]*Socket)
 	close()
 }
 
@@ -60,9 +63,11 @@ type Loop struct {
 
 // Start starts a loop. While its sockets hold more than budget bytes of buffers,
 // they move data in smaller pieces.
-func Start(budget int) *Loop {
+func Start(budget int) *Loop { return start(newPoller(), budget) }
+
+func start(p poller, budget int) *Loop {
 	l := &Loop{
-		poller: newPoller(), now: Now(), buffers: buffers{budget: budget},
+		poller: p, now: Now(), buffers: buffers{budget: budget},
 		sockets: map[*Socket]struct{}{}, input: make([]byte, readSize), done: make(chan struct{}),
 	}
 	go l.run()
@@ -71,6 +76,9 @@ func Start(budget int) *Loop {
 
 // Now returns the time at the start of this turn.
 func (l *Loop) Now() time.Duration { return l.now }
+
+// Pressed reports whether the loop's sockets hold more than their budget of buffers.
+func (l *Loop) Pressed() bool { return l.buffers.pressed() }
 
 // Post has the loop call f, and reports false if it has stopped. Any goroutine may call it.
 func (l *Loop) Post(f func()) bool {
@@ -114,7 +122,9 @@ func (l *Loop) run() {
 		for _, s := range l.ready.take() {
 			s.dispatch()
 		}
-		for _, s := range l.dirty.take() {
+		dirty := l.dirty.take()
+		l.poller.sendAll(dirty)
+		for _, s := range dirty {
 			s.endTurn()
 		}
 		if stopping {
@@ -139,7 +149,7 @@ func (l *Loop) await() (posted []func(), stopping bool) {
 	}
 	l.mu.Unlock()
 	if sleep {
-		l.poller.wait()
+		l.poller.wait(l.now, len(l.posted.batch) == 0) // posts mean that goroutines want the processor
 	} else {
 		l.poller.poll()
 	}
@@ -173,13 +183,15 @@ func newSleeper() *sleeper { return &sleeper{time.NewTimer(0), make(chan struct{
 
 func (s *sleeper) poll() {}
 
+func (s *sleeper) sendAll([]*Socket) {}
+
 func (s *sleeper) arm(deadline time.Duration) {
 	if s.timer.Stop(); deadline != 0 {
 		s.timer.Reset(deadline - Now())
 	}
 }
 
-func (s *sleeper) wait() {
+func (s *sleeper) wait(time.Duration, bool) {
 	select {
 	case <-s.timer.C:
 	case <-s.roused:

@@ -15,7 +15,7 @@ const (
 	// maxBacklog stops a peer that makes TLS answer it, and reads none of the answers.
 	maxBacklog = 1 << 20
 
-	// flushTimeout is how long a closing socket has to send its output.
+	// flushTimeout is how long a closing socket waits for the peer to take more of its output.
 	flushTimeout = 60 * time.Second
 	// lingerTimeout is how long it then goes on reading, if it lingers.
 	lingerTimeout = 5 * time.Second
@@ -103,9 +103,19 @@ func (s *Socket) write(p []byte) int {
 		s.fail(err)
 		return 0
 	}
-	s.writable = n == len(p)
+	s.sent(n, len(p))
 	return n
 }
+
+// sent notes that the link took n of the bytes that it was offered.
+func (s *Socket) sent(n, offered int) {
+	if s.writable = n == offered; n > 0 {
+		s.sentAt = s.loop.now
+	}
+}
+
+// SentAt returns when the peer last took some output.
+func (s *Socket) SentAt() time.Duration { return s.sentAt }
 
 // flush reports whether no output is left.
 func (s *Socket) flush() bool {
@@ -166,11 +176,22 @@ type closing struct {
 // connection, and the peer may then lose the output.
 func (s *Socket) Close(linger bool, done func()) {
 	s.closing = &closing{linger: linger, done: done}
-	s.closing.timer.Init(s.loop, s.Reset)
+	s.closing.timer.Init(s.loop, s.closeIsLate)
 	s.closing.timer.Set(s.loop.now + flushTimeout)
 	s.handler = s.goOnClosing
 	s.CloseWrite()
 	s.Notify()
+}
+
+func (s *Socket) closeIsLate() {
+	switch due := s.sentAt + flushTimeout; {
+	case s.closing.lingering:
+		s.Abort()
+	case due > s.loop.now:
+		s.closing.timer.Set(due)
+	default:
+		s.Reset()
+	}
 }
 
 func (s *Socket) goOnClosing() {
@@ -189,7 +210,6 @@ func (s *Socket) goOnClosing() {
 		s.Abort()
 	case !c.lingering:
 		c.lingering = true
-		c.timer.Init(s.loop, s.Abort)
 		c.timer.Set(s.loop.now + lingerTimeout)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"time"
 )
 
 // ErrAgain means that there is nothing to do until the next notice. It is a
@@ -43,6 +44,7 @@ type Socket struct {
 	out     buffer
 	spliced *kernelPipe // output that precedes out
 	burst   int         // bytes taken for output in this turn
+	sentAt  time.Duration
 	err     error
 
 	readable, writable bool

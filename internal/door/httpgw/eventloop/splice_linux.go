@@ -57,7 +57,7 @@ func splice(from, to, limit int) (int, unix.Errno) {
 func (s *Socket) Splice(from *Socket, limit int64) int {
 	source, ok := from.link.(*fdLink)
 	if _, toKernel := s.link.(*fdLink); !ok || !toKernel || s.tls != nil || from.tls != nil ||
-		!from.readable || len(from.in) > 0 || !s.flush() || s.err != nil {
+		!from.readable || len(from.in) > 0 || !source.mayReadAhead() || !s.flush() || s.err != nil {
 		return 0
 	}
 	if s.spliced = source.epoll.pipes.get(); s.spliced == nil {
@@ -84,6 +84,7 @@ func (s *Socket) flushSpliced() bool {
 		case errno != 0:
 			s.fail(errno)
 		default:
+			s.sentAt = s.loop.now
 			if s.spliced.held -= n; s.spliced.held == 0 {
 				s.dropSpliced()
 			}

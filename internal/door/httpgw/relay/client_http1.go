@@ -12,7 +12,16 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/seats"
 )
 
+const (
+	// pressedHead is the largest incomplete head that is kept while memory is short.
+	pressedHead = 8 << 10
+	// closingIdle is the idle timeout once the listener closes. A busy client sends its next
+	// request within it, and is told in the response; closing at once would lose that request.
+	closingIdle = 250 * time.Millisecond
+)
+
 var (
+	errPressed  = &http1.Error{Status: http.StatusServiceUnavailable, Cause: "too many large heads are arriving slowly"}
 	errSlowHead = &http1.Error{Status: http.StatusRequestTimeout, Cause: "the request's head did not arrive in time"}
 	errEvicted  = errors.New("the gateway closed the connection, to shut down or to make room")
 )
@@ -25,10 +34,11 @@ type clientConn struct {
 	x     *exchange // nil between requests
 	timer eventloop.Timer
 
-	arriving bool // the timer is for a head, not for idleness
-	skipped  bool // the empty line that may precede a request
-	last     bool // no request follows the current one
-	closed   bool
+	idleSince time.Duration
+	arriving  bool // the timer is for a head, not for idleness
+	skipped   bool // the empty line that may precede a request
+	last      bool // no request follows the current one
+	closed    bool
 }
 
 // ServeHTTP1 takes over a connection that was accepted at a time of [eventloop.Now].
@@ -84,6 +94,8 @@ func (c *clientConn) next() {
 		c.close(false)
 	case string(input) != "\r" && http1.CheckStart(input) != nil:
 		c.serve(nil, http1.CheckStart(input))
+	case len(input) > pressedHead && c.w.loop.Pressed():
+		c.serve(nil, errPressed)
 	case len(input) > 0 && !c.arriving:
 		c.arriving = true
 		c.timer.Set(c.w.loop.Now() + c.w.limits.Head)
@@ -142,12 +154,20 @@ func (c *clientConn) release(err error) {
 	case c.last || c.out == untilClose || !c.body.Ended():
 		c.close(!c.body.Ended() || !c.socket.Quiet())
 	default:
-		now := c.w.loop.Now()
-		c.timer.Set(now + c.w.limits.Idle)
-		c.Seat.Enter(seats.Idle, now)
+		c.idleSince = c.w.loop.Now()
+		c.Seat.Enter(seats.Idle, c.idleSince)
+		c.awaitRequest()
 		if !c.socket.Quiet() {
 			c.socket.Notify()
 		}
+	}
+}
+
+func (c *clientConn) awaitRequest() {
+	if c.Seat.Closing() {
+		c.timer.Set(c.idleSince + closingIdle)
+	} else {
+		c.timer.Set(c.idleSince + c.w.limits.Idle)
 	}
 }
 
@@ -167,8 +187,11 @@ func (c *clientConn) evict(force bool) {
 	case force:
 		c.socket.Abort()
 		c.reset()
-	case c.x == nil && !c.closed:
+	case c.x != nil || c.closed:
+	case c.arriving:
 		c.close(false)
+	default:
+		c.awaitRequest()
 	}
 }
 

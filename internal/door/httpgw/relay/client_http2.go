@@ -16,6 +16,7 @@ import (
 
 var (
 	errLengthMismatch = &http1.Error{Status: http.StatusBadRequest, Cause: "Content-Length does not match the body"}
+	errStreams        = &http1.Error{Status: http.StatusServiceUnavailable, Cause: "too many HTTP/2 requests are open"}
 	errOver           = errors.New("the exchange is over")
 )
 
@@ -40,6 +41,9 @@ func (w *Worker) ServeStream(client *Client, rw http.ResponseWriter, r *http.Req
 	s.out = eventloop.NewPipe(w.loop, s.notify)
 	req, err := requestOf(r)
 	if !w.loop.Post(func() {
+		if w.streams++; w.streams > w.limits.Streams {
+			err = errStreams
+		}
 		s.x = w.newExchange(s, client)
 		req.Conn = &client.Conn
 		s.x.req = req
@@ -54,8 +58,8 @@ func (w *Worker) ServeStream(client *Client, rw http.ResponseWriter, r *http.Req
 		})
 	}
 	stop := context.AfterFunc(r.Context(), cancelled)
-	err = s.answer(rw, w.limits.Stall)
-	if stop(); err != nil {
+	failed := s.answer(rw, w.limits.Stall)
+	if stop(); failed != nil {
 		cancelled()
 		panic(http.ErrAbortHandler) // the one way to reset a stream
 	}
@@ -170,6 +174,7 @@ func (s *clientStream) respond(resp *http1.Response) {
 func (s *clientStream) gone() (bool, error) { return false, s.left }
 
 func (s *clientStream) release(err error) {
+	s.x.w.streams--
 	s.x = nil
 	if !s.final {
 		close(s.heads)

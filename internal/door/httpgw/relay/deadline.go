@@ -46,7 +46,9 @@ func (d *deadline) bound(since, timeout time.Duration, why *failure) {
 // deadline blames whichever side the exchange waits for. stalled says that it is the client.
 func (x *exchange) deadline() (d deadline, stalled bool) {
 	moved, limits := max(x.up.moved, x.down.moved), &x.w.limits
-	d.bound(x.started, x.timeouts.Total, tookTooLong)
+	if !x.tunnel {
+		d.bound(x.started, x.timeouts.Total, tookTooLong)
+	}
 	if x.home != nil && x.home.endedAt != 0 {
 		d.bound(x.home.endedAt, max(x.drainTimeout, 1), podLeft)
 	}
@@ -57,11 +59,11 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 		return d, false
 	}
 	if x.up.blocked {
-		d.bound(moved, x.timeouts.Send, podBlocked)
+		d.bound(max(moved, sentAt(x.pod)), x.timeouts.Send, podBlocked)
 	}
 	switch {
 	case x.down.blocked:
-		d.bound(x.down.moved, limits.Stall, clientBlocked)
+		d.bound(max(x.down.moved, sentAt(x.client)), limits.Stall, clientBlocked)
 		return d, true
 	case x.awaitsBody():
 		d.bound(moved, limits.Stall, clientSilent)
@@ -71,6 +73,14 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 	}
 	d.bound(moved, x.timeouts.Read, podSilent)
 	return d, false
+}
+
+// sentAt returns when an end last took some of what is queued for it, if that is known.
+func sentAt(e end) time.Duration {
+	if f := e.wire(); f != nil {
+		return f.socket.SentAt()
+	}
+	return 0
 }
 
 // awaitsBody reports whether the client owes the next bytes. One that streams to

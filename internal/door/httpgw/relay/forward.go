@@ -35,6 +35,9 @@ func (x *exchange) forward() {
 	}
 	p.add(x)
 	port := p.port(x.rules.Port, x.rules.Protocol, len(x.req.Upgrade) > 0)
+	if len(x.req.Host) == 0 { // from HTTP/1.0
+		x.req.Host = port.addr.AppendTo(nil)
+	}
 	if port.speaksHTTP2() {
 		x.attach(port.openStream(x))
 		return

@@ -101,9 +101,6 @@ func (s *podStream) requestOf(req *http1.Request) *http.Request {
 	if s.port.protocol == snapshot.H2TLS {
 		r.URL.Scheme = "https"
 	}
-	if r.Host == "" {
-		r.Host = s.port.addr.String()
-	}
 	if strings.HasPrefix(r.URL.Opaque, "//") {
 		r.URL.Opaque = "//" + r.Host + r.URL.Opaque
 	}

@@ -22,6 +22,8 @@ import (
 type Limits struct {
 	// Connections is its share of the door's clients, and so of connections to pods.
 	Connections int
+	// Streams bounds the open requests of its HTTP/2 clients.
+	Streams int
 	// Buffers is the bytes of buffers beyond which it moves data in small pieces.
 	Buffers int
 	// Head bounds the arrival of a request's head, Idle the time between requests,
@@ -46,6 +48,7 @@ type Worker struct {
 
 	pods     map[*affinity.Member]*pod
 	podConns int
+	streams  int
 	overdue  int // exchanges that have waited long for a response
 
 	spare   []*exchange

@@ -1,0 +1,70 @@
+package eventloop
+
+import "golang.org/x/sys/unix"
+
+const (
+	// minBatch is how many operations make the ring cheaper than a system call for each.
+	minBatch = 3
+	// aheadSize holds most heads, and many whole messages.
+	aheadSize = 4 << 10
+)
+
+// readAhead reads, in one system call, from the sockets that have just got input.
+// Whatever it leaves out, they read for themselves.
+func (e *epoll) readAhead(buffers *buffers) {
+	if len(e.batch) >= minBatch && !buffers.pressed() {
+		for _, k := range e.batch {
+			k.ahead.mem = buffers.get(aheadSize)
+			e.ring.add(opRecv, k.fd, k.ahead.mem[:aheadSize])
+		}
+		e.ring.submit(e.results[:])
+		for i, k := range e.batch {
+			switch result := e.results[i]; {
+			case result > 0:
+				k.ahead.mem, k.drained = k.ahead.mem[:result], result < aheadSize
+				continue
+			case result < 0 && result != notRun && result != -int32(unix.EAGAIN):
+				k.failure = unix.Errno(-result) // the kernel tells it only once
+			}
+			k.ahead.free(buffers)
+		}
+	}
+	e.endBatch()
+}
+
+// sendAll sends the sockets' output in few system calls. Whatever it leaves, they send themselves.
+func (e *epoll) sendAll(sockets []*Socket) {
+	if e.ring == nil || len(sockets) < minBatch {
+		return
+	}
+	for _, s := range sockets {
+		if k, ok := s.link.(*fdLink); ok && s.writable && s.spliced == nil && s.out.len() > 0 {
+			e.ring.add(opSend, k.fd, s.out.bytes())
+			if e.batch = append(e.batch, k); len(e.batch) == ringEntries {
+				e.sendBatch()
+			}
+		}
+	}
+	if len(e.batch) > 0 {
+		e.sendBatch()
+	}
+}
+
+func (e *epoll) sendBatch() {
+	e.ring.submit(e.results[:])
+	for i, k := range e.batch {
+		switch s, result := k.socket, e.results[i]; {
+		case result >= 0:
+			s.sent(int(result), s.out.len())
+			s.out.drop(&s.loop.buffers, int(result))
+		case result != notRun && result != -int32(unix.EAGAIN):
+			s.fail(unix.Errno(-result))
+		}
+	}
+	e.endBatch()
+}
+
+func (e *epoll) endBatch() {
+	clear(e.batch)
+	e.batch = e.batch[:0]
+}
