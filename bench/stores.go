@@ -1,0 +1,149 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/bench/rig"
+	"limpet.dev/limpet/internal/pinstore"
+	"limpet.dev/limpet/internal/pools"
+	"limpet.dev/limpet/test/valkey"
+)
+
+func init() { rig.Register("stores", storesSuite) }
+
+// keyedApp is the Service app with a header key, on every host.
+const keyedApp = `
+apiVersion: v1
+kind: Service
+metadata: {name: app, annotations: {limpet.dev/affinity: "header:X-Key"}}
+spec: {ports: [{name: http, port: 80}]}
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: {name: app}
+spec: {defaultBackend: {service: {name: app, port: {number: 80}}}}`
+
+const appPorts = "[{name: http, port: 8080}]"
+
+func storesSuite(b *rig.B) {
+	var pods httpPods
+	withStore := func(name string, spec func(*rig.B) string) rig.Contender {
+		proxy := httpProxy{name, func(b *rig.B, s httpSite) *rig.Proxy {
+			return startLimpet(b, keyedApp+endpointSlice("app", appPorts, s.pods), "--http="+s.addr, "--pins="+spec(b))
+		}}
+		return rig.Contender{Name: name, Start: func(b *rig.B) rig.Trial {
+			return wrk("/", 64)(b, proxy.open(b, httpSite{header: true}.over(pods), b.Size(10_000, 1000)))
+		}}
+	}
+	b.Row(rig.Row{
+		Name: "warm", Unit: perRequest, Setup: func(b *rig.B) { pods = startHTTPPods(b) },
+		Contenders: []rig.Contender{
+			withStore("Valkey", func(b *rig.B) string { return "valkey://" + valkey.Start(b).Addr }),
+			withStore("file", func(b *rig.B) string { return "file:" + filepath.Join(b.TempDir(), "pins.db") }),
+			withStore("memory", func(*rig.B) string { return "memory" }),
+		},
+		Targets: []rig.Target{rig.AtLeast(0.95, "memory"), {Of: "file", AtLeast: 0.95, Against: []string{"memory"}}},
+	})
+	b.Row(rig.Row{
+		Name: "new-key", Unit: "round trips to Valkey", Cold: true, Repeats: 1, Targets: []rig.Target{rig.AtMost(1.01)},
+		Contenders: []rig.Contender{{Name: "Limpet", Start: newKeyTrips}},
+	})
+	var early, late float64
+	b.Row(rig.Row{
+		Name: "expiry", Unit: "MiB of live heap", Cold: true, Repeats: 1, Targets: []rig.Target{rig.AtMost(1.25, "the first quarter")},
+		Setup:      func(b *rig.B) { early, late = heapOverExpiringKeys(b) },
+		Contenders: []rig.Contender{measured("the last quarter", &late), measured("the first quarter", &early)},
+	})
+}
+
+// measured is a contender whose figure the row's set-up has found.
+func measured(name string, value *float64) rig.Contender {
+	return rig.Contender{Name: name, Start: func(*rig.B) rig.Trial {
+		return func(time.Duration) rig.Sample { return rig.Sample{Value: *value} }
+	}}
+}
+
+// newKeyTrips makes one request at a time, so each read of the server's is one round trip.
+func newKeyTrips(b *rig.B) rig.Trial {
+	server := valkey.Start(b)
+	b.Version("Valkey", "valkey-server", "--version")
+	proxy := httpProxy{"Limpet", func(b *rig.B, s httpSite) *rig.Proxy {
+		return startLimpet(b, keyedApp+endpointSlice("app", appPorts, s.pods), "--http="+s.addr, "--pins=valkey://"+server.Addr)
+	}}
+	front := proxy.open(b, httpSite{header: true}.over(startHTTPPods(b)), 1)
+	reads := func() float64 {
+		n, err := strconv.ParseFloat(regexp.MustCompile(`total_reads_processed:(\d+)`).FindStringSubmatch(server.CLI("info", "stats"))[1], 64)
+		b.Check(err)
+		return n
+	}
+	return func(time.Duration) rig.Sample {
+		const keys = 5000
+		front.sessions = make([]httpSession, keys+1)
+		before := reads()
+		for i := range keys {
+			b.Check(front.begin(http.DefaultClient, i+1))
+		}
+		return rig.Sample{Value: (reads() - before) / keys}
+	}
+}
+
+// heapOverExpiringKeys passes an hour's keys, at 100 new ones a second with a
+// timeout of three minutes, through a pool with a pin file, 120 times as fast.
+// It returns the most that the heap held in the first and the last quarter.
+func heapOverExpiringKeys(b *rig.B) (early, late float64) {
+	const (
+		speed, steps = 120, 300
+		timeout      = 3 * time.Minute / speed
+		perStep      = 100 * 3600 / steps
+	)
+	log := slog.New(slog.DiscardHandler)
+	store, err := pinstore.Open("file:"+filepath.Join(b.TempDir(), "pins.db"), pinstore.Options{Log: log, Metrics: prometheus.NewRegistry()})
+	b.Check(err)
+	registry := pools.New(pools.Options{Store: store, Log: log, Metrics: prometheus.NewRegistry()})
+	pool := registry.Pool("default/app")
+	pool.Update([]affinity.Pod{{Name: "default/pod-0", State: affinity.Ready}})
+	ctx, stop := context.WithCancel(context.Background())
+	stopped := make(chan struct{})
+	go func() { registry.Run(ctx); close(stopped) }()
+	b.Cleanup(func() { stop(); <-stopped; b.Check(store.Close()) })
+
+	var failure atomic.Pointer[error]
+	pace := time.NewTicker(time.Hour / speed / steps)
+	defer pace.Stop()
+	total := b.Size(steps, steps/10)
+	for step := range total {
+		done := make(chan struct{})
+		for range perStep {
+			go func() {
+				if _, err := pool.Pick(ctx, affinity.Request{Key: affinity.RandomKey(), Timeout: timeout}); err != nil {
+					failure.Store(&err)
+				}
+				done <- struct{}{}
+			}()
+		}
+		for range perStep {
+			<-done
+		}
+		if <-pace.C; step%5 == 0 && step < total/4 {
+			early = max(early, liveHeap()/(1<<20))
+		} else if step%5 == 0 && step >= total*3/4 {
+			late = max(late, liveHeap()/(1<<20))
+		}
+	}
+	if err := failure.Load(); err != nil || !store.Up() {
+		b.Fatalf("a pick or the store failed")
+	}
+	return early, late
+}
