@@ -6,8 +6,12 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/gatewayapi"
+	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
 	"limpet.dev/limpet/internal/source/files"
 )
@@ -83,7 +87,6 @@ func TestRouteFindings(t *testing.T) {
 		{"needs an absoluteTimeout", []string{route("r", "{sessionPersistence: {cookieConfig: {lifetimeType: Permanent}}}")}, degraded},
 		{"semicolon", []string{route("r", `{sessionPersistence: {cookie: {path: "/;Domain=test"}}}`)}, degraded},
 		{"already has a meaning", []string{route("r", "{sessionPersistence: {type: Header, sessionName: Set-Cookie}}")}, degraded},
-		{"spec.rules.backendRefs.port: a value of type string does not fit here", []string{route("r", "{backendRefs: [{name: web, port: http}]}")}, nil},
 		{"Gateway app/typo is not in the files", []string{api("HTTPRoute", "r", "parentRefs: [{name: typo}]")}, nil},
 		{"has no such listener", []string{api("HTTPRoute", "r", "parentRefs: [{name: edge, sectionName: x}]")}, []string{"r Accepted=False NoMatchingParent"}},
 		{"allowedRoutes", []string{api("HTTPRoute", "b/r", "parentRefs: [{namespace: app, name: edge}]")}, []string{"r Accepted=False NotAllowedByListeners"}},
@@ -98,6 +101,21 @@ func TestRouteFindings(t *testing.T) {
 			equal(t, "faults", faults(r), c.faults)
 		})
 	}
+}
+
+func TestWrongTypes(t *testing.T) {
+	set := load(t, gateway("edge", plain), route("sound", "{"+toWeb+"}"))
+	o := new(unstructured.Unstructured)
+	if err := yaml.Unmarshal([]byte(strings.Replace(route("r", "{backendRefs: [{name: web, port: http}]}"), "AGE", "null", 1)), o); err != nil {
+		t.Fatal(err)
+	}
+	field, cause, fix := gatewayapi.CheckTypes(o)
+	equal(t, "problem", []string{field, cause, fix}, []string{"spec.rules.backendRefs.port", "a value of type string does not fit here", "write a number"})
+
+	set.Apply(objects.Change{Ref: objects.HTTPRoute.RefOf(o), Object: o})
+	r := compile.Compile(set, compile.Options{FromFiles: true})
+	mustFind(t, r, field+": "+cause)
+	equal(t, "hosts", hosts(r.Snapshot.Site), []string{"any: sound/"})
 }
 
 func TestRuleSettings(t *testing.T) {

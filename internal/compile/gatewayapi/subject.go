@@ -1,15 +1,9 @@
 package gatewayapi
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
-	"reflect"
-	"strings"
-	"unicode"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	strictjson "sigs.k8s.io/json"
 
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
@@ -107,59 +101,6 @@ func (s subject) report(severity finding.Severity, reason string, p *problem) fa
 
 func faultOf[R ~string](reason R, f finding.Finding) fault {
 	return fault{string(reason), f.Field + ": " + f.Cause + "; fix: " + f.Fix}
-}
-
-// decode reads an object's spec. Unknown fields are returned rather than reported,
-// because the object may be another controller's.
-func decode[Spec any](s subject) (spec Spec, unknown []*problem, ok bool) {
-	data, err := json.Marshal(s.object.Object["spec"])
-	var strict []error
-	if err == nil {
-		strict, err = strictjson.UnmarshalStrict(data, &spec, strictjson.DisallowUnknownFields)
-	}
-	if err != nil {
-		fail(s, "", undecodable(err))
-		return spec, nil, false
-	}
-	for _, err := range strict {
-		var field strictjson.FieldError
-		if errors.As(err, &field) {
-			unknown = append(unknown, &problem{CodeUnknownField, "spec." + field.FieldPath(),
-				"Limpet does not know this field, and ignores it", "check its spelling and indentation, or remove it"})
-		}
-	}
-	return spec, unknown, true
-}
-
-func undecodable(err error) *problem {
-	var mismatch *json.UnmarshalTypeError
-	if !errors.As(err, &mismatch) {
-		return invalid("spec", err.Error(), "correct it; until then the object is left out")
-	}
-	want := "a number"
-	switch mismatch.Type.Kind() {
-	case reflect.String:
-		want = "a string, in quotes"
-	case reflect.Slice:
-		want = "a list"
-	case reflect.Struct, reflect.Map:
-		want = "a mapping"
-	case reflect.Bool:
-		want = "true or false"
-	default:
-	}
-	return invalid(specField(mismatch.Field), fmt.Sprintf("a value of type %s does not fit here, so the object is left out", mismatch.Value), "write "+want)
-}
-
-// specField drops the names of embedded Go types from the decoder's path to a field.
-func specField(path string) string {
-	field := "spec"
-	for part := range strings.SplitSeq(path, ".") {
-		if part != "" && !unicode.IsUpper(rune(part[0])) {
-			field += "." + part
-		}
-	}
-	return field
 }
 
 // or returns an optional field's value, or its default: files have not been
