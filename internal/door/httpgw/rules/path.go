@@ -32,7 +32,7 @@ func (x *Exchange) routeOdd(raw string) *refusal {
 	}
 	raw = x.withoutDots(raw)
 	loose, hasDots := x.loosely(raw)
-	if hasDots {
+	if hasDots || hasSlashInParameter(raw) {
 		return ambiguousPath
 	}
 	x.setPath(raw)
@@ -81,6 +81,21 @@ func isValid(path string) bool {
 		}
 	}
 	return path != "" && path[0] == '/'
+}
+
+// hasSlashInParameter reports whether it matters if a server drops a segment's
+// ;parameters before or after it finds the slashes.
+func hasSlashInParameter(path string) bool {
+	inParameter := false
+	for i := range len(path) {
+		switch c, escaped := escapeAt(path, i); {
+		case path[i] == '/' || path[i] == ';':
+			inParameter = path[i] == ';'
+		case inParameter && (path[i] == '\\' || escaped && (c == '/' || c == '\\')):
+			return true
+		}
+	}
+	return false
 }
 
 // dots returns 1 for a segment that means ".", 2 for "..", and else 0.

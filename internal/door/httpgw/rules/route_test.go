@@ -129,32 +129,49 @@ func TestRouterAndPodSeeOnePath(t *testing.T) {
 	})
 }
 
-// FuzzPath reads what reaches the pod as servers of several kinds would.
+var pathParameters = regexp.MustCompile(`;[^/]*`)
+
+// checkReadings reads what reaches the pod as servers of several kinds would.
+func checkReadings(t *testing.T, g *gateway, sent string) {
+	r := g.get("/" + sent)
+	if r.pod == "" {
+		return
+	}
+	raw, _, _ := strings.Cut(r.target, "?")
+	decoded, err := url.PathUnescape(raw)
+	if err != nil {
+		t.Fatalf("the pod got %q", raw)
+	}
+	windows := strings.ReplaceAll(decoded, `\`, "/")
+	servlet, _ := url.PathUnescape(pathParameters.ReplaceAllString(raw, ""))
+	for _, reading := range []string{raw, decoded, windows, servlet, pathParameters.ReplaceAllString(windows, "")} {
+		clean := path.Clean(reading) + "/"
+		if strings.HasPrefix(clean, "/admin/") && r.pool() != "admin" || r.pool() == "files" && !strings.HasPrefix(clean, "/public/") {
+			t.Fatalf("%q went to %s as %q, which may mean %q", sent, r.pool(), raw, clean)
+		}
+	}
+}
+
+func TestEveryShortSpelling(t *testing.T) {
+	g := guardedSite(t)
+	var spell func(sent string, depth int)
+	spell = func(sent string, depth int) {
+		checkReadings(t, g, sent)
+		for _, token := range []string{"/", "admin", "files", ".", "%2e.", "%2f", `\`, ";"} {
+			if depth > 0 {
+				spell(sent+token, depth-1)
+			}
+		}
+	}
+	spell("", 5)
+}
+
 func FuzzPath(f *testing.F) {
 	for _, seed := range []string{"/x/../admin", "/admin%2fx", "//admin", "/files/%2e./x", `/a\..;/admin`} {
 		f.Add(seed)
 	}
 	g := guardedSite(f)
-	params := regexp.MustCompile(`;[^/]*`)
-	f.Fuzz(func(t *testing.T, sent string) {
-		r := g.get("/" + sent)
-		if r.pod == "" {
-			return
-		}
-		raw, _, _ := strings.Cut(r.target, "?")
-		decoded, err := url.PathUnescape(raw)
-		if err != nil {
-			t.Fatalf("the pod got %q", raw)
-		}
-		windows := strings.ReplaceAll(decoded, `\`, "/")
-		servlet, _ := url.PathUnescape(params.ReplaceAllString(raw, ""))
-		for _, reading := range []string{raw, decoded, windows, servlet, params.ReplaceAllString(windows, "")} {
-			clean := path.Clean(reading) + "/"
-			if strings.HasPrefix(clean, "/admin/") && r.pool() != "admin" || r.pool() == "files" && !strings.HasPrefix(clean, "/public/") {
-				t.Fatalf("%q went to %s as %q, which may mean %q", sent, r.pool(), raw, clean)
-			}
-		}
-	})
+	f.Fuzz(func(t *testing.T, sent string) { checkReadings(t, g, sent) })
 }
 
 func TestPrefixRewrite(t *testing.T) {
