@@ -56,7 +56,6 @@ When it exits, the table stays and goes on serving; --cleanup removes it.`,
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the ruleset, change nothing, and exit")
 	flags.BoolVar(&f.cleanup, "cleanup", false, "remove the table with its pins, and exit")
 	flags.BoolVar(&f.stay, "stay", false, "after --cleanup, answer probes until stopped, as a DaemonSet must")
-	cmd.MarkFlagsMutuallyExclusive("dry-run", "cleanup")
 	return cmd
 }
 
@@ -85,6 +84,9 @@ func (f *agentFlags) run(cmd *cobra.Command) (err error) {
 
 func (f *agentFlags) check() (err error) {
 	node := &f.options.Node
+	if f.dryRun && f.cleanup {
+		return errors.New("--dry-run prints the table and --cleanup removes it; give one or the other")
+	}
 	if f.stay && !f.cleanup {
 		return errors.New("--stay is only for --cleanup")
 	}

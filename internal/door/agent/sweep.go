@@ -114,7 +114,7 @@ func (s sweeper) due(last, now time.Duration) (jobs []*job) {
 // sweep puts back the chores that it could not finish.
 func (s sweeper) sweep(jobs []*job) (failed error) {
 	// Without flows, pins can still be dropped and given their new timeout.
-	noFlows := s.findCalls(jobs)
+	noFlows := explain(s.findCalls(jobs))
 	for _, j := range jobs {
 		err := s.finish(j)
 		if j.extend = 0; err != nil || noFlows != nil { // extending twice would be wrong
