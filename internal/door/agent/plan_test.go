@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"pgregory.net/rapid"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/snapshot"
@@ -63,7 +62,7 @@ func TestGoldenRuleset(t *testing.T) {
 }
 
 // Whatever objects are called, the ruleset has the same syntax.
-func TestNamesStayText(t *testing.T) {
+func FuzzNamesStayText(f *testing.F) {
 	names := regexp.MustCompile(`4/[\w.-]*/[\w.-]*|comment "[\w./:-]{1,127}"|\b[0-9a-f]{1,4}:[0-9a-f]{1,4}\b`)
 	shape := func(namespace, name, pod string) string {
 		s := testService(testPod(pod, affinity.Ready, "10.244.0.1"))
@@ -71,10 +70,12 @@ func TestNamesStayText(t *testing.T) {
 		return names.ReplaceAllString(Ruleset(Node{}, []*snapshot.NodeService{s}), "_")
 	}
 	want := shape("a", "b", "c")
-	rapid.Check(t, func(t *rapid.T) {
-		text := rapid.OneOf(rapid.String(), rapid.StringMatching(`["{};#$\\\n /a]{0,200}`))
-		if diff := cmp.Diff(want, shape(text.Draw(t, "namespace"), text.Draw(t, "name"), text.Draw(t, "pod"))); diff != "" {
-			t.Fatal(diff)
+	for _, text := range []string{"", `x" }; flush ruleset # `, "a\n}\\$b\x00\xffé/", strings.Repeat(`"`, 300)} {
+		f.Add(text, text, text)
+	}
+	f.Fuzz(func(t *testing.T, namespace, name, pod string) {
+		if diff := cmp.Diff(want, shape(namespace, name, pod)); diff != "" {
+			t.Error(diff)
 		}
 	})
 }
