@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -120,6 +121,7 @@ func podAt(name string, addr net.Addr) affinity.Pod {
 // servePod starts a pod that speaks only that protocol.
 func servePod(t *testing.T, protocol snapshot.BackendProtocol, h http.HandlerFunc) net.Addr {
 	s := httptest.NewUnstartedServer(h)
+	s.Config.ErrorLog = log.New(io.Discard, "", 0)
 	s.Config.Protocols = new(http.Protocols)
 	s.Config.Protocols.SetHTTP1(protocol == snapshot.HTTP1 || protocol == snapshot.HTTP1TLS)
 	s.Config.Protocols.SetUnencryptedHTTP2(protocol == snapshot.H2C)

@@ -16,6 +16,7 @@ import (
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -197,6 +198,13 @@ func (s *podStream) read() ([]byte, error) {
 		return nil, io.EOF
 	}
 	return s.piped.read()
+}
+
+func (s *podStream) trailer() message.Header {
+	if s.bodiless {
+		return nil
+	}
+	return s.piped.trailer()
 }
 
 func (s *podStream) full() bool { return !s.wanted.Load() || s.piped.full() }
