@@ -12,7 +12,7 @@ func (s *shard) reserve(now tick) bool {
 	if t.take() || s.makeRoom(now) && t.take() {
 		return true
 	}
-	if t.limit < 0 {
+	if t.limit.Load() <= 0 {
 		return false
 	}
 	shards := t.shards.Load()
@@ -32,7 +32,7 @@ func (s *shard) reserve(now tick) bool {
 func (t *table) take() bool {
 	for {
 		size := t.size.Load()
-		if size >= t.limit {
+		if size >= t.limit.Load() {
 			return false
 		}
 		if t.size.CompareAndSwap(size, size+1) {

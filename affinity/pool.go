@@ -53,8 +53,9 @@ func NewPool(name string, opts Options) *Pool {
 	opts.MaxWaiting = cmp.Or(opts.MaxWaiting, DefaultMaxWaiting)
 	p := &Pool{name: name, opts: opts, clock: clock{start: time.Now()}}
 	p.roster = roster{clock: &p.clock, byID: map[PodID]*identity{}}
-	p.pins = table{kind: pinTable, roster: &p.roster, limit: int64(opts.MaxPins), stored: opts.Store != nil}
-	p.tickets = table{kind: ticketTable, roster: &p.roster, limit: int64(opts.MaxPins)}
+	p.pins = table{kind: pinTable, roster: &p.roster, stored: opts.Store != nil}
+	p.tickets = table{kind: ticketTable, roster: &p.roster}
+	p.Tighten(opts.MaxPins)
 	p.view.Store(newView(0, nil))
 	p.balance.Store(&Balance{})
 	return p
@@ -96,6 +97,14 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 			m.end()
 		}
 	}
+}
+
+// Tighten sets the pool's bound to n or [Options.MaxPins], whichever is less, so
+// that pools can share a memory budget. Established pins stay, even above it.
+func (p *Pool) Tighten(n int) {
+	limit := int64(min(n, p.opts.MaxPins))
+	p.pins.limit.Store(limit)
+	p.tickets.limit.Store(limit)
 }
 
 // Confirm says that the pods last given still hold at a later version.

@@ -41,7 +41,7 @@ const shardCount = 64
 type table struct {
 	kind   tableKind
 	roster *roster
-	limit  int64
+	limit  atomic.Int64
 	stored bool
 
 	shards   atomic.Pointer[[shardCount]shard] // made on first use: most pools never pin

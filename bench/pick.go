@@ -21,41 +21,16 @@ func pickSuite(b *rig.B) {
 	if !b.Wants("pinned", "allocations", "memory") {
 		return
 	}
-	keys := make([]affinity.Key, b.Size(1_000_000, 50_000))
-	for i := range keys {
-		keys[i] = affinity.RandomKey()
-	}
-	pods := make([]affinity.Pod, 100)
-	for i := range pods {
-		pods[i] = affinity.Pod{Name: fmt.Sprint("default/pod-", i), State: affinity.Ready}
-	}
-	// pinAll returns a pick that follows a pin.
-	pinAll := func(b *rig.B) func(affinity.Key) {
-		pool := affinity.NewPool("default/app", affinity.Options{MaxPins: 2 * len(keys)})
-		pool.Update(pods)
-		pick := func(key affinity.Key) affinity.Reason {
-			choice, err := pool.Pick(context.Background(), affinity.Request{Key: key})
-			b.Check(err)
-			return choice.Reason
-		}
-		for _, key := range keys {
-			pick(key)
-		}
-		return func(key affinity.Key) {
-			if reason := pick(key); reason != affinity.ReasonPinned {
-				b.Fatalf("a pinned key got its pod for another reason: %v", reason)
-			}
-		}
-	}
-
+	keys := randomKeys(b.Size(1_000_000, 50_000))
 	b.Row(rig.Row{
 		Name: "pinned", Unit: fmt.Sprintf("ns a lookup among %d", len(keys)), Targets: []rig.Target{rig.AtMost(2, "sync.Map")},
 		Contenders: []rig.Contender{
-			{Name: "Limpet", Start: func(b *rig.B) rig.Trial { return timeLookups(keys, pinAll(b)) }},
+			{Name: "Limpet", Start: func(b *rig.B) rig.Trial { return timeLookups(keys, pinAll(b, keys)) }},
 			{Name: "sync.Map", Start: func(b *rig.B) rig.Trial {
 				var pins sync.Map
-				for i, key := range keys {
-					pins.Store(key, &pods[i%len(pods)])
+				pod := new(affinity.Pod)
+				for _, key := range keys {
+					pins.Store(key, pod)
 				}
 				return timeLookups(keys, func(key affinity.Key) {
 					if _, ok := pins.Load(key); !ok {
@@ -68,7 +43,7 @@ func pickSuite(b *rig.B) {
 	b.Row(rig.Row{
 		Name: "allocations", Unit: "allocations a pick", Cold: true, Repeats: 1, Targets: []rig.Target{rig.AtMost(0)},
 		Contenders: []rig.Contender{{Name: "Limpet", Start: func(b *rig.B) rig.Trial {
-			pick := pinAll(b)
+			pick := pinAll(b, keys)
 			return func(time.Duration) rig.Sample {
 				return rig.Sample{Value: testing.AllocsPerRun(100_000, func() { pick(keys[rand.IntN(len(keys))]) })}
 			}
@@ -77,15 +52,49 @@ func pickSuite(b *rig.B) {
 	b.Row(rig.Row{
 		Name: "memory", Unit: "bytes a pin", Cold: true, Repeats: 3, Targets: []rig.Target{rig.AtMost(150)},
 		Contenders: []rig.Contender{{Name: "Limpet", Start: func(b *rig.B) rig.Trial {
-			return func(time.Duration) rig.Sample {
-				before := liveHeap()
-				pick := pinAll(b)
-				grown := liveHeap() - before
-				runtime.KeepAlive(pick)
-				return rig.Sample{Value: grown / float64(len(keys))}
-			}
+			return func(time.Duration) rig.Sample { return rig.Sample{Value: bytesPerPin(b, keys)} }
 		}}},
 	})
+}
+
+func randomKeys(n int) []affinity.Key {
+	keys := make([]affinity.Key, n)
+	for i := range keys {
+		keys[i] = affinity.RandomKey()
+	}
+	return keys
+}
+
+// pinAll returns a pick that follows a pin.
+func pinAll(b *rig.B, keys []affinity.Key) func(affinity.Key) {
+	pods := make([]affinity.Pod, 100)
+	for i := range pods {
+		pods[i] = affinity.Pod{Name: fmt.Sprint("default/pod-", i), State: affinity.Ready}
+	}
+	pool := affinity.NewPool("default/app", affinity.Options{MaxPins: 2 * len(keys)})
+	pool.Update(pods)
+	pick := func(key affinity.Key) affinity.Reason {
+		choice, err := pool.Pick(context.Background(), affinity.Request{Key: key})
+		b.Check(err)
+		return choice.Reason
+	}
+	for _, key := range keys {
+		pick(key)
+	}
+	return func(key affinity.Key) {
+		if reason := pick(key); reason != affinity.ReasonPinned {
+			b.Fatalf("a pinned key got its pod for another reason: %v", reason)
+		}
+	}
+}
+
+func bytesPerPin(b *rig.B, keys []affinity.Key) float64 {
+	before := liveHeap()
+	pick := pinAll(b, keys)
+	grown := liveHeap() - before
+	runtime.KeepAlive(pick)
+	runtime.KeepAlive(keys)
+	return grown / float64(len(keys))
 }
 
 // timeLookups takes keys in a random order, so that no cache flatters the table.

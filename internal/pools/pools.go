@@ -28,8 +28,10 @@ type Options struct {
 	// MaxPins, MaxWaiting and Store are those of every pool.
 	MaxPins, MaxWaiting int
 	Store               affinity.Store
-	Log                 *slog.Logger
-	Metrics             prometheus.Registerer
+	// Memory, if positive, is the bytes that all pools' pins and tickets may take together.
+	Memory  int64
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
 }
 
 // A Registry holds a pool for each Service, and for each Service that has gone
@@ -40,6 +42,7 @@ type Registry struct {
 	moves   *moveLog
 
 	mu     sync.RWMutex
+	share  int // the pins that each pool may have within Options.Memory
 	byName map[string]*affinity.Pool
 	named  map[string]bool  // true if a door uses the pool
 	all    []*affinity.Pool // nil when stale
@@ -47,7 +50,7 @@ type Registry struct {
 
 // New returns an empty registry.
 func New(opts Options) *Registry {
-	r := &Registry{opts: opts, byName: map[string]*affinity.Pool{}, moves: newMoveLog(opts.Log)}
+	r := &Registry{opts: opts, byName: map[string]*affinity.Pool{}, moves: newMoveLog(opts.Log), share: opts.maxShare()}
 	opts.Metrics.MustRegister(r.moves.total, collector{r})
 	return r
 }
@@ -63,6 +66,9 @@ func (r *Registry) Pool(name string) *affinity.Pool {
 		r.byName[name], r.all = affinity.NewPool(name, affinity.Options{
 			MaxPins: r.opts.MaxPins, MaxWaiting: r.opts.MaxWaiting, Store: r.opts.Store, OnMove: r.moves.add,
 		}), nil
+		if r.opts.Memory > 0 {
+			r.byName[name].Tighten(r.share)
+		}
 	}
 	return r.byName[name]
 }
@@ -141,6 +147,7 @@ func (r *Registry) sweep() {
 	for _, pool := range all {
 		pool.Sweep()
 	}
+	r.shareMemory(all)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, pool := range all {

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"net/netip"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -57,7 +59,7 @@ func New(config Config) (_ *Server, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("--pins: %w", err)
 	}
-	options := pools.Options{MaxPins: config.MaxPins, MaxWaiting: config.MaxWaiting, Log: config.Log, Metrics: s.metrics}
+	options := pools.Options{MaxPins: config.MaxPins, MaxWaiting: config.MaxWaiting, Memory: pinMemory(), Log: config.Log, Metrics: s.metrics}
 	if s.store != nil {
 		options.Store = s.store
 	}
@@ -73,6 +75,15 @@ func New(config Config) (_ *Server, err error) {
 		Compile: config.Compile, Pools: s.pools, Apply: s.doors.apply, Report: s.origin.report, Log: config.Log, Metrics: s.metrics,
 	})
 	return s, s.listen()
+}
+
+// pinMemory is the part of GOMEMLIMIT that pins may take, or zero without one.
+// The doors' connections and buffers have most of the rest.
+func pinMemory() int64 {
+	if limit := debug.SetMemoryLimit(-1); limit < math.MaxInt64 {
+		return limit / 3
+	}
+	return 0
 }
 
 func (s *Server) listen() error {

@@ -1,0 +1,128 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"limpet.dev/limpet/bench/rig"
+	"limpet.dev/limpet/test/cluster"
+	"limpet.dev/limpet/test/process"
+)
+
+const (
+	podsPerService, podsPerSlice = 10, 100
+	// The large pool has this many more slices, each of one pod that holds no session.
+	spareSlices = 5
+)
+
+// An estate is a namespace full of Services, each with an Ingress. One of them,
+// app, has a large pool.
+type estate struct {
+	cluster   *cluster.Cluster
+	namespace string
+	spares    atomic.Int64
+}
+
+func newEstate(b *rig.B, c *cluster.Cluster, times int) *estate {
+	e := &estate{cluster: c, namespace: fmt.Sprint("size-", times)}
+	c.AddNamespace(e.namespace)
+	var writes errgroup.Group
+	writes.SetLimit(16)
+	for i := range times * b.Size(500, 20) {
+		name := fmt.Sprint("service-", i)
+		writes.Go(func() error { return e.addService(name, name+".example.com") })
+		writes.Go(func() error { return e.create(e.slice(name, name, podsPerService)) })
+	}
+	writes.Go(func() error { return e.addService("app", siteHost) })
+	for i := range times {
+		writes.Go(func() error { return e.create(e.slice("app", fmt.Sprint("app-", i), podsPerSlice)) })
+	}
+	for i := range spareSlices {
+		writes.Go(func() error { return e.create(e.slice("app", fmt.Sprint("spare-", i), 0)) })
+	}
+	b.Check(writes.Wait())
+	return e
+}
+
+func (e *estate) addService(name, host string) error {
+	meta := metav1.ObjectMeta{Name: name}
+	_, err := e.cluster.Client.CoreV1().Services(e.namespace).Create(context.Background(), &corev1.Service{ObjectMeta: meta, Spec: corev1.ServiceSpec{
+		ClusterIP: corev1.ClusterIPNone, Ports: []corev1.ServicePort{{Name: "http", Port: 80}},
+	}}, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	meta.Annotations = map[string]string{"limpet.dev/affinity": "header:X-Key", "limpet.dev/pod-path": "/pods/{pod}"}
+	path := networkingv1.HTTPIngressPath{Path: "/", PathType: new(networkingv1.PathTypePrefix), Backend: networkingv1.IngressBackend{
+		Service: &networkingv1.IngressServiceBackend{Name: name, Port: networkingv1.ServiceBackendPort{Number: 80}},
+	}}
+	rule := networkingv1.IngressRule{Host: host}
+	rule.HTTP = &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{path}}
+	_, err = e.cluster.Client.NetworkingV1().Ingresses(e.namespace).Create(context.Background(), &networkingv1.Ingress{
+		ObjectMeta: meta, Spec: networkingv1.IngressSpec{IngressClassName: new("limpet"), Rules: []networkingv1.IngressRule{rule}},
+	}, metav1.CreateOptions{})
+	return err
+}
+
+func (e *estate) slice(service, name string, pods int) *discoveryv1.EndpointSlice {
+	s := &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Name: name, Labels: map[string]string{discoveryv1.LabelServiceName: service}},
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Ports:       []discoveryv1.EndpointPort{{Name: new("http"), Port: new(int32(8080))}},
+	}
+	for i := range pods {
+		// Only the large pool's pods are dialled, so only they need addresses of their own.
+		ip := cluster.Nth(cluster.PodRange, 1+i)
+		if service == "app" {
+			ip, _ = cluster.NextPodIPs()
+		}
+		s.Endpoints = append(s.Endpoints, discoveryv1.Endpoint{
+			Addresses: []string{ip.String()}, TargetRef: &corev1.ObjectReference{Kind: "Pod", Name: fmt.Sprint(name, "-", i)},
+		})
+	}
+	return s
+}
+
+func (e *estate) create(s *discoveryv1.EndpointSlice) error {
+	_, err := e.cluster.Client.DiscoveryV1().EndpointSlices(e.namespace).Create(context.Background(), s, metav1.CreateOptions{})
+	return err
+}
+
+// replaceSpare puts a new pod in a spare slice, and returns its name. The pod is
+// terminating, so it is reached by name but takes no session that it would lose.
+func (e *estate) replaceSpare(b *rig.B, slice int) string {
+	s := e.slice("app", fmt.Sprint("spare-", slice), 1)
+	pod := &s.Endpoints[0]
+	pod.TargetRef.Name = fmt.Sprint("spare-pod-", e.spares.Add(1))
+	pod.Conditions = discoveryv1.EndpointConditions{Ready: new(false), Serving: new(true), Terminating: new(true)}
+	_, err := e.cluster.Client.DiscoveryV1().EndpointSlices(e.namespace).Update(context.Background(), s, metav1.UpdateOptions{})
+	b.Check(err)
+	return pod.TargetRef.Name
+}
+
+func (e *estate) serve(b *rig.B, site httpSite) *rig.Proxy {
+	p := b.StartProxy(process.Limpet(b), "serve", "--kubeconfig", e.cluster.Kubeconfig, "-n", e.namespace, "--state-dir", b.TempDir(),
+		"--http="+site.addr, "--https=off", "--admin=off", "--control=off")
+	p.WaitFor(`msg=ready`)
+	return p
+}
+
+// open starts Limpet, with sessions on most pods of the large pool.
+func (e *estate) open(b *rig.B) *httpFront {
+	site := httpSite{header: true, addr: freeAddr()}
+	f := &httpFront{Proxy: e.serve(b, site), httpSite: site, sessions: make([]httpSession, 5000)}
+	for i := range f.sessions {
+		b.Check(f.begin(http.DefaultClient, i))
+	}
+	return f
+}

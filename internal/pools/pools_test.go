@@ -1,0 +1,61 @@
+package pools
+
+import (
+	"fmt"
+	"log/slog"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"limpet.dev/limpet/affinity"
+)
+
+func newRegistry(memory int64) *Registry {
+	return New(Options{Memory: memory, Log: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()})
+}
+
+func pickNew(t *testing.T, r *Registry, name string, keys int) (last affinity.Choice) {
+	t.Helper()
+	pool := r.Pool(name)
+	pool.Update([]affinity.Pod{{Name: "x/p", State: affinity.Ready}})
+	for range keys {
+		var err error
+		if last, err = pool.TryPick(affinity.Request{Key: affinity.RandomKey()}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return last
+}
+
+func TestFloodsStayWithinTheMemoryBudgetAndLeaveRoom(t *testing.T) {
+	const budget = 4000
+	r := newRegistry(budget * pinBytes)
+	for range 30 {
+		for i := range 3 {
+			pickNew(t, r, fmt.Sprint("x/flooded-", i), 500)
+		}
+		r.sweep()
+	}
+	total := 0
+	for _, pool := range r.All() {
+		total += pool.Stats().Pins
+	}
+	if total < budget/2 || total > budget*4/5 {
+		t.Errorf("%d pins, want about three quarters of %d", total, budget)
+	}
+	if pickNew(t, r, "x/quiet", 500); r.Pool("x/quiet").Stats() != (affinity.Stats{Pins: 500}) {
+		t.Errorf("another pool: %+v", r.Pool("x/quiet").Stats())
+	}
+}
+
+func TestAPoolOutlivesItsServiceOnlyWhileItHasPins(t *testing.T) {
+	r := newRegistry(0)
+	pickNew(t, r, "x/pinned", 1)
+	r.Pool("x/empty")
+	r.Pool("x/idle")
+	r.Retain(map[string]bool{"x/idle": false})
+	r.sweep()
+	if r.Find("x/pinned") == nil || r.Find("x/idle") == nil || r.Find("x/empty") != nil || len(r.InUse()) != 1 {
+		t.Errorf("%d pools, %d in use", len(r.All()), len(r.InUse()))
+	}
+}
