@@ -141,7 +141,7 @@ func (d *Door) badGreeting(reason string, g *greeting, err error) error {
 func (g *greeting) sniff() error {
 	c := g.conn
 	for len(c.Unread) < len(http2Preface) && strings.HasPrefix(http2Preface, string(c.Unread)) {
-		more := make([]byte, 1024)
+		more := make([]byte, len(http2Preface))
 		n, err := c.Conn.Read(more)
 		if c.Unread = append(c.Unread, more[:n]...); n == 0 && err != nil {
 			return err

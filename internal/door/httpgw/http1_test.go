@@ -48,6 +48,7 @@ func TestBadRequestsReachNoPod(t *testing.T) {
 		"chunk too long":       {chunked + "3|hello|0||", 400},
 		"chunk line with LF":   {chunked + "5;\nx|hello|0||", 400},
 		"bad second chunk":     {chunked + "5|hello|-1||", 400},
+		"bad chunk far in":     {chunked + strings.Repeat("5|hello|", 2000) + "zz||", 400},
 		"folded trailer":       {chunked + "0|X: a| b||", 400},
 		"TLS":                  {"\x16\x03\x01", 400},
 		"CONNECT":              {"CONNECT a:80 HTTP/1.1|Host: a||", 405},

@@ -51,7 +51,7 @@ func (c *Conn) SetWriteDeadline(t time.Time) error {
 // Adopt moves c to the loop. If secure is set, it is a finished TLS session over
 // c. The caller sets a handler before the turn ends. On failure c is closed.
 func (l *Loop) Adopt(c *Conn, secure *tls.Conn) (*Socket, error) {
-	s := &Socket{loop: l, tls: secure, writable: true}
+	s := &Socket{loop: l, tls: secure, readable: true, writable: true}
 	var err error
 	if s.link, err = l.kernelLink(c.Conn, s); err != nil {
 		_ = c.Close()

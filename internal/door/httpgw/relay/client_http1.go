@@ -116,6 +116,7 @@ func (c *clientConn) serve(head []byte, err error) {
 	}
 	if c.body = http1.Sized(x.req.ContentLength); err == nil && x.req.ContentLength < 0 {
 		c.body = http1.Chunked()
+		_ = c.socket.Fill() // what else has come; a failure is told again
 		_, err = c.body.Check(c.socket.Input())
 	}
 	if err != nil {

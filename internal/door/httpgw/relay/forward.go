@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
@@ -183,6 +184,7 @@ func (x *exchange) respond(resp *http1.Response) bool {
 	x.client.wire().tunnel()
 	x.pod.wire().tunnel()
 	x.up.done = false
+	x.req.Header = slices.Clone(x.req.Header) // without spare room, since tunnels are many and last long
 	return x.upload()
 }
 
