@@ -110,7 +110,7 @@ func TestCertificates(t *testing.T) {
 	}
 	equal(t, "with a grant", names(build(t, own, foreign, grant("name: tls"))), []string{"shop.test"})
 	equal(t, "with a grant for another", names(build(t, own, foreign, grant("name: other"))), nil)
-	equal(t, "with a misspelt grant", names(build(t, own, foreign, grant("nmae: other"))), nil)
+	equal(t, "with a misspelt grant", names(build(t, own, foreign, grant("names: other"))), nil)
 
 	r = build(t, own, api("Gateway", "infra/edge", "listeners: ["+secure("*.test", "{name: tls}")+
 		`], tls: {frontend: {default: {validation: {caCertificateRefs: [{group: "", kind: ConfigMap, name: ca}]}}}}`), tenant("a/r", "shop.test", "/"))
