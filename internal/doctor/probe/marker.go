@@ -62,6 +62,8 @@ func (t *test) findMarker(ctx context.Context) (err error) {
 		switch location := r.Header.Get("Location"); {
 		case location != "":
 			err = fmt.Errorf("the URL redirects to %.200q; give that one", location)
+		case r.StatusCode >= http.StatusInternalServerError:
+			err = fmt.Errorf("the URL answers %d %s; check that its pods are ready", r.StatusCode, http.StatusText(r.StatusCode))
 		case r.StatusCode >= http.StatusBadRequest:
 			err = fmt.Errorf("the URL answers %d %s; check its path, and give a host name with -H 'Host: NAME'", r.StatusCode, http.StatusText(r.StatusCode))
 		case len(candidates) == 1:

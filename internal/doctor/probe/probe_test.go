@@ -131,6 +131,7 @@ func TestNoJudgement(t *testing.T) {
 	counter := serve(t, func(_ http.ResponseWriter, _ *http.Request, turn int) int { return turn }, "request-%d")
 	for want, options := range map[string]Options{
 		"give --pod-header NAME":           {URL: answer(http.StatusOK)},
+		"check that its pods are ready":    {URL: answer(http.StatusBadGateway)},
 		"answers 404 Not Found":            {URL: answer(http.StatusNotFound)},
 		`redirects to "/login"`:            {URL: answer(http.StatusFound)},
 		"differs in nearly every response": {URL: counter},
