@@ -134,7 +134,7 @@ func (f fakeConn) CloseWrite() error { return f.Close() }
 
 func (f fakeConn) Read(p []byte) (int, error) {
 	n, err := f.Conn.Read(p)
-	if f.refuses && err == io.EOF {
+	if f.refuses && errors.Is(err, io.EOF) {
 		err = refusal{}
 	}
 	return n, err
@@ -185,7 +185,7 @@ func (c *fakeCluster) sendTo(port int) client { return c.send(c.door.Addr(0, por
 func (c client) answer() string {
 	c.t.Helper()
 	line, err := bufio.NewReader(c).ReadString('\n')
-	if err == io.EOF || isTimeout(err) || err == nil && !strings.HasSuffix(line, " hello\n") {
+	if errors.Is(err, io.EOF) || isTimeout(err) || err == nil && !strings.HasSuffix(line, " hello\n") {
 		c.t.Fatalf("read %q, %v", line, err)
 	}
 	return strings.TrimSuffix(line, " hello\n")
