@@ -76,7 +76,7 @@ func dnsSuite(b *rig.B) {
 	b.Row(rig.Row{
 		Name: "services", Unit: dnsUnit,
 		Contenders: []rig.Contender{limpet("5,000 Services", b.Size(5000, 50), 10), limpet("500 Services", b.Size(500, 5), 10)},
-		Targets:    []rig.Target{rig.AtLeast(1/1.5, "500 Services")},
+		Targets:    []rig.Target{rig.AtLeast(0.67, "500 Services")},
 	})
 }
 

@@ -47,8 +47,7 @@ func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 	}
 	g := serve(t, []string{"prlimit", "--nofile=1024:1024", "env", "GOMEMLIMIT=64MiB"},
 		service("calm", `limpet.dev/listen: "9001:9000,9001:9000/udp"`, "sessionAffinity: ClientIP, ports: ["+bothPorts+"]")+slice("calm", "calm-0", healthy, bothPorts)+
-			service("hot", `limpet.dev/listen: "9002:9000,9002:9000/udp"`, "sessionAffinity: ClientIP, ports: ["+bothPorts+"]")+slice("hot", "hot-0", firehose, bothPorts),
-		"--stream-max-connections=0", "--stream-max-flows=0")
+			service("hot", `limpet.dev/listen: "9002:9000,9002:9000/udp"`, "sessionAffinity: ClientIP, ports: ["+bothPorts+"]")+slice("hot", "hot-0", firehose, bothPorts))
 	c := clients.New(t, 1)[0]
 	var established []net.Conn
 	for _, network := range []string{"tcp", "udp"} {

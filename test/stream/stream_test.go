@@ -33,6 +33,13 @@ func ingress(name, annotations, host, service string, port int) string {
 }
 
 func TestOneClientGetsOnePodOnEveryDoor(t *testing.T) {
+	machines := clients.New(t, 12)
+	t.Run("pins in memory", func(t *testing.T) { onePodOnEveryDoor(t, machines, "memory") })
+	// With a store, a client's first pick leaves the loop that read its packet.
+	t.Run("pins in a file", func(t *testing.T) { onePodOnEveryDoor(t, machines, "file:"+filepath.Join(t.TempDir(), "pins")) })
+}
+
+func onePodOnEveryDoor(t *testing.T, machines []*clients.Client, pins string) {
 	manifests := service("app", `limpet.dev/listen: "1000,1001,5004/udp,30000-30100/udp,31000-31010"`, `clusterIP: None, sessionAffinity: ClientIP,
  ports: [{name: a, port: 1000}, {name: b, port: 1001, targetPort: named}, {name: c, port: 5004, protocol: UDP}]`) + ingress("app", "", "app.test", "app", 1000)
 	names := map[string]string{}
@@ -46,7 +53,7 @@ func TestOneClientGetsOnePodOnEveryDoor(t *testing.T) {
 		}
 	}
 	addPods(0, 3)
-	g, machines := serve(t, nil, manifests, "--stream-bind", cluster.NodeIP.String()), clients.New(t, 12)
+	g := serve(t, nil, manifests, "--stream-bind", cluster.NodeIP.String(), "--pins", pins)
 	resolve := func(c *clients.Client, name string) string {
 		conn, err := c.Dial("udp", g.door("dns"))
 		check(t, err)
@@ -60,7 +67,10 @@ func TestOneClientGetsOnePodOnEveryDoor(t *testing.T) {
 	}
 	podsOf := func() (pods map[netip.Addr]string, used map[string]bool) {
 		pods, used = map[netip.Addr]string{}, map[string]bool{}
-		for _, c := range machines {
+		for i, c := range machines {
+			if first := []string{"dns", "tcp", "udp"}[i%3]; first != "dns" {
+				mustCall(t, c, first, at(map[string]uint16{"tcp": 1000, "udp": 5004}[first]))
+			}
 			pod := resolve(c, "app")
 			pods[c.Addr], used[pod] = pod, true
 			for network, addrs := range map[string][]string{"tcp": {at(1000), at(1001), at(31005), g.door("http")}, "udp": {at(5004), at(30000), at(30100)}} {

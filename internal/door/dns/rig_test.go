@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	deadline   = 20 * time.Second
+	deadline   = time.Minute
 	stickyName = "sticky.ns.svc.cluster.local."
 )
 

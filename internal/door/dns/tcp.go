@@ -77,7 +77,9 @@ func (d *Door) serveTCP() {
 func (d *Door) serveConn(conn net.Conn, e *list.Element) {
 	defer conn.Close()
 	defer context.AfterFunc(d.ctx, func() { _ = conn.Close() })()
+	from, pipeline := peer.AddrOf(conn.RemoteAddr()).Addr(), make(chan struct{}, maxPipelined)
 	send := func(reply []byte) {
+		defer func() { <-pipeline }()
 		_ = conn.SetWriteDeadline(time.Now().Add(idleTimeout))
 		framed := append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...)
 		if _, err := conn.Write(framed); err != nil {
@@ -85,23 +87,20 @@ func (d *Door) serveConn(conn net.Conn, e *list.Element) {
 			_ = conn.Close()
 		}
 	}
-	from, pipeline := peer.AddrOf(conn.RemoteAddr()).Addr(), make(chan struct{}, maxPipelined)
 	for {
+		// Before the read: a query may hold a place upstream, and must not wait here with it.
+		pipeline <- struct{}{}
 		x := d.readQuery(conn, from)
 		if x == nil {
 			break
 		}
 		if d.conns.used(e); x.rest == nil {
 			send(d.pack(x, nil))
-			continue
+		} else {
+			d.later(x, send)
 		}
-		pipeline <- struct{}{}
-		d.later(x, func(reply []byte) {
-			send(reply)
-			<-pipeline
-		})
 	}
-	for range maxPipelined { // a client that has closed its half still gets its answers
+	for range maxPipelined - 1 { // a client that has closed its half still gets its answers
 		pipeline <- struct{}{}
 	}
 }

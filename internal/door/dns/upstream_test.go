@@ -2,6 +2,8 @@ package dns
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"strings"
 	"testing"
@@ -123,5 +125,24 @@ func TestTheDoorIsNotItsOwnUpstream(t *testing.T) {
 	r.check(err)
 	if _, err := d.Listen(r.addr.String()); err == nil || !strings.Contains(err.Error(), "the DNS door itself") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestPipelinedQueriesAreAnsweredAfterAHalfClose(t *testing.T) {
+	r := newRig(t, forwardingTo(upstream(t, func(q *dns.Msg) *dns.Msg { return new(dns.Msg).SetRcode(q, dns.RcodeNameError) })))
+	conn := r.dial("tcp")
+	const queries = 4 * maxPipelined
+	for i := range queries {
+		q := query([]string{stickyName, "example."}[i%2], dns.TypeA)
+		q.Id = uint16(i)
+		r.check(conn.WriteMsg(q))
+	}
+	r.check(conn.Conn.(*net.TCPConn).CloseWrite())
+	answered := map[uint16]bool{}
+	for range queries {
+		answered[r.read(conn).Id] = true
+	}
+	if _, err := conn.ReadMsg(); len(answered) != queries || !errors.Is(err, io.EOF) {
+		t.Errorf("%d of %d queries were answered, and then: %v", len(answered), queries, err)
 	}
 }

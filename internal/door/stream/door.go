@@ -26,9 +26,9 @@ import (
 // Defaults for the zero values of [Options]. The two limits are lowered to a
 // quarter of the descriptors that the process may open, and to what GOMEMLIMIT allows.
 const (
-	DefaultMaxConnections = 32768
-	// DefaultMaxFlows stays under the number of ephemeral ports: a flow takes one.
-	DefaultMaxFlows    = 16384
+	defaultMaxConnections = 32768
+	// defaultMaxFlows stays under the number of ephemeral ports: a flow takes one.
+	defaultMaxFlows    = 16384
 	DefaultFlowTimeout = 2 * time.Minute
 )
 
@@ -83,8 +83,8 @@ func newDoor(opts Options, start func(*Door) engine) *Door {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	const memoryEach = 16 << 10 // a goroutine's worth, while it waits for its pod
 	affordable := int(max(min(int64(descriptors()/4), debug.SetMemoryLimit(-1)/memoryEach), 16))
-	opts.MaxConnections = cmp.Or(opts.MaxConnections, min(DefaultMaxConnections, affordable))
-	opts.MaxFlows = cmp.Or(opts.MaxFlows, min(DefaultMaxFlows, affordable))
+	opts.MaxConnections = cmp.Or(opts.MaxConnections, min(defaultMaxConnections, affordable))
+	opts.MaxFlows = cmp.Or(opts.MaxFlows, min(defaultMaxFlows, affordable))
 	opts.FlowTimeout = cmp.Or(opts.FlowTimeout, DefaultFlowTimeout)
 	d := &Door{opts: opts, ledger: newLedger(opts), started: time.Now(), ports: map[portKey]*port{}}
 	d.ctx, d.cancel = context.WithCancel(context.Background())

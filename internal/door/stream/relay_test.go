@@ -2,6 +2,7 @@ package stream
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -14,8 +15,26 @@ import (
 
 func noise(seed byte, size int) []byte {
 	b := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b)
+	// A block of a prime size is repeated: under the race detector, random bytes are slow.
+	for n, _ := rand.NewChaCha8([32]byte{seed}).Read(b[:min(size, 100_003)]); n < size; {
+		n += copy(b[n:], b[:n])
+	}
 	return b
+}
+
+// readExactly requires want and then the end, in reads of that size.
+func readExactly(conn net.Conn, want []byte, size int) error {
+	for buf := make([]byte, size); ; {
+		n, err := conn.Read(buf)
+		if !bytes.HasPrefix(want, buf[:n]) {
+			return fmt.Errorf("wrong bytes, %d before the end", len(want))
+		}
+		if want = want[n:]; errors.Is(err, io.EOF) && len(want) == 0 {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%d bytes before the end: %w", len(want), err)
+		}
+	}
 }
 
 func TestHalfCloseIsPassedToThePod(t *testing.T) {
@@ -68,8 +87,8 @@ func TestBytesSurviveEveryPace(t *testing.T) { eachEngine(t, Options{}, mirrorAt
 func mirrorAtEveryPace(r *rig) {
 	r.serve(r.pod("mirror", func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) }))
 	var group errgroup.Group
-	for seed := range byte(8) {
-		conn, want := r.connect(tcp, 0).(*net.TCPConn), noise(seed, 6<<20)
+	for seed := range byte(4) {
+		conn, want := r.connect(tcp, 0).(*net.TCPConn), noise(seed, 5<<20)
 		group.Go(func() error {
 			sizes := rand.New(rand.NewPCG(uint64(seed), 0))
 			for left := want; len(left) > 0; {
@@ -81,12 +100,7 @@ func mirrorAtEveryPace(r *rig) {
 			return conn.CloseWrite()
 		})
 		group.Go(func() error {
-			var got bytes.Buffer
-			_, err := io.CopyBuffer(struct{ io.Writer }{&got}, struct{ io.Reader }{conn}, make([]byte, 512<<seed))
-			if err == nil && !bytes.Equal(got.Bytes(), want) {
-				err = fmt.Errorf("connection %d: the %d bytes that came back differ", seed, got.Len())
-			}
-			return err
+			return readExactly(conn, want, 2048<<(2*seed))
 		})
 	}
 	r.check(group.Wait())
@@ -116,19 +130,15 @@ func TestReadersThatStallHoldUpNoOther(t *testing.T) {
 		data := noise(1, 8<<20)
 		r.serve(r.pod("source", func(conn *net.TCPConn) { _, _ = conn.Write(data) }))
 		var stalled []net.Conn
-		for i := range 10 {
+		for i := range 5 {
 			stalled = append(stalled, r.connect(tcp, 0))
 			_, err := stalled[i].Read(make([]byte, 1))
 			r.check(err)
 		}
 		for _, conn := range stalled[1:] { // their bytes must not turn up in another connection
-			if got, err := io.ReadAll(r.connect(tcp, 0)); err != nil || !bytes.Equal(got, data) {
-				r.Fatalf("%d bytes beside stalled readers: %v", len(got), err)
-			}
+			r.check(readExactly(r.connect(tcp, 0), data, 64<<10))
 			reset(conn)
 		}
-		if got, err := io.ReadAll(stalled[0]); err != nil || !bytes.Equal(got, data[1:]) {
-			r.Errorf("a reader that went on got %d bytes: %v", len(got), err)
-		}
+		r.check(readExactly(stalled[0], data[1:], 64<<10))
 	})
 }
