@@ -2,6 +2,7 @@ package dns
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"testing"
 
@@ -38,7 +39,7 @@ func TestMalformedQueriesAreCountedAndHarmNoOther(t *testing.T) {
 	}
 	huge := r.dial("tcp")
 	_, _ = huge.Conn.Write([]byte{0xff, 0xff})
-	if _, err := huge.Conn.Read(make([]byte, 1)); err != io.EOF {
+	if _, err := huge.Conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("after a length past the limit: %v", err)
 	}
 	r.eventually("all are counted", func() bool { return testutil.ToFloat64(r.metrics.malformed) == float64(len(ignored)+len(refused)+1) })

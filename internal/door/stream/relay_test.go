@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
@@ -117,7 +118,7 @@ func TestAResetIsNotPassedOnAsACleanEnd(t *testing.T) {
 		for range 20 {
 			conn := r.connect(tcp, 0)
 			_, _ = io.WriteString(conn, "?")
-			if got, err := io.ReadAll(conn); err == nil || err.(net.Error).Timeout() {
+			if got, err := io.ReadAll(conn); err == nil || os.IsTimeout(err) {
 				r.Fatalf("got %q and %v, want a reset", got, err)
 			}
 		}

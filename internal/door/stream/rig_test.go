@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -210,7 +211,7 @@ func (r *rig) wantRefused(client int, first string) {
 
 func (r *rig) wantCut(conn net.Conn) {
 	r.Helper()
-	if got, err := io.ReadAll(conn); len(got) > 0 || err == nil || err.(net.Error).Timeout() {
+	if got, err := io.ReadAll(conn); len(got) > 0 || err == nil || os.IsTimeout(err) {
 		r.Fatalf("got %q and %v, want a reset", got, err)
 	}
 }
