@@ -31,11 +31,7 @@ func (p *Pool) decideTicket(k *pick, now tick) (Choice, step, error) {
 		}
 	}
 	if k.Ticket.Pod != 0 { // else the client holds nothing yet, so there is nothing to move
-		// Without versions, a pod that we never heard of and that had a session
-		// before we started has gone; it is not still to come.
-		if placed := time.UnixMicro(ticket.Placed); ticket.Version != 0 || placed.After(p.clock.start) {
-			p.roster.vouch(ticket.Pod, "", ticket.Version, placed)
-		}
+		p.roster.vouch(ticket.Pod, "", ticket.Version, time.UnixMicro(ticket.Placed))
 		if next, err := p.onFailure(k, ticket.Pod, cause, v, confirmed); next != done || err != nil {
 			lost := errors.Is(err, ErrLost)
 			if !lost {

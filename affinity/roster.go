@@ -11,8 +11,7 @@ const (
 	// they were placed. Versions can run backwards (a restored or rebuilt
 	// cluster), and sessions must not wait for ever on one that never comes.
 	maxLag = 5 * time.Minute
-	// Without versions, lag cannot be told from a pod that left before this
-	// process started, so the benefit of the doubt is short.
+	// Without versions, lag is only a guess, so the benefit of the doubt is short.
 	maxUnversionedLag = 30 * time.Second
 )
 
@@ -99,7 +98,8 @@ func (r *roster) behind(id PodID, version uint64) bool {
 	case who.version != 0 && version != 0:
 		return who.version > version && time.Since(who.vouched) < maxLag
 	default:
-		return !who.heard && time.Since(who.vouched) < maxUnversionedLag
+		// A pod that had its last session before we started has gone; it is not still to come.
+		return !who.heard && who.vouched.After(r.clock.start) && time.Since(who.vouched) < maxUnversionedLag
 	}
 }
 
