@@ -77,8 +77,10 @@ func TestImage(t *testing.T) {
 		return d
 	}
 	build := func() (layout string, index descriptor) {
-		layout = filepath.Join(t.TempDir(), "image")
-		in(t, clone(t), env, "ko", "build", "--push=false", "--oci-layout-path", layout, "./cmd/limpet")
+		source := clone(t)
+		// ko reads the path as an image's name too, so it must be in lower case.
+		in(t, source, env, "ko", "build", "--push=false", "--oci-layout-path=dist/image", "./cmd/limpet")
+		layout = filepath.Join(source, "dist", "image")
 		return layout, open(layout, "index.json").Manifests[0]
 	}
 	layout, index := build()
