@@ -83,7 +83,7 @@ func TestBackendConfigTimeoutAndDraining(t *testing.T) {
 	}
 	deploy("connectionDraining: {drainingTimeoutSec: 0}", 0)
 	cut := open()
-	deploy("timeoutSec: 600, connectionDraining: {drainingTimeoutSec: 3600}", 0)
+	deploy("timeoutSec: 2, connectionDraining: {drainingTimeoutSec: 3600}", 0)
 	drained := open()
 	deploy("timeoutSec: 2", 1)
 	equal(t, "a slow pod", s.get("h/slow").status, http.StatusGatewayTimeout)
@@ -92,7 +92,7 @@ func TestBackendConfigTimeoutAndDraining(t *testing.T) {
 			t.Fatal("a connection without a draining timeout outlives its pod")
 		}
 	}
-	equal(t, "a draining WebSocket", drained(), nil)
+	equal(t, "a draining WebSocket, older than timeoutSec", drained(), nil)
 }
 
 func TestBackendConfigHeaders(t *testing.T) {
@@ -111,7 +111,7 @@ func TestBackendConfigBadValues(t *testing.T) {
 	for _, c := range []struct{ annotation, spec, place, finding, outcome string }{
 		{`{"default": "c"`, "", "Service default/web", "cannot be read", "503"},
 		{`{"ports": {"80": 1}}`, "", "Service default/web", "may not be the number", "503"},
-		{`{"defualt": "c"}`, "", "Service default/web", "names no BackendConfig", "503"},
+		{`{"name": "c"}`, "", "Service default/web", "names no BackendConfig", "503"},
 		{`{"default": "d"}`, "", "Service default/web", `no BackendConfig "d"`, "503"},
 		{`{"ports": {"8080": "c"}}`, "", "Service default/web", `no port "8080"`, "web /"},
 		{defaultConfig, "iap: {enabled: true}", "spec.iap", "503", "503"},

@@ -26,7 +26,8 @@ func (x *Exchange) identify() {
 		x.secure = strings.EqualFold(proto, "https") || strings.EqualFold(proto, "wss")
 	}
 	hops, _ := x.fieldValue("X-Forwarded-For")
-	for hop := ""; hops != "" && x.router.rules.opts.Trusted.Contains(x.client); {
+	for hops != "" && x.router.rules.opts.Trusted.Contains(x.client) {
+		var hop string
 		if hops, hop = cutLast(hops); hop == "" {
 			continue
 		}

@@ -166,7 +166,8 @@ func (x *Exchange) keepFromSharedCaches(h *message.Header) {
 		if !f.Is("Cache-Control") {
 			continue
 		}
-		for directive, rest := "", view(f.Value); rest != ""; {
+		for rest := view(f.Value); rest != ""; {
+			var directive string
 			directive, rest = cutDirective(rest)
 			name, _ := cut(directive, '=')
 			if name != "" && !strings.EqualFold(name, "public") && !strings.EqualFold(name, "private") && !strings.EqualFold(name, "s-maxage") {

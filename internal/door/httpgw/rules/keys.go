@@ -80,7 +80,8 @@ func (x *Exchange) cookies(name string) iter.Seq[string] {
 			if !f.Is("Cookie") {
 				continue
 			}
-			for pair, rest := "", view(f.Value); rest != ""; {
+			for rest := view(f.Value); rest != ""; {
+				var pair string
 				pair, rest = cut(rest, ';')
 				if value := cookieValue(pair, name); value != "" && !yield(value) {
 					return
@@ -104,8 +105,7 @@ func cookieValue(pair, name string) string {
 
 // parameter returns the first value of a query parameter.
 func (x *Exchange) parameter(name string) (string, bool) {
-	for pair, rest := "", strings.TrimPrefix(x.query, "?"); rest != ""; {
-		pair, rest = cut(rest, '&')
+	for pair := range strings.SplitSeq(strings.TrimPrefix(x.query, "?"), "&") {
 		key, value := cut(pair, '=')
 		mark := len(x.buf)
 		found := x.decode(key, form) == name

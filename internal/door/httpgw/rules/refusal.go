@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/http"
 	"strconv"
 
 	"limpet.dev/limpet/affinity"
@@ -77,17 +76,10 @@ func refusalOf(err error) *refusal {
 // head. Where the request itself is at fault, the client is shown err.
 func (x *Exchange) Failed(status int, err error) {
 	r := badRequest
-	switch {
-	case status == slowClient.status:
-		r = slowClient
-	case status == bodyTooLarge.status:
-		r = bodyTooLarge
-	case status == podSlow.status:
-		r = podSlow
-	case status == tooManyWaiting.status:
-		r = tooManyWaiting
-	case status == podFailed.status, status == http.StatusInternalServerError:
-		r = podFailed
+	for _, known := range [...]*refusal{slowClient, bodyTooLarge, podFailed, tooManyWaiting, podSlow} {
+		if status == known.status {
+			r = known
+		}
 	}
 	x.refuseWith(status, r, err)
 	if network := net.Error(nil); r == badRequest && err != nil && !errors.As(err, &network) { // those name addresses

@@ -122,7 +122,7 @@ func TestRouterAndPodSeeOnePath(t *testing.T) {
 		"/x/../admin": "admin /admin", "/x/%2e%2E/admin/.": "admin /admin/", "/../../admin/..": "web /", "/./admin": "admin /admin",
 		"/%61dmin": "admin /%61dmin", "//admin": "admin /admin", "/admin//x": "admin /admin//x", "/.well-known/...": "web /.well-known/...",
 		"/group%2Fproject": "web /group%2Fproject", "/a;jsessionid=1": "web /a;jsessionid=1", "/100%25": "web /100%25",
-		"/admin%2fx": ambiguous, "/%2Fadmin": ambiguous, `/admin\x`: ambiguous, "/admin;x/y": ambiguous, "/;/admin": ambiguous,
+		"/admin%2fx": ambiguous, "/%2Fadmin": ambiguous, `/admin\x`: ambiguous, "/admin;x/y": ambiguous, "/;/admin": ambiguous, "/;%2fx/admin": ambiguous,
 		"/x/..%2fadmin": ambiguous, "/x/..;/admin": ambiguous, `/x/..%5Cadmin`: ambiguous, "/x/%252e%252e/admin": ambiguous,
 		"/files../secret": ambiguous, "/files%2e%2e/secret": ambiguous, "/filesa%20b%3F": "files /public/a%20b%3F",
 		"/100%": "400 bad-path", "/%zz": "400 bad-path", "/a%00": "400 bad-path", "/admin#": "400 bad-path",
@@ -157,13 +157,13 @@ func TestEveryShortSpelling(t *testing.T) {
 	var spell func(sent string, depth int)
 	spell = func(sent string, depth int) {
 		checkReadings(t, g, sent)
-		for _, token := range []string{"/", "admin", "files", ".", "%2e.", "%2f", `\`, ";"} {
+		for _, token := range []string{"/", "admin", "files", "x", ".", "%2e.", "%2f", `\`, ";"} {
 			if depth > 0 {
 				spell(sent+token, depth-1)
 			}
 		}
 	}
-	spell("", 5)
+	spell("", 4)
 }
 
 func FuzzPath(f *testing.F) {

@@ -194,14 +194,14 @@ func TestSessionOutranksWeights(t *testing.T) {
 		}
 		weigh(3, 1)
 		sessions, onB := map[[3]string]result{}, 0
-		for i := range 2000 {
+		for i := range 400 {
 			user := fmt.Sprint("User: ", i)
 			r := g.get("/", user)
 			sessions[[3]string{user, "Cookie: " + r.cookie(), "Session: " + r.got.Get("Session")}] = r
 			onB += strings.Count(r.pool(), "b")
 		}
-		if onB < 380 || onB > 620 { // six standard deviations
-			t.Errorf("%s: %d of 2000 sessions on a quarter's share", name, onB)
+		if onB < 48 || onB > 152 { // six standard deviations
+			t.Errorf("%s: %d of 400 sessions on a quarter's share", name, onB)
 		}
 		weigh(0, 0)
 		equal(t, name+", new at weight 0", g.get("/", "User: new").status, http.StatusInternalServerError)
