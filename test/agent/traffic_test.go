@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -222,6 +223,7 @@ func (c census) on(pod string) (callers []caller) {
 			callers = append(callers, from)
 		}
 	}
+	slices.SortFunc(callers, func(a, b caller) int { return a.from.Compare(b.from) })
 	return callers
 }
 

@@ -59,7 +59,7 @@ func FuzzKernelMessages(f *testing.F) {
 	f.Add([]byte(elementsMessage(intervals)))
 	f.Add([]byte(encodeSet(intervals)))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if flow, ok := parseFlow(data); ok && !(flow.Client.IsValid() && flow.Server.IsValid()) {
+		if flow, ok := parseFlow(data); ok && (!flow.Client.IsValid() || !flow.Server.IsValid()) {
 			t.Errorf("accepted %+v", flow)
 		}
 		table := Table{Sets: appendSet(nil, data)}
