@@ -87,9 +87,16 @@ func (l *accessLog) flush(ctx context.Context) error {
 	}
 }
 
-// logLine leaves the query out, and keys in the path give way to their digests:
-// both are often secrets.
 func (x *Exchange) logLine(status int, took time.Duration, received, sent int64, err error) []byte {
+	start := x.logHead(status)
+	x.logTail(took, received, sent, err)
+	return x.since(start)
+}
+
+// logHead appends what is known once there is a status, and returns where it starts.
+// It leaves the query out, and keys in the path give way to their digests: both
+// are often secrets.
+func (x *Exchange) logHead(status int) int {
 	path := x.redactedPath()
 	agent, _ := x.req.Header.Get("User-Agent")
 	id, _ := x.req.Header.Get("X-Request-ID")
@@ -102,9 +109,6 @@ func (x *Exchange) logLine(status int, took time.Duration, received, sent int64,
 	x.logText("path", path)
 	x.logText("proto", x.req.Proto)
 	x.logNumber("status", int64(status))
-	x.buf = strconv.AppendFloat(append(x.buf, `,"seconds":`...), took.Seconds(), 'f', 6, 64)
-	x.logNumber("received", received)
-	x.logNumber("sent", sent)
 	if x.rule != nil {
 		x.logText("route", x.rule.owner)
 	}
@@ -121,14 +125,20 @@ func (x *Exchange) logLine(status int, took time.Duration, received, sent int64,
 	if x.refused != nil {
 		x.logText("error", x.refused.code)
 	}
+	x.logText("request_id", view(id))
+	x.logText("user_agent", view(agent))
+	return start
+}
+
+func (x *Exchange) logTail(took time.Duration, received, sent int64, err error) {
 	if x.detail == "" && err != nil {
 		x.detail = err.Error()
 	}
 	x.logText("detail", x.detail)
-	x.logText("request_id", view(id))
-	x.logText("user_agent", view(agent))
+	x.buf = strconv.AppendFloat(append(x.buf, `,"seconds":`...), took.Seconds(), 'f', 6, 64)
+	x.logNumber("received", received)
+	x.logNumber("sent", sent)
 	x.buf = append(x.buf, "}\n"...)
-	return x.since(start)
 }
 
 func (x *Exchange) redactedPath() string {

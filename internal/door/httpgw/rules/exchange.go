@@ -217,6 +217,10 @@ func (x *Exchange) End(status int, received, sent int64, err error) {
 			rules.access.write(x.logLine(status, took, received, sent, err))
 		}
 	}
+	x.reset()
+}
+
+func (x *Exchange) reset() {
 	clear(x.Header)
 	x.Member, x.Status, x.Header, x.Body = nil, 0, x.Header[:0], nil
 	x.state, x.buf, x.learned = state{}, x.buf[:0], x.learned[:0]

@@ -52,6 +52,32 @@ func TestAccessLog(t *testing.T) {
 	}
 }
 
+func TestTunnelOutlivesItsExchange(t *testing.T) {
+	var log bytes.Buffer
+	g := newGateway(t, Options{AccessLog: &log})
+	g.serve(to("/", "web", sticky()))
+	g.do(&g.x, g.request("/socket"), false)
+	g.x.Hold(func() {})
+	member := g.x.Member
+	tunnel := g.x.Detach()
+	g.get("/next")
+	equal(t, "open connections", member.Connections(), 1)
+	tunnel.End(3, 4, errors.New("reset"))
+	equal(t, "open connections afterwards", member.Connections(), 0)
+	if err := g.rules.Flush(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	type line struct {
+		Path, Pod, Detail      string
+		Status, Received, Sent int
+	}
+	var got line
+	if err := json.Unmarshal([]byte(strings.Split(log.String(), "\n")[1]), &got); err != nil {
+		t.Fatal(err)
+	}
+	equal(t, "line", got, line{"/socket", member.Name(), "reset", 101, 3, 4})
+}
+
 func scrape(t *testing.T, registry *prometheus.Registry) string {
 	families, err := registry.Gather()
 	if err != nil {

@@ -1,0 +1,44 @@
+package rules
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// A Tunnel is the little that an upgraded connection keeps of its exchange.
+type Tunnel struct {
+	hold   *affinity.Hold
+	meter  *meter
+	reason affinity.Reason
+	start  time.Time
+	access *accessLog
+	head   []byte // of its line in the log
+}
+
+// Detach takes the place of [Exchange.End] for a forwarded exchange that has been
+// held and answered with 101. The exchange and the request's bytes are free again.
+func (x *Exchange) Detach() *Tunnel {
+	t := &Tunnel{hold: x.hold, meter: x.backend.meter, reason: x.choice.Reason, start: x.start, access: x.router.rules.access}
+	if t.access != nil {
+		t.head = slices.Clone(x.since(x.logHead(http.StatusSwitchingProtocols)))
+	}
+	x.reset()
+	return t
+}
+
+// End releases the session, and logs and counts the tunnel. Call it once.
+func (t *Tunnel) End(received, sent int64, err error) {
+	if t.hold != nil {
+		t.hold.Release()
+	}
+	took := time.Since(t.start)
+	t.meter.count(http.StatusSwitchingProtocols, t.reason, nil, took, received, sent)
+	if t.access != nil {
+		line := Exchange{buf: t.head}
+		line.logTail(took, received, sent, err)
+		t.access.write(line.buf)
+	}
+}
