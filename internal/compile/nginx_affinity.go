@@ -68,7 +68,7 @@ func parseCookieSeconds(text string) (time.Duration, *problem) {
 func cookiePath(path string) string {
 	if i := strings.IndexAny(path, `()[]{}*+?|^$\`); i >= 0 {
 		if !strings.HasPrefix(path[i:], "(/|$)") && !strings.HasPrefix(path[i:], "($|/)") {
-			i = strings.LastIndexByte(path[:i], '/')
+			i = max(strings.LastIndexByte(path[:i], '/'), 0)
 		}
 		path = path[:i]
 	}

@@ -41,7 +41,7 @@ func TestCompatibility(t *testing.T) {
 }
 
 func FuzzNginxValues(f *testing.F) {
-	for _, seed := range []string{"https://$host/a$1?b=${args}", "http://[::1]:80$request_uri", "https://*.a.example, null", "10.0.0.0/8,::1", "8m", "/a(/|$)(.*)"} {
+	for _, seed := range []string{"https://$host/a$1?b=${args}", "http://[::1]:80$request_uri", "https://*.a.example, null", "10.0.0.0/8,::1", "8m", "$", "/a(/|$)(.*)"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
