@@ -63,7 +63,7 @@ func TestChaosNeverMixesOrCutsResponsesSilently(t *testing.T) {
 					req := r.request(http.MethodPut, fmt.Sprintf("/%d/%d/%d", from, size, random.IntN(12)), body)
 					if resp, err := r.client.Do(req.WithContext(ctx)); err == nil {
 						got, err := io.ReadAll(resp.Body)
-						if _ = resp.Body.Close(); err == nil && resp.StatusCode == 200 {
+						if _ = resp.Body.Close(); err == nil && resp.StatusCode == http.StatusOK {
 							if whole.Add(1); !bytes.Equal(got, data[from:from+size]) {
 								t.Errorf("%s gave %d other bytes", req.URL.Path, len(got))
 							}

@@ -19,7 +19,8 @@ const (
 
 // defaultConnections leaves each client a descriptor for its pod, and heeds GOMEMLIMIT.
 func defaultConnections() int {
-	byDescriptors := (descriptorLimit() - spareDescriptors*int64(runtime.GOMAXPROCS(0))) / 2
+	descriptors := descriptorLimit()
+	byDescriptors := (descriptors - min(spareDescriptors*int64(runtime.GOMAXPROCS(0)), descriptors/4)) / 2
 	return int(max(min(byDescriptors, debug.SetMemoryLimit(-1)/memoryPerConnection, mostConnections), 64))
 }
 

@@ -89,7 +89,7 @@ func TestFloodLosesItsSeatsAndTunnelsKeepTheirs(t *testing.T) {
 	}
 	eventually(t, "a seat", func() bool {
 		resp, err := http.ReadResponse(dial(t, r.http).send("OPTIONS * HTTP/1.1|Host: a||").in, nil)
-		return err == nil && resp.StatusCode == 200
+		return err == nil && resp.StatusCode == http.StatusOK
 	})
 	client.send("alive")
 	pod.until("alive")
@@ -102,7 +102,7 @@ func TestFullDoorSaysSoAndRecovers(t *testing.T) {
 	const ping = "OPTIONS * HTTP/1.1|Host: a||"
 	want(t, dial(t, r.http).send(ping).response(), 503, "limpet: too many connections\n")
 	_, _ = client.Close(), pod.Close()
-	eventually(t, "a seat", func() bool { return dial(t, r.http).send(ping).response().StatusCode == 200 })
+	eventually(t, "a seat", func() bool { return dial(t, r.http).send(ping).response().StatusCode == http.StatusOK })
 }
 
 func TestHungPodLeavesRoomForOtherPools(t *testing.T) {
@@ -130,7 +130,7 @@ func TestHungPodLeavesRoomForOtherPools(t *testing.T) {
 		}
 	}
 	eventually(t, "the other pool", func() bool {
-		return dial(t, r.http).send("GET / HTTP/1.1|Host: well||").response().StatusCode == 200
+		return dial(t, r.http).send("GET / HTTP/1.1|Host: well||").response().StatusCode == http.StatusOK
 	})
 }
 

@@ -196,7 +196,7 @@ func TestTimeouts(t *testing.T) {
 			}
 		}), func(r *rig) { r.rule.Timeouts.Total = 4 * short })
 		resp := dial(t, r.http).send(getRoot).response()
-		if _, err := io.ReadAll(resp.Body); resp.StatusCode != 504 && (err == nil || strings.Contains(err.Error(), "timeout")) {
+		if _, err := io.ReadAll(resp.Body); resp.StatusCode != http.StatusGatewayTimeout && (err == nil || strings.Contains(err.Error(), "timeout")) {
 			t.Errorf("status %d, and the body ends with %v", resp.StatusCode, err)
 		}
 	})

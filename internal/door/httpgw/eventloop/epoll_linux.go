@@ -40,7 +40,7 @@ func newPoller() poller {
 		return newSleeper()
 	}
 	_ = unix.SetNonblock(fd, true) // if that fails, so does the deadline below
-	e := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll")}
+	e := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), pipes: newKernelPipes()}
 	e.harvest = func(uintptr) bool {
 		found := e.collect() > 0
 		e.pacer.slept = e.pacer.slept || !found

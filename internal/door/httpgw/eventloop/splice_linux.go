@@ -1,10 +1,15 @@
 package eventloop
 
-import "golang.org/x/sys/unix"
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
 
 const (
-	// maxKernelPipes bounds a loop's pipes, which slow readers hold. Beyond it, bytes are copied.
-	maxKernelPipes = 16
+	// maxKernelPipes, for all loops, is half of what Linux allows one user at this size.
+	// Slow readers hold pipes, and when none is left bytes are copied.
+	maxKernelPipes = 32
 	kernelPipeSize = 1 << 20
 )
 
@@ -17,7 +22,11 @@ type kernelPipe struct {
 
 type kernelPipes struct {
 	spare []*kernelPipe
-	open  int
+	room  int // for more pipes
+}
+
+func newKernelPipes() kernelPipes {
+	return kernelPipes{room: max(maxKernelPipes/runtime.GOMAXPROCS(0), 1)}
 }
 
 func (ps *kernelPipes) get() *kernelPipe {
@@ -27,12 +36,17 @@ func (ps *kernelPipes) get() *kernelPipe {
 		return p
 	}
 	var fds [2]int
-	if ps.open == maxKernelPipes || unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+	if ps.room <= 0 || unix.Pipe2(fds[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
 		return nil
 	}
-	_, _ = unix.FcntlInt(uintptr(fds[0]), unix.F_SETPIPE_SZ, kernelPipeSize) // a small pipe is only slower
-	ps.open++
-	return &kernelPipe{home: ps, read: fds[0], into: fds[1]}
+	ps.room--
+	p := &kernelPipe{home: ps, read: fds[0], into: fds[1]}
+	if _, err := unix.FcntlInt(uintptr(p.read), unix.F_SETPIPE_SZ, kernelPipeSize); err != nil {
+		p.close() // a small pipe is slower than copying
+		ps.room = 0
+		return nil
+	}
+	return p
 }
 
 func (ps *kernelPipes) close() {
@@ -42,7 +56,7 @@ func (ps *kernelPipes) close() {
 }
 
 func (p *kernelPipe) close() {
-	p.home.open--
+	p.home.room++
 	_ = unix.Close(p.read)
 	_ = unix.Close(p.into)
 }

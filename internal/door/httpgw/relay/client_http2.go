@@ -159,8 +159,8 @@ func (s *clientStream) respond(resp *http1.Response) {
 	}
 	head := streamHead{resp.Status, headerOf(resp.Header), resp.ContentLength == 0 || !resp.HasBody(&s.x.req)}
 	if s.final = !resp.Interim(); s.final {
-		// A nil value keeps net/http from making one up.
-		head.header["Content-Type"], head.header["Content-Length"] = head.header["Content-Type"], nil
+		suppress(head.header, "Content-Type")
+		suppress(head.header, "Content-Length")
 		if resp.ContentLength >= 0 && resp.Status != http.StatusNoContent {
 			head.header["Content-Length"] = []string{strconv.FormatInt(resp.ContentLength, 10)}
 		}

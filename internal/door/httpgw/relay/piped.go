@@ -95,3 +95,10 @@ func headerOf(fields message.Header) http.Header {
 	}
 	return h
 }
+
+// suppress keeps net/http from making up a field that h does not have.
+func suppress(h http.Header, name string) {
+	if _, ok := h[name]; !ok {
+		h[name] = nil
+	}
+}

@@ -105,7 +105,7 @@ func (s *podStream) requestOf(req *http1.Request) *http.Request {
 	if strings.HasPrefix(r.URL.Opaque, "//") {
 		r.URL.Opaque = "//" + r.Host + r.URL.Opaque
 	}
-	r.Header["User-Agent"] = r.Header["User-Agent"] // nil keeps net/http's own out
+	suppress(r.Header, "User-Agent")
 	if req.Trailers {
 		r.Header.Set("Te", "trailers")
 	}
