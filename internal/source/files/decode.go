@@ -147,7 +147,6 @@ func (d *decoder) read(n *yaml.Node, meta typeMeta) {
 		o.SetManagedFields(nil)
 		if custom, ok := o.(*unstructured.Unstructured); ok { // the items of a typed list have none
 			custom.SetAPIVersion(meta.apiVersion)
-			custom.SetKind(meta.kind)
 		}
 		d.changes = append(d.changes, objects.Change{
 			Ref:    finding.Ref{Kind: k.storedAs(), Namespace: o.GetNamespace(), Name: o.GetName()},

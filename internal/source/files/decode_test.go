@@ -177,6 +177,7 @@ func TestFindings(t *testing.T) {
 		{"no port", edit("port: 80", "name: http"), "spec.ports[0].port: the port has no number", false},
 		{"enum", edit("ClientIP", "clientip"), `app.yaml:10: Service default/web: spec.sessionAffinity: "clientip" is not one of ClientIP, None; fix: did you mean "ClientIP"?`, false},
 		{"address", slice + "endpoints:\n- addresses: [10.0.0.1:80]", `app.yaml:5: EndpointSlice default/a: endpoints[0].addresses[0]: "10.0.0.1:80" is not an IP address`, false},
+		{"Gateway API type", "{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: a}, spec: {rules: [{backendRefs: [{port: http}]}]}}", "app.yaml:1: HTTPRoute default/a: spec.rules", false},
 		{"no kind", edit("kind: Service", ""), "app.yaml:3: kind: the document has no kind", false},
 		{"misspelt kind", edit("Service", "Serivce"), `did you mean "Service"?`, false},
 		{"wide kind", edit("Service", "Ｓｅｒｖｉｃｅ"), "write both in ASCII", false},

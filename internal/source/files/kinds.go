@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -134,5 +135,10 @@ func readCustom(d *decoder, n *yaml.Node) []objects.Object {
 	// Unstructured's getters hide a wrong type in metadata, so check it here.
 	d.bind(member(n, "metadata"), reflect.ValueOf(&metav1.ObjectMeta{}).Elem(), "metadata")
 	fields, _ := d.plain(n, "").(map[string]any)
-	return []objects.Object{&unstructured.Unstructured{Object: fields}}
+	o := &unstructured.Unstructured{Object: fields}
+	o.SetKind(d.object.Kind) // the items of a typed list have none
+	if field, cause, fix := gatewayapi.CheckTypes(o); field != "" {
+		d.invalid(n, field, cause, fix)
+	}
+	return []objects.Object{o}
 }
