@@ -46,13 +46,13 @@ func (d *deadline) bound(since, timeout time.Duration, why *failure) {
 // deadline blames whichever side the exchange waits for. stalled says that it is the client.
 func (x *exchange) deadline() (d deadline, stalled bool) {
 	moved, limits := max(x.up.moved, x.down.moved), &x.w.limits
-	if !x.tunnel {
+	if x.tunnel == nil {
 		d.bound(x.started, x.timeouts.Total, tookTooLong)
 	}
 	if x.home != nil && x.home.endedAt != 0 {
 		d.bound(x.home.endedAt, max(x.drainTimeout, 1), podLeft)
 	}
-	if x.hungUpAt != 0 && !x.tunnel && !x.down.blocked && !x.down.done {
+	if x.hungUpAt != 0 && x.tunnel == nil && !x.down.blocked && !x.down.done {
 		d.bound(max(x.hungUpAt, moved), hangUpGrace, clientLeft)
 	}
 	if x.pod == nil || x.cancel != nil {
@@ -68,7 +68,7 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 	case x.awaitsBody():
 		d.bound(moved, limits.Stall, clientSilent)
 		return d, true
-	case x.tunnel && (x.up.done || x.down.done):
+	case x.tunnel != nil && (x.up.done || x.down.done):
 		d.bound(moved, halfOpenTimeout, halfOpen)
 	}
 	d.bound(moved, x.timeouts.Read, podSilent)
@@ -87,7 +87,7 @@ func sentAt(e end) time.Duration {
 // an HTTP/2 pod owes none: a gRPC stream may be quiet for hours.
 func (x *exchange) awaitsBody() bool {
 	switch {
-	case x.up.done || x.up.blocked || x.tunnel || x.pod.deaf():
+	case x.up.done || x.up.blocked || x.tunnel != nil || x.pod.deaf():
 		return false
 	case x.req.ContentLength < 0 && x.pod.wire() == nil:
 		return false

@@ -15,13 +15,18 @@ import (
 
 // An exchange is one request and its response. Workers reuse exchanges.
 type exchange struct {
-	w      *Worker
-	timer  eventloop.Timer
-	serial uint64 // tells a late callback that the exchange has been reused
-	head   []byte // an HTTP/1 request's bytes
-	req    http1.Request
-	rules  rules.Exchange
+	w        *Worker
+	timer    eventloop.Timer
+	serial   uint64 // tells a late callback that the exchange has been reused
+	*request        // nil in a tunnel
 	progress
+}
+
+// A request is most of an exchange's memory. Tunnels are many and last long, so they give it up.
+type request struct {
+	head  []byte // as it came, in HTTP/1
+	req   http1.Request
+	rules rules.Exchange
 }
 
 // progress is all that belongs to one request.
@@ -35,8 +40,8 @@ type progress struct {
 	up, down flow
 	status   int // of the final head, once that is sent
 	interims int
-	tunnel   bool
-	dropRest bool // of the request, when the response ends
+	tunnel   *rules.Tunnel // set once the protocol has switched
+	dropRest bool          // of the request, when the response ends
 	replayed bool
 
 	// cancel is set while a blocking step runs, and has the rules to itself.
@@ -149,7 +154,7 @@ func (x *exchange) upload() bool {
 }
 
 func (x *exchange) maxBody() int64 {
-	if x.tunnel {
+	if x.tunnel != nil {
 		return 0
 	}
 	return x.rules.MaxBody
@@ -235,7 +240,11 @@ func (x *exchange) skipBody() bool {
 
 // end is the last step. cause goes to the log, and broken says that the client has no whole response.
 func (x *exchange) end(cause, broken error) {
-	x.rules.End(x.status, x.up.bytes, x.down.bytes, cause)
+	if x.tunnel != nil {
+		x.tunnel.End(x.up.bytes, x.down.bytes, cause)
+	} else {
+		x.rules.End(x.status, x.up.bytes, x.down.bytes, cause)
+	}
 	client := x.client
 	x.w.recycle(x)
 	client.release(broken)

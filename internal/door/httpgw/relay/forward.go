@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
@@ -172,19 +171,20 @@ func (x *exchange) respond(resp *http1.Response) bool {
 	x.dropRest = !x.up.done && (resp.Status >= http.StatusMultipleChoices || x.req.Continue && x.up.bytes == 0)
 	x.status, x.down.moved = resp.Status, x.w.loop.Now()
 	x.setOverdue(false)
-	x.tunnel = resp.Status == http.StatusSwitchingProtocols
-	if x.tunnel || resp.ContentLength < 0 && resp.HasBody(&x.req) {
+	switches := resp.Status == http.StatusSwitchingProtocols
+	if switches || resp.ContentLength < 0 && resp.HasBody(&x.req) {
 		x.hold()
 	}
 	resp.Close = x.req.Close || x.dropRest && x.client.wire() != nil
 	x.client.respond(resp)
-	if !x.tunnel {
+	if !switches {
 		return true
 	}
 	x.client.wire().tunnel()
 	x.pod.wire().tunnel()
 	x.up.done = false
-	x.req.Header = slices.Clone(x.req.Header) // without spare room, since tunnels are many and last long
+	x.tunnel = x.rules.Detach()
+	x.w.spareRequest, x.request = x.request, nil
 	return x.upload()
 }
 

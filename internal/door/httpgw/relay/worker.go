@@ -51,9 +51,10 @@ type Worker struct {
 	streams  int
 	overdue  int // exchanges that have waited long for a response
 
-	spare   []*exchange
-	live    int
-	drained chan struct{} // set by Stop
+	spare        []*exchange
+	spareRequest *request // from the last tunnel
+	live         int
+	drained      chan struct{} // set by Stop
 
 	// response is the head that is being passed on. None is kept between turns.
 	response http1.Response
@@ -95,7 +96,10 @@ func (w *Worker) newExchange(client clientEnd, from *Client) *exchange {
 	if last := len(w.spare) - 1; last >= 0 {
 		x, w.spare[last], w.spare = w.spare[last], nil, w.spare[:last]
 	} else {
-		x = &exchange{w: w}
+		x = &exchange{w: w, request: w.spareRequest}
+		if w.spareRequest = nil; x.request == nil {
+			x.request = new(request)
+		}
 		x.timer.Init(w.loop, x.expire)
 	}
 	w.live++
@@ -111,7 +115,7 @@ const maxKeptHead = 4 << 10
 func (w *Worker) recycle(x *exchange) {
 	x.serial++
 	x.progress = progress{}
-	if x.timer.Set(0); len(w.spare) < maxSpare && cap(x.head) <= maxKeptHead {
+	if x.timer.Set(0); len(w.spare) < maxSpare && x.request != nil && cap(x.head) <= maxKeptHead {
 		w.spare = append(w.spare, x)
 	} else {
 		x.timer.Stop()
