@@ -20,8 +20,8 @@ var epoch = time.Now()
 // Any goroutine may call it.
 func Now() time.Duration { return time.Since(epoch) + 1 }
 
-// yieldAfter is how long a busy loop keeps other goroutines from its processor.
-const yieldAfter = 500 * time.Microsecond
+// yieldAfter is how many sockets a busy loop serves before other goroutines get its processor.
+const yieldAfter = 64
 
 // A poller waits for sockets, and marks those with news.
 type poller interface {
@@ -112,16 +112,17 @@ func (l *Loop) rouse() {
 func (l *Loop) run() {
 	defer close(l.done)
 	defer l.poller.close()
-	for yielded := l.now; ; {
+	for served := 0; ; {
 		posted, stopping := l.await()
 		l.now = Now()
 		for _, f := range posted {
 			f()
 		}
-		l.fireTimers()
-		for _, s := range l.ready.take() {
+		ready := l.ready.take()
+		for _, s := range ready {
 			s.dispatch()
 		}
+		l.fireTimers() // after the input, so that a pause of this process times nobody out
 		dirty := l.dirty.take()
 		l.poller.sendAll(dirty)
 		for _, s := range dirty {
@@ -133,8 +134,8 @@ func (l *Loop) run() {
 			}
 			return
 		}
-		if l.now-yielded > yieldAfter {
-			yielded = l.now
+		if served += len(ready); served > yieldAfter {
+			served = 0
 			runtime.Gosched()
 		}
 	}
