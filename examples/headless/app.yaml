@@ -5,6 +5,8 @@ apiVersion: v1
 kind: Service
 metadata:
   name: cache
+  annotations:
+    limpet.dev/affinity: client-ip # optional: it tells limpet doctor that Limpet answers for the name
 spec:
   clusterIP: None
   selector: {app: cache}

@@ -19,8 +19,6 @@ import (
 	"limpet.dev/limpet/internal/source/files"
 )
 
-func init() { commands = append(commands, newAgentCommand) }
-
 type agentFlags struct {
 	source                          sourceFlags
 	log                             logFlags

@@ -6,8 +6,6 @@ import (
 	"limpet.dev/limpet/internal/demo"
 )
 
-func init() { commands = append(commands, newDemoCommand) }
-
 func newDemoCommand() *cobra.Command {
 	var stay bool
 	cmd := &cobra.Command{

@@ -17,8 +17,6 @@ import (
 	"limpet.dev/limpet/internal/finding"
 )
 
-func init() { commands = append(commands, newDoctorCommand) }
-
 type doctorFlags struct {
 	source          sourceFlags
 	served          servedFlags

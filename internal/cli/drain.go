@@ -15,8 +15,6 @@ import (
 	"limpet.dev/limpet/internal/drain"
 )
 
-func init() { commands = append(commands, newDrainCommand) }
-
 type drainFlags struct {
 	controlFlags
 	timeout, quiet time.Duration

@@ -23,8 +23,6 @@ import (
 	"limpet.dev/limpet/internal/door/forward/kube"
 )
 
-func init() { commands = append(commands, newForwardCommand) }
-
 var errInterrupted = errors.New("interrupted before anything was forwarded")
 
 type forwardFlags struct {

@@ -11,8 +11,6 @@ import (
 	"limpet.dev/limpet/internal/control"
 )
 
-func init() { commands = append(commands, newPinsCommand) }
-
 type pinsFlags struct {
 	controlFlags
 	key   keyFlags

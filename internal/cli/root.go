@@ -15,8 +15,6 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // kubeconfigs that name an auth provider
 )
 
-var commands []func() *cobra.Command
-
 // An exitError ends the command with a status other than 1. Without a cause, the
 // command has already said all there is to say.
 type exitError struct {
@@ -58,8 +56,9 @@ func newRoot(program string) *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return exitError{2, fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())}
 	})
-	for _, command := range commands {
-		root.AddCommand(command())
-	}
+	root.AddCommand(
+		newDemoCommand(), newServeCommand(), newAgentCommand(), newForwardCommand(), newDoctorCommand(),
+		newWhereCommand(), newPinsCommand(), newDrainCommand(), newVersionCommand(),
+	)
 	return root
 }

@@ -20,8 +20,6 @@ import (
 	"limpet.dev/limpet/internal/serve"
 )
 
-func init() { commands = append(commands, newServeCommand) }
-
 const (
 	off                = "off"
 	defaultControlPort = 9091

@@ -9,8 +9,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func init() { commands = append(commands, newVersionCommand) }
-
 // version is set by the linker in a release. Otherwise Go's build information has it.
 var version string
 

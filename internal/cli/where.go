@@ -9,8 +9,6 @@ import (
 	"limpet.dev/limpet/internal/control"
 )
 
-func init() { commands = append(commands, newWhereCommand) }
-
 func newWhereCommand() *cobra.Command {
 	var flags controlFlags
 	cmd := &cobra.Command{
