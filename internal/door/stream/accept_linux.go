@@ -15,6 +15,8 @@ import (
 const (
 	// acceptBatch lets open connections have their turn during a flood of new ones.
 	acceptBatch = 32
+	// earlySize is how much of a client's first bytes is read before its pod is dialled.
+	earlySize = 2048
 	// A client that has vanished is noticed after these seconds and probes, as in package net.
 	keepAliveEvery  = 15
 	keepAliveProbes = 9
@@ -102,7 +104,14 @@ func (l *loop) begin(c *call, client int) {
 		handOver(c, client)
 		return
 	}
-	pod, err := dial(unix.SOCK_STREAM, addr)
+	n, errno := receive(client, l.buf[:earlySize], 0)
+	if errno != 0 && errno != unix.EAGAIN {
+		closeFD(client)
+		c.end()
+		return
+	}
+	c.early = append([]byte(nil), l.buf[:n]...)
+	pod, err := dial(unix.SOCK_STREAM, addr, n > 0 || c.proxyVersion != 0)
 	t := newTunnel(l, c, client, pod)
 	if t.addr = addr; err == nil {
 		err = l.add(pod, streamEvents, &t.pod)

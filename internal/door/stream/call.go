@@ -56,6 +56,9 @@ func (c *call) preamble() []byte {
 	c.received.Add(float64(len(c.early)))
 	early := c.early
 	c.early = nil
+	if c.proxyVersion == 0 {
+		return early
+	}
 	return append(proxyHeader(c.proxyVersion, affinity.TCP, c.client, c.local), early...)
 }
 

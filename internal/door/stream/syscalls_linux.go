@@ -78,8 +78,9 @@ func localAddr(fd int) netip.AddrPort {
 	return addr.AddrPort()
 }
 
-// dial returns a socket of that kind, which may still be connecting, or -1.
-func dial(kind int, to netip.AddrPort) (int, error) {
+// dial returns a socket of that kind, which may still be connecting, or -1. If
+// the caller has bytes to send at once, they carry the handshake's last ACK.
+func dial(kind int, to netip.AddrPort, hasBytes bool) (int, error) {
 	var addr sockaddr.Raw
 	size := addr.Set(to, 0)
 	fd, _, errno := unix.RawSyscall(unix.SYS_SOCKET, uintptr(addr.Family()), uintptr(kind|socketFlags), 0)
@@ -88,6 +89,9 @@ func dial(kind int, to netip.AddrPort) (int, error) {
 	}
 	if kind == unix.SOCK_STREAM {
 		setOption(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	}
+	if hasBytes {
+		setOption(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)
 	}
 	if _, _, errno = unix.RawSyscall(unix.SYS_CONNECT, fd, uintptr(unsafe.Pointer(&addr)), uintptr(size)); errno != 0 && errno != unix.EINPROGRESS {
 		closeFD(int(fd))

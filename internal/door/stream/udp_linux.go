@@ -40,7 +40,7 @@ func (c *loopCarrier) abort() {
 }
 
 func (c *loopCarrier) open(f *flow, pod netip.AddrPort) (link, error) {
-	fd, err := dial(unix.SOCK_DGRAM, pod)
+	fd, err := dial(unix.SOCK_DGRAM, pod, false)
 	if err != nil {
 		return nil, err
 	}
