@@ -21,11 +21,11 @@ func TestSessionsMoveOnlyWhenTheirPodCannotServe(t *testing.T) {
 		pool := newPool(nil, affinity.Options{})
 		pool.SetBalance(affinity.Balance{Placement: affinity.Placement(rapid.IntRange(0, 1).Draw(t, "placement"))})
 		states, last := map[string]affinity.State{}, map[int]affinity.Choice{}
-		best, moves := affinity.NotReady, 0
+		moves := 0
 		for range 20 {
 			var pods []affinity.Pod
 			clear(states)
-			best = affinity.NotReady
+			best := affinity.NotReady
 			for i := range 6 {
 				if state := affinity.State(rapid.IntRange(0, 3).Draw(t, "state")); state <= affinity.Ready {
 					pods, states[podName(i)], best = append(pods, pod(i, state)), state, max(best, state)

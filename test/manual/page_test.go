@@ -141,7 +141,7 @@ func TestStatusPage(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer socket.CloseNow()
+		defer func() { _ = socket.CloseNow() }()
 	}
 	process.Eventually(t, "the longest bar of each column is full", func() bool {
 		return value(`['nth-child(3)', 'last-child'].every(c => [...document.querySelectorAll('.pool td:' + c + ' .bar')].some(b => b.style.width === '100%'))`) == "true"
