@@ -42,6 +42,11 @@ func httpSuite(b *rig.B) {
 		Contenders: each(plain, cookieSessions, wrk("/", 1000), limpetHTTP, haproxyHTTP, nginxHTTP),
 		Targets:    []rig.Target{rig.AtLeast(1.1, "HAProxy", "nginx")},
 	})
+	b.Row(rig.Row{
+		Name: "beside-dialects", Unit: perRequest, Setup: setup,
+		Contenders: each(plain, cookieSessions, wrk("/", 64), limpetBesideDialects, limpetHTTP),
+		Targets:    []rig.Target{rig.AtLeast(0.95, limpetHTTP.name)},
+	})
 	for _, connections := range []int{64, 1000} {
 		b.Row(rig.Row{
 			Name: fmt.Sprint("header-", connections), Unit: perRequest, Setup: setup,

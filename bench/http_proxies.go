@@ -21,7 +21,32 @@ var (
 	}}
 )
 
-func startLimpetHTTP(b *rig.B, s httpSite) *rig.Proxy {
+// limpetBesideDialects also has other hosts, which use regexes, rewrites, guards and CORS.
+var limpetBesideDialects = httpProxy{"Limpet with 200 ingress-nginx routes", func(b *rig.B, s httpSite) *rig.Proxy {
+	var others string
+	for i := range 200 {
+		others += fmt.Sprintf(`
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: other-%[1]d
+  annotations:
+    nginx.ingress.kubernetes.io/affinity: cookie
+    nginx.ingress.kubernetes.io/rewrite-target: /$1
+    nginx.ingress.kubernetes.io/enable-cors: "true"
+    nginx.ingress.kubernetes.io/whitelist-source-range: 192.0.2.0/24
+spec:
+  rules:
+  - host: other-%[1]d.example.org
+    http: {paths: [{path: "/api/(.*)", pathType: ImplementationSpecific, backend: {service: {name: app, port: {number: 80}}}}]}`, i)
+	}
+	return startLimpetWith(b, s, others)
+}}
+
+func startLimpetHTTP(b *rig.B, s httpSite) *rig.Proxy { return startLimpetWith(b, s, "") }
+
+func startLimpetWith(b *rig.B, s httpSite, others string) *rig.Proxy {
 	manifests := fmt.Sprintf(`
 apiVersion: v1
 kind: Service
@@ -44,7 +69,7 @@ type: kubernetes.io/tls
 data: {tls.crt: %s, tls.key: %s}`,
 		choose(s.header, "header:X-Key", "cookie"), choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
 		base64.StdEncoding.EncodeToString(s.certificate), base64.StdEncoding.EncodeToString(s.key))
-	return startLimpet(b, manifests+endpointSlice("app", "[{name: http, port: 8080}]", s.pods), choose(s.tls, "--https=", "--http=")+s.addr)
+	return startLimpet(b, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr)
 }
 
 func startHAProxyHTTP(b *rig.B, s httpSite) *rig.Proxy {

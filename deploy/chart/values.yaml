@@ -65,6 +65,8 @@ dns:
   clusterDomain: cluster.local
   # Where other names go, if pods use Limpet as their nameserver.
   upstreams: []
+  # Where CoreDNS's pods are. They may name the client of a query, and nothing else.
+  trustedProxies: []
 
 # The node agent, for clients of a ClusterIP.
 agent:

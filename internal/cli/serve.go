@@ -61,6 +61,7 @@ type serveFlags struct {
 	gateway gatewayFlags
 
 	listen                 map[string]*string
+	dnsTrusted             []string
 	trusted, secretFiles   []string
 	streamBind, accessLog  string
 	stateDir, passwordFile string
@@ -83,6 +84,7 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.trusted, "trusted-proxies", nil, "addresses and `ranges` that may name the client, by X-Forwarded-For, PROXY header or EDNS")
 	flags.StringSliceVar(&f.c.ProxyProtocol, "proxy-protocol", nil, "`doors` at which trusted proxies send a PROXY header: http, https, stream")
 	flags.StringVar(&f.c.ClusterDomain, "cluster-domain", dns.DefaultClusterDomain, "the cluster's DNS `domain`")
+	flags.StringSliceVar(&f.dnsTrusted, "dns-trusted-proxies", nil, "further `ranges`, such as CoreDNS's, that may name the client at the DNS door alone")
 	flags.StringSliceVar(&f.c.DNSUpstreams, "dns-upstream", nil, "name `servers` for other domains (default: refuse them)")
 
 	flags.StringVar(&f.c.Pins, "pins", "memory", "where pins live: memory, file:PATH, valkey://HOST:PORT or valkeys://HOST:PORT")
@@ -146,6 +148,9 @@ func (f *serveFlags) sockets(c *serve.Config) (err error) {
 	}
 	if c.Trusted, err = peer.ParseTrusted(f.trusted); err != nil {
 		return fmt.Errorf("--trusted-proxies: %w", err)
+	}
+	if c.DNSTrusted, err = peer.ParseTrusted(f.dnsTrusted); err != nil {
+		return fmt.Errorf("--dns-trusted-proxies: %w", err)
 	}
 	for _, door := range c.ProxyProtocol {
 		if !slices.Contains([]string{serve.HTTP, serve.HTTPS, serve.Stream}, door) {

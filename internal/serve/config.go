@@ -45,7 +45,9 @@ type Config struct {
 	ProxyProtocol []string
 	ClusterDomain string
 	DNSUpstreams  []string
-	Limits        Limits
+	// DNSTrusted are trusted at the DNS door alone.
+	DNSTrusted peer.Trusted
+	Limits     Limits
 
 	// Pins is memory, file:PATH or a Valkey address.
 	Pins, PinsPassword  string

@@ -32,7 +32,8 @@ func newDoors(c Config, pools snapshot.Pools, metrics prometheus.Registerer) (d 
 	d = &doors{}
 	if _, open := c.Listen[DNS]; open {
 		d.dns, err = dns.New(dns.Options{
-			Pools: pools, ClusterDomain: c.ClusterDomain, Upstreams: c.DNSUpstreams, Trusted: c.Trusted, Log: c.Log, Metrics: metrics,
+			Pools: pools, ClusterDomain: c.ClusterDomain, Upstreams: c.DNSUpstreams,
+			Trusted: slices.Concat(c.Trusted, c.DNSTrusted), Log: c.Log, Metrics: metrics,
 		})
 		if err != nil {
 			return nil, err

@@ -115,7 +115,7 @@ func TestDNS(t *testing.T) {
 	})
 
 	door := netip.AddrPortFrom(cluster.NodeIP, cluster.FreePort()).String()
-	flags := []string{"--trusted-proxies", cluster.NodeIP.String(), "--dns-upstream", coreDNS}
+	flags := []string{"--dns-trusted-proxies", cluster.NodeIP.String(), "--dns-upstream", coreDNS}
 	limpet := serve(t, door, flags...)
 	startCoreDNS(t, c, door)
 	resolveWith(t, cluster.NodeIP)

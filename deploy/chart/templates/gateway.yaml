@@ -81,6 +81,9 @@ spec:
             {{- if .Values.dns.enabled }}
             - --dns=:5353
             - {{ printf "--cluster-domain=%s" .Values.dns.clusterDomain | quote }}
+            {{- with .Values.dns.trustedProxies }}
+            - {{ printf "--dns-trusted-proxies=%s" (join "," .) | quote }}
+            {{- end }}
             {{- range .Values.dns.upstreams }}
             - {{ printf "--dns-upstream=%s" . | quote }}
             {{- end }}

@@ -108,7 +108,7 @@ func (d *Door) identify(x *exchange) {
 		if !d.opts.Trusted.Contains(x.client) {
 			d.metrics.untrustedSubnet.Inc()
 			d.untrusted.Do(func() {
-				d.opts.Log.Warn("ignoring EDNS client subnet: all clients behind this peer get one pod; if it is your cluster DNS, add it to --trusted-proxies", "peer", x.client)
+				d.opts.Log.Warn("ignoring EDNS client subnet: all clients behind this peer get one pod; if it is your cluster DNS, add it to --dns-trusted-proxies", "peer", x.client)
 			})
 			return
 		}
