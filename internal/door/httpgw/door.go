@@ -56,6 +56,7 @@ type Options struct {
 type Door struct {
 	opts    Options
 	seats   *seats.Table
+	heavy   int // see heavyWeight
 	workers []*relay.Worker
 	turn    atomic.Uint32
 	http2   *http2Server
@@ -63,7 +64,8 @@ type Door struct {
 	// refusing bounds the connections that are being told that the door is full.
 	refusing chan struct{}
 
-	main *site // of Serve
+	main    *site // of Serve
+	applied *snapshot.Snapshot
 
 	mu        sync.Mutex
 	listeners map[net.Listener]struct{} // of Serve
@@ -84,6 +86,7 @@ func New(opts Options) *Door {
 	opts.StallTimeout = cmp.Or(opts.StallTimeout, DefaultStallTimeout)
 	d := &Door{
 		opts: opts, seats: seats.New(opts.MaxConnections), refusing: make(chan struct{}, maxRefusing),
+		heavy:     heavyWeight(opts.MaxConnections),
 		main:      newSite(opts.Rules.Compile(&snapshot.Site{})),
 		listeners: map[net.Listener]struct{}{}, extra: map[netip.AddrPort]*listener{},
 	}
@@ -102,8 +105,11 @@ func New(opts Options) *Door {
 // Apply serves a snapshot from the next request on, and opens and closes its
 // listeners. It reports those that it cannot open, and tries them again next time.
 func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
-	d.main.router.Store(d.opts.Rules.Compile(&s.Site))
-	return d.applyListeners(s.Listeners)
+	changed := s != d.applied
+	if d.applied = s; changed {
+		d.main.router.Store(d.opts.Rules.Compile(&s.Site))
+	}
+	return d.applyListeners(s.Listeners, changed)
 }
 
 // Serve accepts connections until [Door.Shutdown], and then returns nil. It closes l.

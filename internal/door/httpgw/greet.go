@@ -11,6 +11,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
+	"limpet.dev/limpet/internal/door/httpgw/seats"
 	"limpet.dev/limpet/internal/peer"
 )
 
@@ -41,6 +42,9 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 		d.refuse(l, conn)
 		return
 	}
+	if l.tls && !d.weigh(seat, d.heavy, conn) {
+		return
+	}
 	d.tasks.Go(func() {
 		client := relay.Client{Router: &l.site.router, Seat: seat}
 		g := greeting{conn: &eventloop.Conn{Conn: conn}, info: &client.Conn}
@@ -52,12 +56,31 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 			return
 		}
 		_ = conn.SetDeadline(time.Time{})
+		weight := 1
+		if g.http2 {
+			weight = d.heavy
+		}
+		if (l.tls || g.http2) && !d.weigh(seat, weight, conn) {
+			return
+		}
 		if g.http2 {
 			d.http2.serve(d.nextWorker(), client, g.conn, g.secure)
 		} else {
 			d.nextWorker().ServeHTTP1(client, g.conn, g.secure, accepted)
 		}
 	})
+}
+
+// weigh closes the connection if there is no room for that weight.
+func (d *Door) weigh(seat *seats.Seat, weight int, conn net.Conn) bool {
+	ok, shed := seat.Weigh(weight, eventloop.Now())
+	d.refused.WithLabelValues(reasonShed).Add(float64(shed))
+	if !ok {
+		d.refused.WithLabelValues(reasonFull).Inc()
+		seat.Leave()
+		_ = conn.Close()
+	}
+	return ok
 }
 
 // refuse says that the door is full, where that costs no handshake.
@@ -71,7 +94,8 @@ func (d *Door) refuse(l *listener, conn net.Conn) {
 				<-d.refusing
 			})
 			return
-		default:
+		default: // a new socket takes this much at once; a reset may still overtake it
+			_, _ = io.WriteString(conn, answerFull)
 		}
 	}
 	_ = conn.Close()

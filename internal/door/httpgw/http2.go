@@ -56,7 +56,10 @@ func startHTTP2(opts Options) *http2Server {
 		},
 		ConnState: func(conn net.Conn, state http.ConnState) { http2ConnOf(conn).enter(state) },
 		Protocols: new(http.Protocols),
-		HTTP2:     &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, WriteByteTimeout: opts.StallTimeout},
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: 16 << 10, WriteByteTimeout: opts.StallTimeout,
+			MaxReceiveBufferPerConnection: uploadWindow(opts.MaxConnections),
+		},
 
 		MaxHeaderBytes: http1.MaxHead, IdleTimeout: opts.IdleTimeout, DisableGeneralOptionsHandler: true,
 		ErrorLog: slog.NewLogLogger(opts.Log.Handler(), slog.LevelDebug),

@@ -1,27 +1,36 @@
 package httpgw
 
 import (
-	"runtime"
 	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
 
 const (
-	// spareDescriptors, for each processor, are left for pipes, listeners and files.
-	spareDescriptors = 96
 	// memoryPerConnection is what a connection is taken to need, with its share of the rest.
 	memoryPerConnection = 32 << 10
 	memoryPerStream     = 128 << 10
-	mostConnections     = 1 << 20
-	defaultBuffers      = 256 << 20
+	// memoryPerHeavy is what a peer can make a TLS handshake or an HTTP/2 connection hold.
+	memoryPerHeavy  = 256 << 10
+	mostConnections = 1 << 20
+	defaultBuffers  = 256 << 20
 )
 
 // defaultConnections leaves each client a descriptor for its pod, and heeds GOMEMLIMIT.
 func defaultConnections() int {
-	descriptors := descriptorLimit()
-	byDescriptors := (descriptors - min(spareDescriptors*int64(runtime.GOMAXPROCS(0)), descriptors/4)) / 2
+	byDescriptors := descriptorLimit() / 4 // the other half is for the stream door, pipes, listeners and files
 	return int(max(min(byDescriptors, debug.SetMemoryLimit(-1)/memoryPerConnection, mostConnections), 64))
+}
+
+// heavyWeight is how many seats a TLS handshake or an HTTP/2 connection takes: one, unless memory is short.
+func heavyWeight(connections int) int {
+	perSeat := max(debug.SetMemoryLimit(-1)/int64(connections), memoryPerConnection)
+	return int((memoryPerHeavy-1)/perSeat + 1)
+}
+
+// uploadWindow is how much of its bodies an HTTP/2 connection may send ahead: a quarter of its memory.
+func uploadWindow(connections int) int {
+	return int(min(max(debug.SetMemoryLimit(-1)/int64(connections), memoryPerHeavy)/4, 1<<20))
 }
 
 // streamLimit bounds HTTP/2 requests, each of which may need a connection to a pod.

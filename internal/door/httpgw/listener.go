@@ -50,7 +50,8 @@ func (l *listener) close() {
 	_ = l.Close()
 }
 
-func (d *Door) applyListeners(wanted []snapshot.Listener) (findings []finding.Finding) {
+// applyListeners leaves the routers of open listeners alone unless changed.
+func (d *Door) applyListeners(wanted []snapshot.Listener, changed bool) (findings []finding.Finding) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closing {
@@ -69,10 +70,11 @@ func (d *Door) applyListeners(wanted []snapshot.Listener) (findings []finding.Fi
 	}
 	for i := range wanted {
 		w := &wanted[i]
-		router := d.opts.Rules.Compile(&w.Site)
 		if l := d.extra[w.Addr]; l != nil {
-			l.site.router.Store(router)
-		} else if err := d.open(w, router); err != nil {
+			if changed {
+				l.site.router.Store(d.opts.Rules.Compile(&w.Site))
+			}
+		} else if err := d.open(w); err != nil {
 			findings = append(findings, finding.Finding{
 				Code: CodeListenFailed, Severity: finding.Error, Place: finding.Place{Object: w.Owner},
 				Cause: err.Error(), Fix: "give the listener a free port, or free this one",
@@ -82,7 +84,7 @@ func (d *Door) applyListeners(wanted []snapshot.Listener) (findings []finding.Fi
 	return findings
 }
 
-func (d *Door) open(w *snapshot.Listener, router *rules.Router) error {
+func (d *Door) open(w *snapshot.Listener) error {
 	addr := w.Addr.String()
 	if !w.Addr.Addr().IsValid() {
 		addr = ":" + strconv.Itoa(int(w.Addr.Port()))
@@ -91,7 +93,7 @@ func (d *Door) open(w *snapshot.Listener, router *rules.Router) error {
 	if err != nil {
 		return err
 	}
-	l := &listener{Listener: socket, site: newSite(router), tls: w.TLS, proxied: d.opts.ProxyHTTP}
+	l := &listener{Listener: socket, site: newSite(d.opts.Rules.Compile(&w.Site)), tls: w.TLS, proxied: d.opts.ProxyHTTP}
 	if w.TLS {
 		l.proxied = d.opts.ProxyHTTPS
 	}

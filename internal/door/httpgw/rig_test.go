@@ -80,7 +80,8 @@ func start(t *testing.T, pod net.Addr, edits ...func(*rig)) *rig {
 
 func (r *rig) apply() {
 	r.t.Helper()
-	if findings := r.door.Apply(&r.snap); len(findings) > 0 {
+	next := r.snap
+	if findings := r.door.Apply(&next); len(findings) > 0 {
 		r.t.Fatal(findings)
 	}
 }

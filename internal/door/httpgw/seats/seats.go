@@ -43,7 +43,7 @@ type Table struct {
 
 	mu         sync.Mutex
 	seats      map[*Seat]struct{}
-	evicted    int // seats whose connections have been told to go, and have not yet
+	taken      int // the weight of the seats whose connections have not been told to go
 	nextSearch time.Duration
 }
 
@@ -53,8 +53,9 @@ type Seat struct {
 	group *Group
 	state atomic.Int64 // since<<phaseBits | phase
 
-	evict   func(force bool) // these two are guarded by the table's lock
+	evict   func(force bool) // these three are guarded by the table's lock
 	evicted bool
+	weight  int
 }
 
 // A Group is connections that close together: those of one listener.
@@ -79,15 +80,10 @@ func (t *Table) Len() int {
 // Take returns a seat, or nil, and how many connections were shed for it. evict
 // closes the connection: with force at once, else if it is between requests.
 func (t *Table) Take(g *Group, now time.Duration, evict func(force bool)) (s *Seat, shed int) {
-	var victims []func(bool)
 	t.mu.Lock()
-	if len(t.seats)-t.evicted >= t.limit && now >= t.nextSearch {
-		if victims = t.search(now); len(victims) == 0 {
-			t.nextSearch = now + searchPause
-		}
-	}
-	if len(t.seats)-t.evicted < t.limit {
-		s = &Seat{table: t, group: g, evict: evict}
+	victims, ok := t.claim(1, now)
+	if ok {
+		s = &Seat{table: t, group: g, evict: evict, weight: 1}
 		s.Enter(Arriving, now)
 		t.seats[s] = struct{}{}
 	}
@@ -96,6 +92,38 @@ func (t *Table) Take(g *Group, now time.Duration, evict func(force bool)) (s *Se
 		evict(true)
 	}
 	return s, len(victims)
+}
+
+// Weigh makes the connection count as n, if there is room, since it may need the memory of n.
+func (s *Seat) Weigh(n int, now time.Duration) (ok bool, shed int) {
+	var victims []func(bool)
+	t := s.table
+	t.mu.Lock()
+	if _, seated := t.seats[s]; seated && !s.evicted {
+		victims, ok = t.claim(n-s.weight, now)
+		if ok && s.evicted { // the search chose this very seat
+			t.taken, ok = t.taken-(n-s.weight), false
+		} else if ok {
+			s.weight = n
+		}
+	}
+	t.mu.Unlock()
+	for _, evict := range victims {
+		evict(true)
+	}
+	return ok, len(victims)
+}
+
+func (t *Table) claim(weight int, now time.Duration) (victims []func(bool), ok bool) {
+	if t.taken+weight > t.limit && now >= t.nextSearch {
+		if victims = t.search(now); len(victims) == 0 {
+			t.nextSearch = now + searchPause
+		}
+	}
+	if ok = t.taken+weight <= t.limit; ok {
+		t.taken += weight
+	}
+	return victims, ok
 }
 
 func (t *Table) search(now time.Duration) (victims []func(bool)) {
@@ -118,7 +146,7 @@ func (t *Table) search(now time.Duration) (victims []func(bool)) {
 			break
 		}
 		c.seat.evicted = true
-		t.evicted++
+		t.taken -= c.seat.weight
 		victims = append(victims, c.seat.evict)
 	}
 	return victims
@@ -178,8 +206,8 @@ func (s *Seat) Leave() {
 	t := s.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, seated := t.seats[s]; seated && s.evicted {
-		t.evicted--
+	if _, seated := t.seats[s]; seated && !s.evicted {
+		t.taken -= s.weight
 	}
 	delete(t.seats, s)
 }

@@ -36,3 +36,19 @@ func TestLeastUsefulConnectionLosesItsSeat(t *testing.T) {
 		t.Errorf("evicted %v, want %v", evicted, want)
 	}
 }
+
+func TestHeavySeatTakesTheRoomOfSeveral(t *testing.T) {
+	table, group := seats.New(4), new(seats.Group)
+	heavy, _ := table.Take(group, 0, nil)
+	light, _ := table.Take(group, 0, nil)
+	if ok, _ := heavy.Weigh(3, 0); !ok {
+		t.Fatal("no room for 3 and 1 in 4")
+	}
+	if ok, _ := light.Weigh(2, 0); ok {
+		t.Fatal("room for 3 and 2 in 4")
+	}
+	heavy.Leave()
+	if ok, _ := light.Weigh(4, 0); !ok {
+		t.Fatal("the heavy seat's room was not freed")
+	}
+}
