@@ -86,7 +86,7 @@ func (b *builder) ingressCertificates(ingresses []*ingress) {
 					hosts = append(hosts, rule.Host)
 				}
 			}
-			if len(hosts) == 0 {
+			if len(hosts) == 0 && b.mayCatchAll(in) {
 				hosts = []string{""}
 			}
 			for _, text := range hosts {

@@ -66,6 +66,7 @@ type builder struct {
 
 	services    map[finding.Ref]*service
 	owners      hostOwners
+	catchAll    string // the namespace that gets requests for hosts that nobody names
 	secrets     map[finding.Ref]bool
 	podBackends map[finding.Ref]bool
 }
@@ -93,6 +94,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	ingresses := b.servedIngresses()
 	gateways := gatewayapi.Read(set, gatewayCore{b}, opts.Gateway, opts.FromFiles)
 	b.settleHosts(append(ingressClaims(ingresses), gatewayClaims(gateways)...))
+	b.settleCatchAll(ingresses)
 	routes := b.ingressRoutes(ingresses)
 	b.gke(routes)
 	routes = b.nginx(routes)

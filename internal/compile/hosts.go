@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -18,6 +19,13 @@ type hostRoutes struct {
 // assembleHosts orders each host's rules, and appends those that it falls back on.
 func (b *builder) assembleHosts(routes []*route) {
 	hosts := b.settleRoutes(routes)
+	for name, c := range b.owners.byHost {
+		// A host that is owned but has no route, as one named only for TLS, is not the catch-all's.
+		foreign := c.at.object.Kind == string(objects.Ingress) && c.at.object.Namespace != b.catchAll
+		if foreign && hosts[name] == nil && hosts[""] != nil {
+			hosts[name] = &hostRoutes{}
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(hosts)) {
 		own := hosts[name]
 		chain := []*hostRoutes{own}

@@ -99,10 +99,29 @@ func ingressClaims(ingresses []*ingress) (claims []claim) {
 	return claims
 }
 
+// settleCatchAll prefers rules without a host to a default backend, which many
+// Ingresses have only for their own hosts.
+func (b *builder) settleCatchAll(ingresses []*ingress) {
+	b.catchAll = b.owners.byHost[""].at.object.Namespace
+	for _, in := range ingresses {
+		if b.catchAll == "" && in.Spec.DefaultBackend != nil {
+			b.catchAll = in.Namespace
+		}
+	}
+}
+
+func (b *builder) mayCatchAll(in *ingress) bool { return in.Namespace == b.catchAll || b.shared("") }
+
 // ingressRoutes returns a route for each path and default backend, oldest Ingress first.
 func (b *builder) ingressRoutes(ingresses []*ingress) (routes []*route) {
 	for _, in := range ingresses {
-		hosts := []string{""}
+		var hosts []string
+		if b.mayCatchAll(in) {
+			hosts = []string{""}
+		} else if in.Spec.DefaultBackend != nil && len(in.Spec.Rules) == 0 {
+			b.fail(CodeHostTaken, field{in.object, "spec.defaultBackend"}, "namespace "+b.catchAll+" already gets the requests that match no host",
+				"add a rule with a host, or have Limpet started with --shared-hosts '*'")
+		}
 		for i, rule := range in.Spec.Rules {
 			host, p := parseHost(rule.Host)
 			if p != nil {

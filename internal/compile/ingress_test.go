@@ -59,6 +59,19 @@ func TestTheOldestNamespaceOwnsAHost(t *testing.T) {
 	}
 }
 
+func TestADefaultBackendTakesNothingFromAnotherNamespace(t *testing.T) {
+	documents := []string{
+		serviceDoc("x/web", "", ""), serviceDoc("y/web", "", ""),
+		ingressDoc("y/b", `limpet.dev/pod-path: "/api/{pod}"`, "defaultBackend: "+toWeb),
+	}
+	result := Compile(setOf(t, append(documents, ingressDoc("x/a", "", rulesFor("", "/api")))...), allClasses)
+	expectHosts(t, result, map[string]string{"": "a:/api"})
+	expectFindings(t, result.Findings, "namespace x already gets the requests that match no host")
+
+	result = Compile(setOf(t, append(documents, ingressDoc("x/a", "", rulesFor("example.com", "/a")+", tls: [{hosts: [www.example.com]}]"))...), allClasses)
+	expectHosts(t, result, map[string]string{"": "b:^/api/ b:/", "example.com": "a:/a", "www.example.com": ""})
+}
+
 func TestClasses(t *testing.T) {
 	const isDefault = "apiVersion: networking.k8s.io/v1\nkind: IngressClass\nmetadata: {name: limpet, annotations: {ingressclass.kubernetes.io/is-default-class: \"true\"}}"
 	documents := []string{
