@@ -49,6 +49,10 @@ func (p *Pool) Resync() {
 	}
 }
 
+// Reprieve lets no pin expire for the next d. Call it while a shared store is
+// away: the renewals of other replicas cannot arrive.
+func (p *Pool) Reprieve(d time.Duration) { p.pins.reprieve.Store(uint32(p.clock.now().add(d))) }
+
 func (p *Pool) takeDirty() (writes []Write, evicted []Pin) {
 	now := p.clock.now()
 	for s := range p.pins.all() {

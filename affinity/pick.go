@@ -61,6 +61,11 @@ func (p *Pool) Pick(ctx context.Context, r Request) (Choice, error) {
 			continue
 		}
 		if since.IsZero() {
+			// The place is kept between rechecks, so that no newcomer can take it.
+			defer p.waiting.Add(-1)
+			if !p.queue() {
+				return Choice{}, ErrBusy
+			}
 			since = time.Now()
 		}
 		left := catchUp - time.Since(since)
@@ -72,7 +77,7 @@ func (p *Pool) Pick(ctx context.Context, r Request) (Choice, error) {
 		} else if left <= 0 {
 			return Choice{}, ErrBehind
 		}
-		if err := p.wait(ctx, changed, min(left, recheck)); err != nil {
+		if err := wait(ctx, changed, min(left, recheck)); err != nil {
 			return Choice{}, err
 		}
 	}
@@ -81,14 +86,17 @@ func (p *Pool) Pick(ctx context.Context, r Request) (Choice, error) {
 // Await waits up to d for the pool's next update, as one of the requests that
 // [Options.MaxWaiting] bounds. It is for a caller that waits to dial a pod again.
 func (p *Pool) Await(ctx context.Context, d time.Duration) error {
-	return p.wait(ctx, p.Changed(), d)
-}
-
-func (p *Pool) wait(ctx context.Context, changed <-chan struct{}, d time.Duration) error {
 	defer p.waiting.Add(-1)
-	if p.waiting.Add(1) > int64(p.opts.MaxWaiting) {
+	if !p.queue() {
 		return ErrBusy
 	}
+	return wait(ctx, p.Changed(), d)
+}
+
+// queue counts one more waiting request, and reports whether it is within the bound.
+func (p *Pool) queue() bool { return p.waiting.Add(1) <= int64(p.opts.MaxWaiting) }
+
+func wait(ctx context.Context, changed <-chan struct{}, d time.Duration) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {

@@ -78,20 +78,32 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 			return Choice{}, done, err
 		}
 	}
-	s.mu.Unlock()
-
 	if p.pins.stored && !k.asked { // another replica's pin may still be on its way here
+		s.mu.Unlock()
 		k.asked = true
 		if pin, ok, err := p.opts.Store.Get(ctx, p.name, k.Key); err == nil && ok {
 			p.Observe(pin)
 		}
 		return Choice{}, again, nil
 	}
-	// Without a pin, only the plain hash gives the same pod next time.
-	m, err := v.choose(k.Key, Balance{}, k.Failed, now)
+	return p.serveUnpinned(k, s, v, now)
+}
+
+// serveUnpinned follows the key's open connections, so that a room is not split.
+// Else only the plain hash gives the same pod next time.
+func (p *Pool) serveUnpinned(k *pick, s *shard, v *view, now tick) (_ Choice, _ step, err error) {
+	var m *Member
+	if h := s.holds[k.Key]; h != nil {
+		m, _ = v.serving(h.member.ID(), k.Failed)
+	}
+	if m == nil {
+		m, err = v.choose(k.Key, Balance{}, k.Failed, now)
+	}
 	if err != nil {
+		s.mu.Unlock()
 		return Choice{}, done, err
 	}
+	s.unlockClosing(k.Key, m.ID())
 	if k.Mode == Pinned {
 		p.unpinned.Add(1)
 	}
@@ -121,9 +133,9 @@ func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Membe
 	return ours
 }
 
-// Learn pins a key that m has handed out, unless the key has a live pin. It
-// returns once the pin is in the store, so call it before the response is
-// released. It reports whether the key is now pinned to m.
+// Learn pins a key that m has handed out, unless the key has a live pin to a
+// pod that has not gone. It returns once the pin is in the store, so call it before
+// the response is released. It reports whether the key is now pinned to m.
 func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Duration) bool {
 	if timeout == 0 {
 		timeout = DefaultTimeout
@@ -134,6 +146,12 @@ func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Durat
 		switch e, ok := s.live(key, now); {
 		case ok && e.flags&pending != 0:
 			s.unlockAwaiting(ctx, key)
+		case ok && e.pod != m.ID() && p.hasGone(e.pod):
+			e.expires = max(e.expires, p.pins.expiry(timeout, now))
+			p.roster.count(m.ID(), pinTable, 1, now)
+			if p.movePin(ctx, s, key, e, m, p.view.Load(), CauseGone, now) {
+				return true
+			}
 		case ok:
 			s.mu.Unlock()
 			return e.pod == m.ID()
@@ -149,4 +167,9 @@ func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Durat
 		}
 	}
 	return false
+}
+
+func (p *Pool) hasGone(pod PodID) bool {
+	confirmed, v := p.confirmed.Load(), p.view.Load()
+	return v.byID[pod].member == nil && !p.roster.behind(pod, max(v.version, confirmed))
 }

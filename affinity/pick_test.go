@@ -90,8 +90,12 @@ func TestConcurrentFirstRequestsGetOnePod(t *testing.T) {
 		pool.SetBalance(affinity.Balance{Placement: affinity.LeastSessions}) // no two racers would agree by luck
 		room, got := key(rapid.Int().Draw(t, "room")), make([]affinity.Choice, 16)
 		var racers sync.WaitGroup
+		racers.Go(func() {
+			for i := range got {
+				pool.Update(ready(2 + i))
+			}
+		})
 		for i := range got {
-			racers.Go(func() { pool.Update(ready(2 + i)) })
 			racers.Go(func() { got[i], _ = pool.TryPick(affinity.Request{Key: room}) })
 		}
 		racers.Wait()
@@ -277,6 +281,9 @@ func TestLearn(t *testing.T) {
 	}
 	if got := pool.must(t, r).Member; got != issuer {
 		t.Errorf("got %s, want %s", got.Name(), issuer.Name())
+	}
+	if pool.Update(except(3, issuer.Name())); !pool.Learn(t.Context(), r.Key, placed.Member, 0) || pool.sessions() != 1 {
+		t.Error("a pin to a pod that has gone kept another from handing out the key")
 	}
 }
 

@@ -40,11 +40,13 @@ func (p *Pool) pinBalance() Balance {
 }
 
 // Place returns the member that [Hash] gives the key, or nil if no pod takes
-// new sessions. It reads and makes no pin.
-func (p *Pool) Place(key Key) *Member {
+// new sessions, apart from those excepted. It reads and makes no pin.
+func (p *Pool) Place(key Key, except ...*Member) *Member {
 	var best candidate
 	for _, m := range p.view.Load().open {
-		best.consider(candidate{member: m, score: score(key, m.ID())})
+		if !slices.Contains(except, m) {
+			best.consider(candidate{member: m, score: score(key, m.ID())})
+		}
 	}
 	return best.member
 }

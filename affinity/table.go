@@ -45,6 +45,7 @@ type table struct {
 	stored bool
 
 	shards   atomic.Pointer[[shardCount]shard] // made on first use: most pools never pin
+	reprieve atomic.Uint32                     // a tick, before which nothing expires
 	size     atomic.Int64
 	evicted  atomic.Uint64
 	hasDirty atomic.Bool
@@ -104,7 +105,7 @@ func (s *shard) live(key Key, now tick) (entry, bool) {
 }
 
 func (s *shard) expired(key Key, e entry, now tick) bool {
-	return e.expires <= now && e.flags&pending == 0 && s.holds[key] == nil
+	return e.expires <= now && tick(s.table.reprieve.Load()) <= now && e.flags&pending == 0 && s.holds[key] == nil
 }
 
 // insert adds an entry that the table's size and its pod's sessions already count.

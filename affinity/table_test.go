@@ -71,6 +71,32 @@ func TestAFullTableServesByPlacementUntilPinsExpire(t *testing.T) {
 	})
 }
 
+func TestARoomWithoutAPinFollowsItsOpenConnection(t *testing.T) {
+	pool, r := newPool(ready(1), affinity.Options{MaxPins: -1}), affinity.Request{Key: key(2)}
+	m, closed := pool.must(t, r).Member, false
+	defer pool.Hold(r, m, func() { closed = true }).Release()
+	if pool.Update(ready(50)); pool.Place(r.Key) == m || pool.must(t, r).Member != m || closed {
+		t.Error("the room was split by a scale-up")
+	}
+	if pool.Update(except(50, m.Name())); pool.must(t, r).Member == m || !closed {
+		t.Error("the connection to the old pod stayed open")
+	}
+}
+
+func TestNoPinExpiresDuringAReprieve(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := newPool(ready(1), affinity.Options{})
+		pool.must(t, affinity.Request{Key: key(1), Timeout: time.Second})
+		pool.Reprieve(time.Minute)
+		for _, want := range []int{1, 0} {
+			time.Sleep(40 * time.Second)
+			if pool.Sweep(); pool.Stats().Pins != want {
+				t.Errorf("%d pins, want %d", pool.Stats().Pins, want)
+			}
+		}
+	})
+}
+
 func TestTicketsThatNeverReturnStopCounting(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pool := newPool(ready(1), affinity.Options{})

@@ -33,7 +33,7 @@ func newDrainCommand() *cobra.Command {
 	}
 	f.add(cmd)
 	cmd.Flags().DurationVar(&f.timeout, "timeout", 0, "give up, with status 1, after this long (default: never)")
-	cmd.Flags().DurationVar(&f.quiet, "quiet-for", 0, "also return once no session has used the pod for this long")
+	cmd.Flags().DurationVar(&f.quiet, "quiet-for", 0, "return once no session has used the pod for this long, rather than when none is left")
 	cmd.Flags().BoolVar(&f.undo, "undo", false, "let the pod take new sessions again")
 	return cmd
 }

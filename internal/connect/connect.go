@@ -54,7 +54,7 @@ func dial(ctx context.Context, addr netip.AddrPort, timeout time.Duration) (*net
 func isLocal(err error) bool {
 	for _, errno := range []syscall.Errno{
 		syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM,
-		syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.EAFNOSUPPORT,
+		syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.EAFNOSUPPORT, syscall.ENETDOWN,
 	} {
 		if errors.Is(err, errno) {
 			return true

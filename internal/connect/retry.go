@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"syscall"
 	"time"
 
 	"limpet.dev/limpet/affinity"
@@ -19,6 +20,8 @@ const (
 	// probeTimeout and maxProbes bound the look at a pod's other ports.
 	probeTimeout = time.Second
 	maxProbes    = 4
+	// refugeTimeout allows for a lost packet.
+	refugeTimeout = 3 * time.Second
 )
 
 // A Retry follows one request through its failed dials. Set the exported fields;
@@ -49,7 +52,8 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 		r.member, r.dials = c.Member, 0
 	}
 	r.dials++
-	if timeout := net.Error(nil); errors.As(dialErr, &timeout) && timeout.Timeout() {
+	silent := isSilence(dialErr)
+	if silent {
 		r.dials++
 	}
 
@@ -79,16 +83,42 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 		return affinity.Choice{}, dialErr
 	}
 
-	if !noPort && r.dials >= dialsAsEvidence {
+	// A refusal costs the next new session little, but a silence costs it seconds.
+	if !noPort && (r.dials >= dialsAsEvidence || silent) {
 		c.Member.Suspect()
 	}
-	if r.Request.Failed = append(r.Request.Failed, c.Member); len(r.Request.Failed) > maxPods {
+	r.Request.Failed = append(r.Request.Failed, c.Member)
+	moves := !r.fresh && r.Request.OnFailure != affinity.FailOnFailure
+	if len(r.Request.Failed) > maxPods || moves && !r.findRefuge(ctx) {
 		return affinity.Choice{}, dialErr
 	}
 	if r.fresh || r.Request.OnFailure == affinity.WaitOnFailure {
 		r.Request.OnFailure = affinity.MoveOnFailure
 	}
 	return r.pick(ctx, c, dialErr)
+}
+
+func isSilence(err error) bool {
+	timeout, ok := errors.AsType[net.Error](err)
+	return ok && timeout.Timeout() || errors.Is(err, syscall.EHOSTUNREACH)
+}
+
+// findRefuge reports whether a pod that the session could move to takes a
+// connection, and adds those that do not to the failed. When none does, the
+// fault is likely the whole application's or ours, and the session stays.
+func (r *Retry) findRefuge(ctx context.Context) bool {
+	for len(r.Request.Failed) <= maxPods {
+		m := r.Pool.Place(r.Request.Key, r.Request.Failed...)
+		if m == nil {
+			return false
+		}
+		if conn, err := Dial(ctx, m, r.Port, refugeTimeout); err == nil {
+			_ = conn.Close()
+			return true
+		}
+		r.Request.Failed = append(r.Request.Failed, m)
+	}
+	return false
 }
 
 func (r *Retry) pick(ctx context.Context, last affinity.Choice, dialErr error) (affinity.Choice, error) {

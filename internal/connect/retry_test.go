@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -123,10 +124,22 @@ func TestANewSessionPassesOverADeadPodWhateverOnFailureSays(t *testing.T) {
 	}
 }
 
-func TestWithEveryPodDeadTheDialsErrorIsReturned(t *testing.T) {
+func TestWithEveryPodDeadNothingMoves(t *testing.T) {
 	r := newRig(t)
 	r.close("web-0a", "web-0b", "web-1a", "web-1b")
-	if _, err := r.dial(t, affinity.Request{Mode: affinity.Keyless}); !errors.As(err, new(*net.OpError)) {
-		t.Errorf("got %v", err)
+	for _, request := range []affinity.Request{{Mode: affinity.Keyless}, r.room} {
+		if _, err := r.dial(t, request); !errors.As(err, new(*net.OpError)) {
+			t.Errorf("got %v", err)
+		}
+	}
+	r.expectPin(t, "web-0")
+}
+
+func TestOneTimeoutMakesNewSessionsPassOverAPod(t *testing.T) {
+	r := newRig(t)
+	retry := Retry{Pool: r.Pool, Port: "a", Request: affinity.Request{Mode: affinity.Keyless}}
+	first, _ := r.TryPick(retry.Request)
+	if next, err := retry.Next(t.Context(), first, os.ErrDeadlineExceeded); err != nil || next.Member == first.Member || !first.Member.Suspected() {
+		t.Errorf("got %v, %v", next, err)
 	}
 }

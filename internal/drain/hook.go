@@ -73,7 +73,7 @@ func (h *Hook) hold(w http.ResponseWriter, r *http.Request) {
 		}
 		load, whole := h.load(r.Context(), podOf(r))
 		switch {
-		case whole && load.idleSince(started).Empty(quiet):
+		case whole && load.Empty(quiet):
 			fmt.Fprintf(w, "quiet: %d idle sessions\n", load.Sessions)
 			return
 		case time.Since(started) >= timeout:

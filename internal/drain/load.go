@@ -23,11 +23,20 @@ type Load struct {
 	Connections int `json:"connections"`
 	// IdleSeconds is the time since a session last used the pod, or -1 if none has.
 	IdleSeconds float64 `json:"idleSeconds"`
+	// KnownSeconds is how far back that knowledge goes: the youngest replica's age.
+	KnownSeconds int `json:"knownSeconds"`
+}
+
+var processStart = time.Now()
+
+func unused(pod, state string) Load {
+	return Load{Pod: pod, State: state, IdleSeconds: -1, KnownSeconds: int(time.Since(processStart).Seconds())}
 }
 
 // OfMember returns a pod's load in one pool.
 func OfMember(m *affinity.Member) Load {
-	l := Load{Pod: m.Name(), State: m.Pod().State.String(), Pins: m.Pins(), Cookies: m.Tickets(), Connections: m.Connections(), IdleSeconds: -1}
+	l := unused(m.Name(), m.Pod().State.String())
+	l.Pins, l.Cookies, l.Connections = m.Pins(), m.Tickets(), m.Connections()
 	l.Sessions = l.Pins + l.Cookies
 	if used := m.LastUsed(); !used.IsZero() {
 		l.IdleSeconds = max(time.Since(used), 0).Truncate(100 * time.Millisecond).Seconds()
@@ -37,7 +46,7 @@ func OfMember(m *affinity.Member) Load {
 
 // Of returns the load of the pod with that namespace/name, over all its pools.
 func Of(pools []*affinity.Pool, pod string) Load {
-	total, id := Load{Pod: pod, State: Gone, IdleSeconds: -1}, affinity.IDOf(pod)
+	total, id := unused(pod, Gone), affinity.IDOf(pod)
 	for _, pool := range pools {
 		if m := pool.Member(id); m != nil {
 			l := OfMember(m)
@@ -60,6 +69,7 @@ func (l Load) Merge(other Load) Load {
 func (l Load) with(other Load) Load {
 	l.Sessions = l.Pins + l.Cookies
 	l.Connections += other.Connections
+	l.KnownSeconds = min(l.KnownSeconds, other.KnownSeconds)
 	if admits[other.State] > admits[l.State] {
 		l.State = other.State
 	}
@@ -71,9 +81,15 @@ func (l Load) with(other Load) Load {
 
 var admits = map[string]int{Gone: 0, affinity.NotReady.String(): 1, affinity.Draining.String(): 2, affinity.Ready.String(): 3}
 
-// Empty reports whether the pod takes no new sessions and has none left, or, if
-// quiet is positive, none that has been used for that long.
+// Empty reports whether the pod takes no new sessions and has none left or, if
+// quiet is positive, none has used it for that long. A replica that has just
+// started counts no cookie session yet, so its word is not taken for quiet.
 func (l Load) Empty(quiet time.Duration) bool {
-	idle := quiet > 0 && l.IdleSeconds >= quiet.Seconds()
-	return l.State != affinity.Ready.String() && l.Connections == 0 && (l.Sessions == 0 || idle)
+	if l.State == affinity.Ready.String() || l.Connections > 0 {
+		return false
+	}
+	if quiet <= 0 {
+		return l.Sessions == 0
+	}
+	return float64(l.KnownSeconds) >= quiet.Seconds() && (l.IdleSeconds < 0 || l.IdleSeconds >= quiet.Seconds())
 }

@@ -25,7 +25,7 @@ func Watch(ctx context.Context, ask func(context.Context) (Load, error), quiet, 
 				shown = counts
 				show(load)
 			}
-			if load.idleSince(started).Empty(quiet) {
+			if load.Empty(quiet) {
 				return nil
 			}
 		} else if time.Since(answered) > patience {
@@ -43,15 +43,6 @@ func Watch(ctx context.Context, ask func(context.Context) (Load, error), quiet, 
 }
 
 func (l Load) counts() Load {
-	l.IdleSeconds = 0
-	return l
-}
-
-// idleSince covers a replica that has just restarted: it knows its pins, but not
-// when they were last used.
-func (l Load) idleSince(started time.Time) Load {
-	if l.IdleSeconds < 0 {
-		l.IdleSeconds = time.Since(started).Seconds()
-	}
+	l.IdleSeconds, l.KnownSeconds = 0, 0
 	return l
 }

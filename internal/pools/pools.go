@@ -21,6 +21,8 @@ const (
 	sweepEvery   = time.Second
 	confirmEvery = 250 * time.Millisecond
 	flushEvery   = 50 * time.Millisecond
+	// writeBack is how long other replicas get to renew their pins after an outage.
+	writeBack = 30 * time.Second
 )
 
 // Options configure a [Registry].
@@ -28,6 +30,8 @@ type Options struct {
 	// MaxPins, MaxWaiting and Store are those of every pool.
 	MaxPins, MaxWaiting int
 	Store               affinity.Store
+	// StoreUp, if set, reports whether other replicas' renewals can arrive.
+	StoreUp func() bool
 	// Memory, if positive, is the bytes that all pools' pins and tickets may take together.
 	Memory  int64
 	Log     *slog.Logger
@@ -131,6 +135,9 @@ func (r *Registry) Run(ctx context.Context) {
 	if r.opts.Store != nil {
 		tasks.Go(func() { every(ctx, flushEvery, func() { r.Flush(ctx) }) })
 	}
+	if r.opts.StoreUp != nil {
+		tasks.Go(func() { every(ctx, flushEvery, r.reprieveInOutage) })
+	}
 	tasks.Wait()
 }
 
@@ -139,6 +146,14 @@ func (r *Registry) Run(ctx context.Context) {
 func (r *Registry) Flush(ctx context.Context) {
 	for _, pool := range r.All() {
 		_ = pool.Flush(ctx)
+	}
+}
+
+func (r *Registry) reprieveInOutage() {
+	if !r.opts.StoreUp() {
+		for _, pool := range r.All() {
+			pool.Reprieve(writeBack)
+		}
 	}
 }
 

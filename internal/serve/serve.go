@@ -61,7 +61,7 @@ func New(config Config) (_ *Server, err error) {
 	}
 	options := pools.Options{MaxPins: config.MaxPins, MaxWaiting: config.MaxWaiting, Memory: pinMemory(), Log: config.Log, Metrics: s.metrics}
 	if s.store != nil {
-		options.Store = s.store
+		options.Store, options.StoreUp = s.store, s.store.Up
 	}
 	s.pools = pools.New(options)
 	if s.origin, err = newOrigin(config); err != nil {

@@ -112,7 +112,7 @@ func testBadInput(l lab) {
 		"svc/shopp 80":                     `there is no service/shopp in namespace default, which has shop, `,
 		"shop 80":                          `there is no pod/shop in namespace default; there is service/shop`,
 		"svc/shop 80 -n empty":             `there is no service/shop in namespace empty; there is a service/shop with -n default`,
-		"svc/other 80 -n emptyy":            `there is no namespace emptyy; there are empty, default`,
+		"svc/other 80 -n emptyy":           `there is no namespace emptyy; there are empty, default`,
 		"svc/shop 81":                      `service/shop has no port 81; it has 80 \(web\)`,
 		"pod/shop-0 :https":                `pod/shop-0 has no port https; it has 8080 \(http\)`,
 		"svc/resolver :53":                 `port 53 of service/resolver is UDP, and Kubernetes forwards only TCP; it has 53/UDP \(dns\), 81 \(typo\)`,

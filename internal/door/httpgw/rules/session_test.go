@@ -2,7 +2,9 @@ package rules
 
 import (
 	"fmt"
+	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -121,7 +123,16 @@ func TestOnFailure(t *testing.T) {
 		equal(t, "wait", g.get("/", c).pod, "web-0")
 
 		g, c = start(func(*snapshot.Policy) {})
-		g.setPods("web", "web-0", "web-1")
+		// A session moves only to a pod that takes a connection.
+		refuge, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer refuge.Close()
+		at := netip.MustParseAddrPort(refuge.Addr().String())
+		g.Pool("web").Update([]affinity.Pod{*g.Pool("web").Members()[0].Pod(), {
+			Name: "ns/web-1", State: affinity.Ready, Endpoints: []affinity.Endpoint{{Addr: at.Addr(), Ports: []affinity.Port{{Number: at.Port()}}}},
+		}})
 		g.down = []string{"web-0"}
 		r = g.get("/", c)
 		equal(t, "move, refusing", r.pod, "web-1")
