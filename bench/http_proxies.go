@@ -69,7 +69,8 @@ type: kubernetes.io/tls
 data: {tls.crt: %s, tls.key: %s}`,
 		choose(s.header, "header:X-Key", "cookie"), choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
 		base64.StdEncoding.EncodeToString(s.certificate), base64.StdEncoding.EncodeToString(s.key))
-	return startLimpet(b, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr)
+	return startLimpet(b, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr,
+		fmt.Sprint("--max-connections=", max(4000, s.sockets+10)))
 }
 
 func startHAProxyHTTP(b *rig.B, s httpSite) *rig.Proxy {
