@@ -179,6 +179,7 @@ spec:
             - "--cookie-secret-file=/run/limpet/cookie/secret"
             - --publish-service=limpet/limpet
             - "--pins=memory"
+          env: [{"name":"GOMEMLIMIT","value":"921MiB"}]
           ports:
             - {name: http, containerPort: 8080}
             - {name: https, containerPort: 8443}
@@ -192,6 +193,8 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources:
+            limits:
+              memory: 1Gi
             requests:
               cpu: 100m
               memory: 128Mi

@@ -86,6 +86,7 @@ agent:
 # These are the gateway's. With limits.memory, Limpet sheds load to stay below it.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
 # Open connections get all but ten of these seconds to finish.
 terminationGracePeriodSeconds: 45
 priorityClassName: ""
