@@ -47,7 +47,11 @@ func Dial(ctx context.Context, m *affinity.Member, port string, timeout time.Dur
 
 func dial(ctx context.Context, addr netip.AddrPort, timeout time.Duration) (*net.TCPConn, error) {
 	d := net.Dialer{Timeout: timeout}
-	return d.DialTCP(ctx, "tcp", netip.AddrPort{}, addr)
+	// Not DialTCP: it binds before it connects, even without a local address, and a
+	// bound port serves one connection in all rather than one to each pod.
+	conn, err := d.DialContext(ctx, "tcp", addr.String())
+	tcp, _ := conn.(*net.TCPConn)
+	return tcp, err
 }
 
 // isLocal reports whether this machine, and not the pod, is why a dial failed.
