@@ -45,7 +45,7 @@ func TestHalfCloseIsPassedToThePod(t *testing.T) {
 			fmt.Fprint(conn, n)
 		}))
 		total := 0
-		for _, size := range []int{0, 1, 16<<10 - 1, 16 << 10, 16<<10 + 1, 3 << 20} {
+		for _, size := range []int{0, 1, 16<<10 - 1, 16 << 10, 16<<10 + 1, 3 << 20, 12 << 20} {
 			conn := r.connect(tcp, 0).(*net.TCPConn)
 			_, err := conn.Write(make([]byte, size))
 			r.check(err)

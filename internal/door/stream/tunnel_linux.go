@@ -42,6 +42,7 @@ type side struct {
 	gone               bool // reset after that, so what it sent is whole and is still passed on
 	urgent             bool // it has had urgent data, where reads stop short and splice stalls
 	bulk               bool // its last read was large
+	muted              bool // it is not watched for more bytes
 	eof                bool // all has been read
 	done               bool // and passed on
 
@@ -94,6 +95,22 @@ func (t *tunnel) run() {
 		t.pod.fail()
 	case t.client.over() && t.pod.over():
 		t.close(closeFD)
+	default:
+		t.client.mute()
+		t.pod.mute()
+	}
+}
+
+// mute stops watching a socket that is known to have bytes for a receiver that
+// takes none: each further segment would wake the loop for nothing.
+func (s *side) mute() {
+	switch {
+	case !s.muted && s.readable && s.pipe != nil:
+		s.muted = true
+		s.loop.listenFor(s.fd, streamEvents&^unix.EPOLLIN)
+	case s.muted && !s.readable:
+		s.muted = false
+		s.loop.listenFor(s.fd, streamEvents)
 	}
 }
 
