@@ -19,10 +19,10 @@ import (
 // webSocketRow weighs a new proxy that holds idle WebSockets, each of which has
 // carried a message and still can.
 func webSocketRow(b *rig.B, proxies ...httpProxy) rig.Row {
-	// Each takes two descriptors in the proxy, and two here.
+	// Each takes two descriptors in the proxy, and two here. nginx sheds near its limit.
 	var limit syscall.Rlimit
 	b.Check(syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
-	sockets := min(b.Size(10_000, 500), int(min(limit.Cur, 1<<20)/2)-100)
+	sockets := min(b.Size(10_000, 500), int(min(limit.Cur, 1<<20)/2)*9/10)
 
 	pods := httpPods(newPodIPs(podCount))
 	row := rig.Row{
