@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,16 +40,17 @@ const appPorts = "[{name: http, port: 8080}]"
 
 func storesSuite(b *rig.B) {
 	var pods httpPods
+	var loads together
 	withStore := func(name string, spec func(*rig.B) string) rig.Contender {
 		proxy := httpProxy{name, func(b *rig.B, s httpSite) *rig.Proxy {
 			return startLimpet(b, keyedApp+endpointSlice("app", appPorts, s.pods), "--http="+s.addr, "--pins="+spec(b))
 		}}
 		return rig.Contender{Name: name, Start: func(b *rig.B) rig.Trial {
-			return wrk("/", 64)(b, proxy.open(b, httpSite{header: true}.over(pods), b.Size(10_000, 1000)))
+			return loads.add(wrk("/", 64)(b, proxy.open(b, httpSite{header: true}.over(pods), b.Size(10_000, 1000))))
 		}}
 	}
 	b.Row(rig.Row{
-		Name: "warm", Unit: perRequest, Setup: func(b *rig.B) { pods = startHTTPPods(b) },
+		Name: "warm", Unit: perRequest, Cold: true, Setup: func(b *rig.B) { pods = startHTTPPods(b) },
 		Contenders: []rig.Contender{
 			withStore("Valkey", func(b *rig.B) string { return "valkey://" + valkey.Start(b).Addr }),
 			withStore("file", func(b *rig.B) string { return "file:" + filepath.Join(b.TempDir(), "pins.db") }),
@@ -66,6 +68,31 @@ func storesSuite(b *rig.B) {
 		Setup:      func(b *rig.B) { early, late = heapOverExpiringKeys(b) },
 		Contenders: []rig.Contender{measured("the last quarter", &late), measured("the first quarter", &early)},
 	})
+}
+
+// together runs its trials at the same time. A machine's speed can drift by a
+// third between turns, which would hide a difference of a twentieth.
+type together struct {
+	trials  []rig.Trial
+	waiting []*rig.Sample
+}
+
+func (t *together) add(trial rig.Trial) rig.Trial {
+	i := len(t.trials)
+	t.trials, t.waiting = append(t.trials, trial), append(t.waiting, nil)
+	return func(d time.Duration) rig.Sample {
+		if t.waiting[i] == nil {
+			var all sync.WaitGroup
+			for j, trial := range t.trials {
+				t.waiting[j] = new(rig.Sample)
+				all.Go(func() { *t.waiting[j] = trial(d) })
+			}
+			all.Wait()
+		}
+		sample := *t.waiting[i]
+		t.waiting[i] = nil
+		return sample
+	}
 }
 
 // measured is a contender whose figure the row's set-up has found.
