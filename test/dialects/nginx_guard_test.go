@@ -126,7 +126,8 @@ func TestExternalAuthStaysOffLimpetsOwnAddresses(t *testing.T) {
 	s.options.FromFiles = true
 	result := s.apply(services, guarded("http://localhost:"+port, "h"))
 	result.Snapshot.Site.Hosts[0].Rules[0].Filters.Guard.External.Loopback = false
-	s.door.Apply(result.Snapshot)
+	edited := *result.Snapshot // the door compiles only a snapshot that is new to it
+	s.door.Apply(&edited)
 	s.expect(map[string]string{"h/": "500"})
 	equal(t, "requests that reached loopback", asked.Load(), 0)
 
