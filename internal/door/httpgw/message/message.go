@@ -48,14 +48,15 @@ func (f Field) Is(name string) bool {
 		return false
 	}
 	for i, c := range f.Name {
-		if lower(c) != lower(name[i]) {
+		if Lower(c) != Lower(name[i]) {
 			return false
 		}
 	}
 	return true
 }
 
-func lower(c byte) byte {
+// Lower folds the letters of ASCII, and no others.
+func Lower(c byte) byte {
 	if 'A' <= c && c <= 'Z' {
 		return c + 'a' - 'A'
 	}
