@@ -1,5 +1,5 @@
-// Package process runs the child processes of tests and benchmarks, and sees to it
-// that none outlives them.
+// Package process is the harness of tests and benchmarks. It runs their child
+// processes, sees to it that none outlives them, and waits for conditions.
 package process
 
 import (
@@ -15,19 +15,6 @@ import (
 
 	"limpet.dev/limpet/test/tools"
 )
-
-// Patience bounds every wait. It is long because a busy machine must not fail a test.
-const Patience = 3 * time.Minute
-
-// T is the part of [testing.TB] that the harness uses. Benchmarks have their own.
-type T interface {
-	Helper()
-	Fatalf(format string, args ...any)
-	Logf(format string, args ...any)
-	Failed() bool
-	Cleanup(func())
-	TempDir() string
-}
 
 // A Process is a running child. It is killed when its test ends, and the end of its
 // output is logged if the test failed.
@@ -202,16 +189,4 @@ func (p *Process) Stop() int {
 func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill() // it may have ended already
 	<-p.done
-}
-
-// Eventually polls until done reports true, and fails the test after [Patience].
-func Eventually(t T, what string, done func() bool) {
-	t.Helper()
-	deadline := time.Now().Add(Patience)
-	for pause := 2 * time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s", Patience, what)
-		}
-		time.Sleep(pause)
-	}
 }
