@@ -3,7 +3,9 @@ package finding
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 )
@@ -49,6 +51,9 @@ type Place struct {
 	Field string `json:"field,omitempty"`
 }
 
+// AnnotationField returns the [Place.Field] of an object's annotation.
+func AnnotationField(key string) string { return "metadata.annotations[" + key + "]" }
+
 func (p Place) String() string {
 	file := p.File
 	if file != "" && p.Line > 0 {
@@ -71,11 +76,21 @@ func (f Finding) String() string {
 	return fmt.Sprintf("%s: %s; fix: %s [%s]", f.Place, f.Cause, f.Fix, f.Code)
 }
 
+// Log writes the finding at the level of its severity.
+func (f Finding) Log(log *slog.Logger) {
+	level := slog.LevelWarn
+	if f.Severity == Error {
+		level = slog.LevelError
+	}
+	log.Log(context.Background(), level, "finding", "code", f.Code, "place", f.Place.String(), "cause", f.Cause, "fix", f.Fix)
+}
+
 // Sort orders findings by place, so that every run lists them alike, and drops repeats.
 func Sort(findings []Finding) []Finding {
 	slices.SortFunc(findings, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), a.Object.Compare(b.Object),
-			cmp.Compare(a.Field, b.Field), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Cause, b.Cause))
+			cmp.Compare(a.Field, b.Field), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Cause, b.Cause),
+			cmp.Compare(a.Fix, b.Fix), cmp.Compare(a.Severity, b.Severity))
 	})
 	return slices.Compact(findings)
 }
