@@ -104,9 +104,6 @@ func (p *Process) Pid() int { return p.cmd.Process.Pid }
 // Output returns what the child has written so far, or its last megabytes.
 func (p *Process) Output() string { return p.output.String() }
 
-// Done is closed when the child has ended.
-func (p *Process) Done() <-chan struct{} { return p.done }
-
 // Exited reports whether the child has ended.
 func (p *Process) Exited() bool {
 	select {
