@@ -1,4 +1,5 @@
-// Package admin serves the probes and metrics of a Limpet process.
+// Package admin serves the probes and metrics of a Limpet process, and bounds the
+// connections to them and to its other APIs.
 package admin
 
 import (
@@ -29,7 +30,12 @@ func Handler(metrics prometheus.Gatherer, ready func() error) *http.ServeMux {
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	scrape := promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8})
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		// A scraper that stops reading would keep one of those places for ever.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute))
+		scrape.ServeHTTP(w, r)
+	})
 	return mux
 }
 

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/admin"
 )
 
 // changesAtOnce lets a store batch the writes of a bulk drop or move.
@@ -95,6 +96,11 @@ func (s *Server) change(ctx context.Context, q Query, apply func(context.Context
 	if err != nil {
 		return Changed{}, err
 	}
+	release, ok := admin.Hold(ctx)
+	if !ok {
+		return Changed{}, errors.New("too many drops and moves are under way; ask again")
+	}
+	defer release()
 	var changed atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(changesAtOnce)

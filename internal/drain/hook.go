@@ -9,10 +9,10 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
-	"sync/atomic"
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/admin"
 	"limpet.dev/limpet/internal/pools"
 )
 
@@ -20,9 +20,10 @@ const (
 	defaultQuiet   = 30 * time.Second
 	defaultTimeout = 5 * time.Minute
 	maxTimeout     = 24 * time.Hour
-	maxHeld        = 1024
 	checkEvery     = 250 * time.Millisecond
 	peerTimeout    = 2 * time.Second
+	// peerConnections is what all held hooks share to one replica.
+	peerConnections = 4
 	// PeerPort is the name of the admin port in the Service of Limpet's replicas.
 	PeerPort = "admin"
 )
@@ -36,13 +37,14 @@ type Hook struct {
 	// Ready says why this replica cannot answer for its sessions.
 	Ready func() error
 
-	held   atomic.Int64
 	client http.Client
 }
 
 // Register adds the hook's routes.
 func (h *Hook) Register(mux *http.ServeMux) {
-	h.client = http.Client{Timeout: peerTimeout, Transport: &http.Transport{IdleConnTimeout: time.Minute}}
+	h.client = http.Client{Timeout: peerTimeout, Transport: &http.Transport{
+		IdleConnTimeout: time.Minute, MaxConnsPerHost: peerConnections, MaxIdleConnsPerHost: peerConnections,
+	}}
 	mux.HandleFunc("GET /sessions/{namespace}/{name}", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(Of(h.Pools.All(), podOf(r))) // the peer has gone
@@ -59,11 +61,12 @@ func (h *Hook) hold(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	defer h.held.Add(-1)
-	if h.held.Add(1) > maxHeld {
-		http.Error(w, fmt.Sprintf("%d pods are being held already; ask again", maxHeld), http.StatusServiceUnavailable)
+	release, ok := admin.Hold(r.Context())
+	if !ok {
+		http.Error(w, "too many pods are being held already; ask again", http.StatusServiceUnavailable)
 		return
 	}
+	defer release()
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	started := time.Now()
 	for {

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"net/http"
 	"net/netip"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/internal/admin"
+	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/control"
 	"limpet.dev/limpet/internal/drain"
 	"limpet.dev/limpet/internal/live"
@@ -27,9 +26,13 @@ import (
 // lastWrites bounds the writing of pins and log lines after the doors have closed.
 const lastWrites = 3 * time.Second
 
+// browserHead has room for the cookies that other programs on localhost have set.
+const browserHead = 32 << 10
+
 // A Server is one replica.
 type Server struct {
 	config  Config
+	budget  budget.Budget
 	metrics *prometheus.Registry
 	store   *pinstore.Store // nil for pins in memory
 	pools   *pools.Registry
@@ -47,7 +50,7 @@ type Server struct {
 // any traffic. Call [Server.Run] to serve, and to close them.
 func New(config Config) (_ *Server, err error) {
 	s := &Server{
-		config: config, metrics: admin.NewRegistry(), ready: make(chan struct{}),
+		config: config, budget: budget.Process(), metrics: admin.NewRegistry(), ready: make(chan struct{}),
 		listeners: map[string]net.Listener{}, addrs: map[string]netip.AddrPort{},
 	}
 	defer func() {
@@ -59,7 +62,7 @@ func New(config Config) (_ *Server, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("--pins: %w", err)
 	}
-	options := pools.Options{MaxPins: config.MaxPins, MaxWaiting: config.MaxWaiting, Memory: pinMemory(), Log: config.Log, Metrics: s.metrics}
+	options := pools.Options{MaxPins: config.MaxPins, MaxWaiting: config.MaxWaiting, Memory: s.budget.Pins, Log: config.Log, Metrics: s.metrics}
 	if s.store != nil {
 		options.Store, options.StoreUp = s.store, s.store.Up
 	}
@@ -74,16 +77,8 @@ func New(config Config) (_ *Server, err error) {
 	s.engine = live.New(live.Options{
 		Compile: config.Compile, Pools: s.pools, Apply: s.doors.apply, Report: s.origin.report, Log: config.Log, Metrics: s.metrics,
 	})
+	s.logLimits()
 	return s, s.listen()
-}
-
-// pinMemory is the part of GOMEMLIMIT that pins may take, or zero without one.
-// The doors' connections and buffers have most of the rest.
-func pinMemory() int64 {
-	if limit := debug.SetMemoryLimit(-1); limit < math.MaxInt64 {
-		return limit / 3
-	}
-	return 0
 }
 
 func (s *Server) listen() error {
@@ -138,8 +133,8 @@ func (s *Server) Run(ctx context.Context) error {
 	defer end()
 	tasks, life := errgroup.WithContext(life)
 
-	s.serveAPI(life, tasks, Admin, s.adminHandler())
-	s.serveAPI(life, tasks, Control, s.controlHandler())
+	s.serveAPI(life, tasks, Admin, s.adminHandler(), admin.Limits{Connections: s.budget.AdminConnections, HeadBytes: admin.HeadBytes})
+	s.serveAPI(life, tasks, Control, s.controlHandler(), admin.Limits{Connections: s.budget.ControlConnections, HeadBytes: browserHead})
 	tasks.Go(func() error { s.pools.Run(life); return nil })
 	tasks.Go(func() error {
 		// No door may open before the pins are in: it would place their keys anew.
@@ -211,15 +206,13 @@ func (s *Server) close() {
 	}
 }
 
-func (s *Server) serveAPI(life context.Context, tasks *errgroup.Group, name string, handler http.Handler) {
+func (s *Server) serveAPI(life context.Context, tasks *errgroup.Group, name string, handler http.Handler, limits admin.Limits) {
 	l, open := s.listeners[name]
 	if !open {
 		return
 	}
-	server := admin.NewServer(handler)
-	context.AfterFunc(life, func() { _ = server.Close() })
 	tasks.Go(func() error {
-		if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+		if err := admin.Serve(life, l, handler, limits, s.config.Log); err != nil {
 			return fmt.Errorf("--%s: %w", name, err)
 		}
 		return nil
