@@ -15,10 +15,9 @@ func (s *shard) reserve(now tick) bool {
 	if t.limit.Load() <= 0 {
 		return false
 	}
-	shards := t.shards.Load()
-	for i := range shards {
+	for other := range t.unlocked() {
 		// Waiting for a second shard while holding one could deadlock.
-		if other := &shards[i]; other != s && other.mu.TryLock() {
+		if other != s && other.mu.TryLock() {
 			made := other.makeRoom(now)
 			other.mu.Unlock()
 			if made && t.take() {

@@ -1,6 +1,7 @@
 package affinity
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -137,9 +138,7 @@ func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Membe
 // pod that has not gone. It returns once the pin is in the store, so call it before
 // the response is released. It reports whether the key is now pinned to m.
 func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Duration) bool {
-	if timeout == 0 {
-		timeout = DefaultTimeout
-	}
+	timeout = cmp.Or(timeout, DefaultTimeout)
 	for ctx.Err() == nil {
 		now := p.clock.now()
 		s := p.pins.lock(key)

@@ -28,13 +28,9 @@ func (p *Pool) Pins() iter.Seq[Pin] {
 		entry
 	}
 	return func(yield func(Pin) bool) {
-		shards := p.pins.shards.Load()
-		if shards == nil {
-			return
-		}
 		var batch []keyed
-		for i := range shards {
-			s, now := &shards[i], p.clock.now()
+		for s := range p.pins.unlocked() {
+			now := p.clock.now()
 			batch = batch[:0]
 			s.mu.Lock()
 			for key, e := range s.entries {

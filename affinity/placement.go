@@ -45,16 +45,18 @@ func (p *Pool) Place(key Key, except ...*Member) *Member {
 	var best candidate
 	for _, m := range p.view.Load().open {
 		if !slices.Contains(except, m) {
-			best.consider(candidate{member: m, score: score(key, m.ID())})
+			best.consider(candidate{member: m, score: score(key.prefix(), m.ID())})
 		}
 	}
 	return best.member
 }
 
+func (k Key) prefix() uint64 { return binary.BigEndian.Uint64(k[:]) }
+
 // score must never change: replicas of different releases have to agree. It is
 // the SplitMix64 finalizer over the key's first eight bytes and the pod's ID.
-func score(key Key, pod PodID) uint64 {
-	x := binary.BigEndian.Uint64(key[:]) ^ uint64(pod)
+func score(prefix uint64, pod PodID) uint64 {
+	x := prefix ^ uint64(pod)
 	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 	x = (x ^ x>>27) * 0x94d049bb133111eb
 	return x ^ x>>31
@@ -75,19 +77,41 @@ func (c *candidate) consider(next candidate) {
 	}
 }
 
+// favourite returns the open member with the highest score, or nil. It reads
+// nothing but one array, so that a large pool costs little more than a small one.
+func (v *view) favourite(key Key) *Member {
+	if len(v.open) == 0 {
+		return nil
+	}
+	at, highest, prefix := 0, uint64(0), key.prefix()
+	for i, id := range v.openIDs {
+		if s := score(prefix, id); s > highest {
+			at, highest = i, s
+		}
+	}
+	return v.open[at]
+}
+
+func (b Balance) full(m *Member) bool { return b.MaxSessions > 0 && m.Sessions() >= b.MaxSessions }
+
 // choose returns the member that a new session gets under b.
 func (v *view) choose(key Key, b Balance, failed []*Member, now tick) (*Member, error) {
+	if b.Placement == Hash {
+		if m := v.favourite(key); m != nil && !slices.Contains(failed, m) && !b.full(m) && !m.suspectedAt(now) {
+			return m, nil
+		}
+	}
 	var best candidate
 	err := ErrNoPod
 	for _, m := range v.open {
 		if slices.Contains(failed, m) {
 			continue
 		}
-		if b.MaxSessions > 0 && m.Sessions() >= b.MaxSessions {
+		if b.full(m) {
 			err = ErrFull
 			continue
 		}
-		next := candidate{member: m, score: score(key, m.ID())}
+		next := candidate{member: m, score: score(key.prefix(), m.ID())}
 		if b.Placement == LeastSessions {
 			next.burden = int64(m.Sessions())
 		}

@@ -87,6 +87,22 @@ func TestDepartureMovesOnlyThatPodsKeys(t *testing.T) {
 	})
 }
 
+// Place weighs every pod in full, where a pick takes a short cut if it can.
+func TestANewKeyGetsItsPlacementAmongThePodsThatCanTakeIt(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pool := newPool(ready(rapid.IntRange(3, 30).Draw(t, "pods")), affinity.Options{})
+		some := rapid.Permutation(pool.Members()).Draw(t, "order")
+		suspect, failed := some[0], some[1]
+		suspect.Suspect()
+		for i := range 100 {
+			got := pool.must(t, affinity.Request{Key: key(i), Failed: []*affinity.Member{failed}}).Member
+			if want := pool.Place(key(i), suspect, failed); got != want {
+				t.Fatalf("key %d: got %s, want %s", i, got.Name(), want.Name())
+			}
+		}
+	})
+}
+
 func TestKeylessRequestsTakeTurns(t *testing.T) {
 	pool := newPool(except(4, podName(3), affinity.Draining), affinity.Options{})
 	spread := func() map[string]int {

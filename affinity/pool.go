@@ -56,7 +56,7 @@ func NewPool(name string, opts Options) *Pool {
 	p.pins = table{kind: pinTable, roster: &p.roster, stored: opts.Store != nil}
 	p.tickets = table{kind: ticketTable, roster: &p.roster}
 	p.Tighten(opts.MaxPins)
-	p.view.Store(newView(0, nil))
+	p.view.Store(newView(0, nil, nil))
 	p.balance.Store(&Balance{})
 	return p
 }
@@ -75,7 +75,7 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 	p.updating.Lock()
 	defer p.updating.Unlock()
 	old := p.view.Load()
-	seats := make(map[PodID]seat, len(pods))
+	members, seats := make([]*Member, 0, len(pods)), make(map[PodID]seat, len(pods))
 	for i := range pods {
 		pod := &pods[i]
 		id := IDOf(pod.Name)
@@ -87,9 +87,9 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 			m = newMember(p.roster.join(pod.Name))
 		}
 		m.pod.Store(pod)
-		seats[id] = seat{m, pod.State}
+		members, seats[id] = append(members, m), seat{m, pod.State}
 	}
-	p.view.Store(newView(version, seats))
+	p.view.Store(newView(version, members, seats))
 	close(old.stale)
 	for _, m := range old.members {
 		if seats[m.ID()].member != m {
@@ -122,10 +122,10 @@ func (p *Pool) Member(id PodID) *Member { return p.view.Load().byID[id].member }
 
 // ByLabel returns the member with that name, given without its namespace, or
 // else the only one with that hostname, or nil.
-func (p *Pool) ByLabel(label string) *Member { return p.view.Load().indexed().byLabel[label] }
+func (p *Pool) ByLabel(label string) *Member { return p.view.Load().labelled(label) }
 
 // ByOrdinal returns the only member whose name ends in a dash and those digits, or nil.
-func (p *Pool) ByOrdinal(digits string) *Member { return p.view.Load().indexed().byOrdinal[digits] }
+func (p *Pool) ByOrdinal(digits string) *Member { return p.view.Load().numbered(digits) }
 
 // Stats are a pool's figures at one moment.
 type Stats struct {

@@ -33,9 +33,10 @@ type identity struct {
 // A roster holds the identities that are in the pool, have sessions, or had
 // either within maxLag.
 type roster struct {
-	clock *clock
-	mu    sync.Mutex
-	byID  map[PodID]*identity
+	clock  *clock
+	mu     sync.Mutex
+	byID   map[PodID]*identity
+	rested tick // no sweep before this
 }
 
 // locked returns the pod's identity, making it if needed.
@@ -115,6 +116,10 @@ func (r *roster) describe(id PodID) (name string, version uint64) {
 func (r *roster) sweep(now tick) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if now < r.rested {
+		return
+	}
+	r.rested = now.add(maxLag / 5) // a pass visits every pod, and nothing waits for its result
 	for id, who := range r.byID {
 		unused := who.members == 0 && who.sessions[pinTable].Load() == 0 && who.sessions[ticketTable].Load() == 0
 		if unused && who.idle.add(maxLag) <= now {

@@ -44,8 +44,9 @@ type table struct {
 	limit  atomic.Int64
 	stored bool
 
-	shards   atomic.Pointer[[shardCount]shard] // made on first use: most pools never pin
-	reprieve atomic.Uint32                     // a tick, before which nothing expires
+	// The array and each shard are made on first use: most pools have few pins or none.
+	shards   atomic.Pointer[[shardCount]atomic.Pointer[shard]]
+	reprieve atomic.Uint32 // a tick, before which nothing expires
 	size     atomic.Int64
 	evicted  atomic.Uint64
 	hasDirty atomic.Bool
@@ -68,28 +69,39 @@ type shard struct {
 
 // lock returns the key's shard, locked.
 func (t *table) lock(key Key) *shard {
-	shards := t.shards.Load()
-	if shards == nil {
-		shards = new([shardCount]shard)
-		for i := range shards {
-			shards[i].table = t
-		}
-		t.shards.CompareAndSwap(nil, shards)
-		shards = t.shards.Load()
+	if t.shards.Load() == nil {
+		t.shards.CompareAndSwap(nil, new([shardCount]atomic.Pointer[shard]))
 	}
-	s := &shards[key[len(key)-1]%shardCount]
+	slot := &t.shards.Load()[key[len(key)-1]%shardCount]
+	if slot.Load() == nil {
+		slot.CompareAndSwap(nil, &shard{table: t})
+	}
+	s := slot.Load()
 	s.mu.Lock()
 	return s
+}
+
+// unlocked yields each shard that has been made.
+func (t *table) unlocked() iter.Seq[*shard] {
+	return func(yield func(*shard) bool) {
+		shards := t.shards.Load()
+		for i := 0; shards != nil && i < shardCount; i++ {
+			if s := shards[i].Load(); s != nil && !yield(s) {
+				return
+			}
+		}
+	}
 }
 
 // all yields each shard, locked while the loop's body runs.
 func (t *table) all() iter.Seq[*shard] {
 	return func(yield func(*shard) bool) {
-		shards := t.shards.Load()
-		for i, more := 0, shards != nil; more && i < shardCount; i++ {
-			shards[i].mu.Lock()
-			more = yield(&shards[i])
-			shards[i].mu.Unlock()
+		for s := range t.unlocked() {
+			s.mu.Lock()
+			more := yield(s)
+			if s.mu.Unlock(); !more {
+				return
+			}
 		}
 	}
 }

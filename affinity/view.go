@@ -11,12 +11,12 @@ type view struct {
 	version uint64
 	members []*Member // by name
 	open    []*Member // those that take new sessions
+	openIDs []PodID   // of open, in its order
 	byID    map[PodID]seat
 	stale   chan struct{} // closed when the next view is in place
 
-	index     sync.Once // few pools have per-pod routes
-	byLabel   map[string]*Member
-	byOrdinal map[string]*Member
+	indexLabels, indexOrdinals sync.Once // few pools have per-pod routes
+	byLabel, byOrdinal         map[string]*Member
 }
 
 // A seat holds the state beside the member, whose own may already be the next view's.
@@ -25,17 +25,16 @@ type seat struct {
 	state  State
 }
 
-func newView(version uint64, seats map[PodID]seat) *view {
-	v := &view{version: version, byID: seats, stale: make(chan struct{}), members: make([]*Member, 0, len(seats))}
-	best := Draining
-	for _, s := range seats {
-		v.members = append(v.members, s.member)
-		best = max(best, s.state)
-	}
-	slices.SortFunc(v.members, func(a, b *Member) int { return strings.Compare(a.Name(), b.Name()) })
-	for _, m := range v.members {
-		if seats[m.ID()].state == best {
-			v.open = append(v.open, m)
+// newView keeps members, which has the member of each seat.
+func newView(version uint64, members []*Member, seats map[PodID]seat) *view {
+	v := &view{version: version, members: members, byID: seats, stale: make(chan struct{})}
+	slices.SortFunc(members, func(a, b *Member) int { return strings.Compare(a.Name(), b.Name()) }) // linear if they came sorted
+	v.open, v.openIDs = make([]*Member, 0, len(members)), make([]PodID, 0, len(members))
+	for best := Ready; best > NotReady && len(v.open) == 0; best-- {
+		for _, m := range members {
+			if m.Pod().State == best {
+				v.open, v.openIDs = append(v.open, m), append(v.openIDs, m.ID())
+			}
 		}
 	}
 	return v
@@ -55,24 +54,35 @@ func (v *view) serving(id PodID, failed []*Member) (*Member, Cause) {
 	}
 }
 
-func (v *view) indexed() *view {
-	v.index.Do(func() {
-		v.byLabel, v.byOrdinal = map[string]*Member{}, map[string]*Member{}
+func (v *view) labelled(label string) *Member {
+	v.indexLabels.Do(func() {
+		v.byLabel = make(map[string]*Member, len(v.members))
 		for _, m := range v.members {
 			if host := m.Pod().Hostname; host != "" {
 				addUnique(v.byLabel, host, m)
 			}
 		}
 		for _, m := range v.members {
-			name := m.Name()[strings.IndexByte(m.Name(), '/')+1:]
-			v.byLabel[name] = m
+			v.byLabel[m.shortName()] = m
+		}
+	})
+	return v.byLabel[label]
+}
+
+func (v *view) numbered(digits string) *Member {
+	v.indexOrdinals.Do(func() {
+		v.byOrdinal = make(map[string]*Member, len(v.members))
+		for _, m := range v.members {
+			name := m.shortName()
 			if i := strings.LastIndexByte(name, '-'); i >= 0 && isNumber(name[i+1:]) {
 				addUnique(v.byOrdinal, name[i+1:], m)
 			}
 		}
 	})
-	return v
+	return v.byOrdinal[digits]
 }
+
+func (m *Member) shortName() string { return m.Name()[strings.IndexByte(m.Name(), '/')+1:] }
 
 // addUnique leaves nil under a label that two pods share: the wrong pod is worse than none.
 func addUnique(index map[string]*Member, label string, m *Member) {
