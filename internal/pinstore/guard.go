@@ -18,6 +18,8 @@ const (
 	probeEvery = 250 * time.Millisecond
 	// A batch is no request's, so it may take this many times longer.
 	batchPatience = 5
+	// writeBack is how long other replicas get to renew their pins after an outage.
+	writeBack = 30 * time.Second
 )
 
 // ErrAway is the answer of a store that has failed and not yet recovered.
@@ -32,6 +34,7 @@ type Store struct {
 	timeout time.Duration
 	log     *slog.Logger
 
+	pools    atomic.Pointer[Pools] // nil before Start
 	away     atomic.Bool
 	failed   chan call
 	life     context.Context
@@ -76,6 +79,7 @@ func (s *Store) Up() bool { return !s.away.Load() }
 
 // Start gives the pools every stored pin, and then what other replicas change.
 func (s *Store) Start(ctx context.Context, pools Pools) error {
+	s.pools.Store(&pools)
 	if err := s.backend.start(ctx, pools, s.fail); err != nil {
 		return fmt.Errorf("loading pins from %s: %w", s.name, err)
 	}
@@ -157,13 +161,24 @@ func (s *Store) probe() {
 				case <-time.After(probeEvery):
 				}
 			}
+			s.reprieve(writeBack)
 			s.log.Info("the pin store is back; writing pins back", "store", s.name)
 			s.away.Store(false)
 		}
 	}
 }
 
+// reprieve keeps pins from expiring while the renewals of other replicas cannot arrive.
+func (s *Store) reprieve(d time.Duration) {
+	if pools := s.pools.Load(); pools != nil && s.shared {
+		for _, pool := range (*pools).All() {
+			pool.Reprieve(d)
+		}
+	}
+}
+
 func (s *Store) succeeds(again call) bool {
+	s.reprieve(s.timeout*batchPatience + writeBack) // outlasts this attempt
 	ctx, cancel := context.WithTimeout(s.life, s.timeout*batchPatience)
 	defer cancel()
 	started := time.Now()

@@ -21,8 +21,6 @@ const (
 	sweepEvery   = time.Second
 	confirmEvery = 250 * time.Millisecond
 	flushEvery   = 50 * time.Millisecond
-	// writeBack is how long other replicas get to renew their pins after an outage.
-	writeBack = 30 * time.Second
 )
 
 // Options configure a [Registry].
@@ -135,9 +133,6 @@ func (r *Registry) Run(ctx context.Context) {
 	if r.opts.Store != nil {
 		tasks.Go(func() { every(ctx, flushEvery, func() { r.Flush(ctx) }) })
 	}
-	if r.opts.StoreUp != nil {
-		tasks.Go(func() { every(ctx, flushEvery, r.reprieveInOutage) })
-	}
 	tasks.Wait()
 }
 
@@ -146,14 +141,6 @@ func (r *Registry) Run(ctx context.Context) {
 func (r *Registry) Flush(ctx context.Context) {
 	for _, pool := range r.All() {
 		_ = pool.Flush(ctx)
-	}
-}
-
-func (r *Registry) reprieveInOutage() {
-	if !r.opts.StoreUp() {
-		for _, pool := range r.All() {
-			pool.Reprieve(writeBack)
-		}
 	}
 }
 
