@@ -51,7 +51,7 @@ rules:
     resources: [ingresses, ingressclasses]
     verbs: [get, list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways, httproutes, grpcroutes, referencegrants, backendlbpolicies, gatewayclasses]
+    resources: [gateways, httproutes, grpcroutes, referencegrants, backendlbpolicies, backendtlspolicies, gatewayclasses]
     verbs: [get, list, watch]
   - apiGroups: [gateway.networking.x-k8s.io]
     resources: [xbackendtrafficpolicies]

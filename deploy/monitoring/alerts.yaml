@@ -31,7 +31,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "New sessions of {{ $labels.pool }} get no pin, so a scale-up would move some."
-          description: Shorten limpet.dev/affinity-timeout, or raise --max-pins.
+          description: Shorten limpet.dev/affinity-timeout, or raise --max-pins and the memory limit.
       - alert: LimpetPinStoreDown
         expr: limpet_pin_store_up == 0
         for: 2m

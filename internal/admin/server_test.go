@@ -11,16 +11,11 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"limpet.dev/limpet/test/process"
 )
 
 const limit = 8
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // An api is a server whose clients may claim any address.
 type api struct {
@@ -55,7 +50,7 @@ func (a *api) Accept() (net.Conn, error) {
 
 func start(t *testing.T) *api {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	process.Check(t, err)
 	a := &api{Listener: l, t: t, claimed: make(chan net.IP), finish: make(chan struct{})}
 	mux := Handler(NewRegistry(), func() error { return nil })
 	mux.HandleFunc("/hold", func(w http.ResponseWriter, r *http.Request) {
@@ -88,7 +83,7 @@ type client struct {
 
 func (a *api) open(from byte, send string) client {
 	conn, err := net.Dial("tcp", a.Addr().String())
-	check(a.t, err)
+	process.Check(a.t, err)
 	a.t.Cleanup(func() { _ = conn.Close() })
 	a.claimed <- net.IPv4(192, 0, 2, from)
 	_, _ = io.WriteString(conn, send)
@@ -99,9 +94,9 @@ func get(path string) string { return "GET " + path + " HTTP/1.1\r\nHost: limpet
 
 func (c client) want(t *testing.T, status int) {
 	t.Helper()
-	_ = c.SetDeadline(time.Now().Add(time.Minute))
+	_ = c.SetDeadline(time.Now().Add(process.Patience))
 	response, err := http.ReadResponse(c.in, nil)
-	check(t, err)
+	process.Check(t, err)
 	if _ = response.Body.Close(); response.StatusCode != status {
 		t.Fatalf("got %s, want %d", response.Status, status)
 	}

@@ -64,7 +64,7 @@ func New(config Config) (_ *Server, err error) {
 	}
 	options := pools.Options{MaxPins: config.MaxPins, MaxWaiting: config.MaxWaiting, Memory: s.budget.Pins, Log: config.Log, Metrics: s.metrics}
 	if s.store != nil {
-		options.Store, options.StoreUp = s.store, s.store.Up
+		options.Store = s.store
 	}
 	s.pools = pools.New(options)
 	if s.origin, err = newOrigin(config); err != nil {

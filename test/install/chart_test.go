@@ -103,7 +103,7 @@ func allowed(t *testing.T, c *cluster.Cluster, account, namespace, action string
 			ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: verb, Resource: resource},
 		},
 	}, metav1.CreateOptions{})
-	check(t, err)
+	process.Check(t, err)
 	return review.Status.Allowed
 }
 
@@ -169,7 +169,7 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 		"--set", "streamPorts={1000,5004-5006/udp},gatewayPorts={8000},trustedProxies={192.0.2.0/24,2001:db8::/32}")
 	host, pods := addApp(c, "full")
 	certificate, key, err := cert.GenerateSelfSignedCertKey("secure.example.com", nil, nil)
-	check(t, err)
+	process.Check(t, err)
 	c.Apply(fmt.Sprintf(everything, base64.StdEncoding.EncodeToString(certificate), base64.StdEncoding.EncodeToString(key)))
 
 	valkey := runDeployment(t, c, "edge", "limpet-valkey")

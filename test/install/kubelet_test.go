@@ -44,14 +44,14 @@ exec setpriv --clear-groups --no-new-privs --pdeathsig=keep "$@"`
 func runDeployment(t *testing.T, c *cluster.Cluster, namespace, name string) workload {
 	t.Helper()
 	deployment, err := c.Client.AppsV1().Deployments(namespace).Get(t.Context(), name, metav1.GetOptions{})
-	check(t, err)
+	process.Check(t, err)
 	return runPod(t, c, namespace, name, deployment.Spec.Template)
 }
 
 func runDaemonSet(t *testing.T, c *cluster.Cluster, namespace, name string) workload {
 	t.Helper()
 	set, err := c.Client.AppsV1().DaemonSets(namespace).Get(t.Context(), name, metav1.GetOptions{})
-	check(t, err)
+	process.Check(t, err)
 	return runPod(t, c, namespace, name, set.Spec.Template)
 }
 
@@ -69,7 +69,7 @@ func runPod(t *testing.T, c *cluster.Cluster, namespace, name string, template c
 		Edit: func(pod *corev1.Pod) { pod.Spec, pod.Spec.NodeName = spec, cluster.NodeName },
 	})}
 	for _, sysctl := range spec.SecurityContext.Sysctls {
-		check(t, os.WriteFile("/proc/sys/"+strings.ReplaceAll(sysctl.Name, ".", "/"), []byte(sysctl.Value), 0))
+		process.Check(t, os.WriteFile("/proc/sys/"+strings.ReplaceAll(sysctl.Name, ".", "/"), []byte(sysctl.Value), 0))
 	}
 
 	program := process.Limpet(t)
@@ -77,7 +77,7 @@ func runPod(t *testing.T, c *cluster.Cluster, namespace, name string, template c
 		program = tools.Path(t, container.Command[0])
 	}
 	program, err := filepath.EvalSymlinks(program)
-	check(t, err)
+	process.Check(t, err)
 	security, capabilities := container.SecurityContext, "-all"
 	for _, capability := range security.Capabilities.Add {
 		capabilities += ",+" + strings.ToLower(string(capability))
@@ -86,7 +86,7 @@ func runPod(t *testing.T, c *cluster.Cluster, namespace, name string, template c
 		fmt.Sprint("--reuid=", *security.RunAsUser), fmt.Sprint("--regid=", *security.RunAsGroup), "--bounding-set="+capabilities,
 		"/run/image/bin/program")
 	server, err := url.Parse(c.Config.Host)
-	check(t, err)
+	process.Check(t, err)
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/", "KUBERNETES_SERVICE_HOST=" + server.Hostname(), "KUBERNETES_SERVICE_PORT=" + server.Port()}
 	var variables []string
 	for _, env := range container.Env {
@@ -110,8 +110,8 @@ func writeVolumes(t *testing.T, c *cluster.Cluster, namespace string, spec corev
 	run := filepath.Join(t.TempDir(), "run")
 	write := func(path string, data []byte) {
 		path = filepath.Join(run, path)
-		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		check(t, os.WriteFile(path, data, 0o644))
+		process.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		process.Check(t, os.WriteFile(path, data, 0o644))
 	}
 	write("image/bin/program", nil)
 	write("image/lib/.keep", nil)
@@ -122,7 +122,7 @@ func writeVolumes(t *testing.T, c *cluster.Cluster, namespace string, spec corev
 		write("secrets/kubernetes.io/serviceaccount/namespace", []byte(namespace))
 	}
 	services, err := c.Client.CoreV1().Services(namespace).List(t.Context(), metav1.ListOptions{})
-	check(t, err)
+	process.Check(t, err)
 	hosts := "127.0.0.1 localhost"
 	for _, service := range services.Items {
 		hosts += " " + service.Name + "." + namespace + ".svc"
@@ -146,7 +146,7 @@ func writeVolumes(t *testing.T, c *cluster.Cluster, namespace string, spec corev
 func secretData(t *testing.T, c *cluster.Cluster, namespace, name string) map[string][]byte {
 	t.Helper()
 	secret, err := c.Client.CoreV1().Secrets(namespace).Get(t.Context(), name, metav1.GetOptions{})
-	check(t, err)
+	process.Check(t, err)
 	return secret.Data
 }
 

@@ -11,13 +11,6 @@ import (
 	"limpet.dev/limpet/test/process"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func deployPath(t *testing.T, name string) string {
 	return filepath.Join(process.Root(t), "deploy", name)
 }
@@ -26,7 +19,7 @@ func deployPath(t *testing.T, name string) string {
 func matches(t *testing.T, path, pattern string) [][]string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	check(t, err)
+	process.Check(t, err)
 	return regexp.MustCompile(pattern).FindAllStringSubmatch(string(text), -1)
 }
 
@@ -43,7 +36,7 @@ func documentedMetrics(t *testing.T) map[string]metricDoc {
 // The source is read because a metric with labels is in no scrape until it has counted something.
 func TestEveryMetricIsDocumented(t *testing.T) {
 	docs, defined := documentedMetrics(t), map[string]bool{}
-	check(t, filepath.WalkDir(filepath.Join(process.Root(t), "internal"), func(path string, _ fs.DirEntry, err error) error {
+	process.Check(t, filepath.WalkDir(filepath.Join(process.Root(t), "internal"), func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") && matches(t, path, `/client_golang/`) != nil {
 			for _, name := range matches(t, path, `"(limpet_\w+)"`) {
 				defined[name[1]] = true

@@ -30,7 +30,7 @@ func startPrometheus(t *testing.T, targets ...string) prometheus {
 	t.Helper()
 	p, dir := prometheus{fmt.Sprint("127.0.0.1:", cluster.FreePort()), targets}, t.TempDir()
 	config := filepath.Join(dir, "prometheus.yml")
-	check(t, os.WriteFile(config, fmt.Appendf(nil, `
+	process.Check(t, os.WriteFile(config, fmt.Appendf(nil, `
 global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
 scrape_configs: [{job_name: limpet, static_configs: [{targets: ["%s"]}]}]
@@ -55,8 +55,8 @@ func testMonitoring(t *testing.T, p prometheus, loseStore func()) {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
 	text, err := os.ReadFile(deployPath(t, "monitoring/dashboard.json"))
-	check(t, err)
-	check(t, json.Unmarshal(text, &dashboard))
+	process.Check(t, err)
+	process.Check(t, json.Unmarshal(text, &dashboard))
 	variables := strings.NewReplacer("$job", "limpet", "$pool", ".*", "$__rate_interval", "5m")
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
@@ -71,7 +71,7 @@ func testMonitoring(t *testing.T, p prometheus, loseStore func()) {
 	for _, target := range p.targets {
 		parser := expfmt.NewTextParser(model.UTF8Validation)
 		families, err := parser.TextToMetricFamilies(strings.NewReader(get("http://"+target+"/metrics", "", nil).body))
-		check(t, err)
+		process.Check(t, err)
 		for name, family := range families {
 			var labels []string
 			for _, label := range family.GetMetric()[0].GetLabel() {

@@ -14,7 +14,7 @@ import (
 
 func TestPlainManifestIsTheChart(t *testing.T) {
 	kept, err := os.ReadFile(deployPath(t, "limpet.yaml"))
-	check(t, err)
+	process.Check(t, err)
 	if diff := cmp.Diff(process.Run(t, deployPath(t, "render")), string(kept)); diff != "" {
 		t.Errorf("run deploy/render >deploy/limpet.yaml:\n%s", diff)
 	}

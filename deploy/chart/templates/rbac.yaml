@@ -24,7 +24,7 @@ rules:
     resources: [ingresses{{ if $wide }}, ingressclasses{{ end }}]
     verbs: [get, list, watch]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways, httproutes, grpcroutes, referencegrants, backendlbpolicies{{ if $wide }}, gatewayclasses{{ end }}]
+    resources: [gateways, httproutes, grpcroutes, referencegrants, backendlbpolicies, backendtlspolicies{{ if $wide }}, gatewayclasses{{ end }}]
     verbs: [get, list, watch]
   - apiGroups: [gateway.networking.x-k8s.io]
     resources: [xbackendtrafficpolicies]
