@@ -25,7 +25,7 @@ func (g *gateway) peakMemory() int {
 	return kB << 10
 }
 
-// With 1,024 descriptors the door takes 256 connections and 256 flows, and one pool 224 of each.
+// With 1,024 descriptors the door takes 128 connections and 128 flows, and one pool 112 of each.
 func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 	const bothPorts = `{name: t, port: 9000}, {name: u, port: 9000, protocol: UDP}`
 	healthy, _ := cluster.NextPodIPs()
@@ -75,8 +75,8 @@ func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 			stalled = append(stalled, conn)
 		}
 	}
-	g.awaitMetric(`limpet_stream_open_connections{pool="default/hot",protocol="tcp"} 224`)
-	g.awaitMetric(`limpet_stream_errors_total{pool="default/hot",protocol="tcp",reason="overloaded"} 776`)
+	g.awaitMetric(`limpet_stream_open_connections{pool="default/hot",protocol="tcp"} 112`)
+	g.awaitMetric(`limpet_stream_errors_total{pool="default/hot",protocol="tcp",reason="overloaded"} 888`)
 	for i := range 10_000 { // each from a new client
 		dialer := net.Dialer{LocalAddr: &net.UDPAddr{IP: cluster.Nth(cluster.ClientRange, 1+i).AsSlice()}}
 		conn, err := dialer.Dial("udp", at(9002))

@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
+	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/datagram"
 	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/quota"
@@ -48,7 +49,7 @@ type Door struct {
 	zone      atomic.Pointer[zone]
 	reverse   reverseIndex
 	upstreams *upstreams
-	waiting   *quota.Limit
+	waiting   *quota.Limit // of queries that wait for a pod or the pin store
 	metrics   *metrics
 	untrusted rate.Sometimes
 
@@ -71,13 +72,14 @@ func New(opts Options) (*Door, error) {
 	if err != nil {
 		return nil, err
 	}
-	upstreams, err := newUpstreams(opts.Upstreams)
+	b := budget.Process()
+	upstreams, err := newUpstreams(opts.Upstreams, b.DNSForwarded)
 	if err != nil {
 		return nil, err
 	}
 	d := &Door{
 		opts: opts, domain: domain, upstreams: upstreams,
-		waiting: quota.New(maxWaiting), metrics: newMetrics(opts.Metrics),
+		waiting: quota.New(b.DNSWaiting), conns: connections{most: b.DNSConnections}, metrics: newMetrics(opts.Metrics),
 		untrusted: rate.Sometimes{Interval: time.Minute},
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())

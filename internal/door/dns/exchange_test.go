@@ -62,13 +62,10 @@ func TestOtherKindsOfQueryAreDeclined(t *testing.T) {
 }
 
 func TestIdleConnectionsMakeRoom(t *testing.T) {
-	var conns connections
+	conns := connections{most: 2}
 	oldest, busy := &closable{}, &closable{}
 	e, _ := conns.add(busy)
 	conns.add(oldest)
-	for range maxConnections - 2 {
-		conns.add(&closable{})
-	}
 	conns.used(e)
 	if _, evicted := conns.add(&closable{}); !evicted || !oldest.closed || busy.closed {
 		t.Error("want the connection that was quiet for longest closed")

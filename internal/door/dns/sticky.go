@@ -9,13 +9,9 @@ import (
 	"limpet.dev/limpet/affinity"
 )
 
-const (
-	// maxWaiting bounds the queries that wait for a pod or the pin store.
-	maxWaiting = 2048
-	// patience is less than the two seconds after which CoreDNS would ask its
-	// fallback, and hand the client every pod.
-	patience = 1500 * time.Millisecond
-)
+// patience is less than the two seconds after which CoreDNS would ask its
+// fallback, and hand the client every pod.
+const patience = 1500 * time.Millisecond
 
 // answerClient answers with the client's own pod.
 func (d *Door) answerClient(x *exchange, s *service) {

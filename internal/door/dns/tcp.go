@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	maxConnections = 1024
 	// idleTimeout is the time that a client has to send a query, or to take a response.
 	idleTimeout = 10 * time.Second
 	// maxPipelined bounds the queries of one connection that wait at once.
@@ -26,6 +25,7 @@ const (
 // connections are the open ones, from the longest quiet. That one makes room for
 // a newcomer, so idle connections cannot lock clients out.
 type connections struct {
+	most  int
 	mu    sync.Mutex
 	order list.List
 }
@@ -33,7 +33,7 @@ type connections struct {
 func (c *connections) add(conn io.Closer) (e *list.Element, evicted bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if evicted = c.order.Len() == maxConnections; evicted {
+	if evicted = c.order.Len() == c.most; evicted {
 		_ = c.order.Remove(c.order.Front()).(io.Closer).Close()
 	}
 	return c.order.PushBack(conn), evicted

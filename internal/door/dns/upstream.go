@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// maxForwarded bounds the queries that are upstream at once. Each has a socket.
-	maxForwarded = 512
 	// Two servers can be tried before a stub resolver gives up, after five seconds.
 	tryTimeout     = 2 * time.Second
 	forwardTimeout = 2 * tryTimeout
@@ -25,11 +23,11 @@ const (
 type upstreams struct {
 	addrs     []netip.AddrPort
 	preferred atomic.Int64
-	places    chan struct{}
+	places    chan struct{} // for the queries that are upstream, each with a socket
 }
 
-func newUpstreams(values []string) (*upstreams, error) {
-	u := &upstreams{places: make(chan struct{}, maxForwarded)}
+func newUpstreams(values []string, places int) (*upstreams, error) {
+	u := &upstreams{places: make(chan struct{}, places)}
 	for _, v := range values {
 		addr, err := netip.ParseAddrPort(v)
 		if ip, ipErr := netip.ParseAddr(v); ipErr == nil {

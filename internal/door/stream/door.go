@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/datagram"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/peer"
@@ -23,14 +23,8 @@ import (
 	"limpet.dev/limpet/internal/snapshot"
 )
 
-// Defaults for the zero values of [Options]. The two limits are lowered to a
-// quarter of the descriptors that the process may open, and to what GOMEMLIMIT allows.
-const (
-	defaultMaxConnections = 32768
-	// defaultMaxFlows stays under the number of ephemeral ports: a flow takes one.
-	defaultMaxFlows    = 16384
-	DefaultFlowTimeout = 2 * time.Minute
-)
+// DefaultFlowTimeout stands in for a zero [Options.FlowTimeout].
+const DefaultFlowTimeout = 2 * time.Minute
 
 // Options are a door's fixed settings. Only Pools is required.
 type Options struct {
@@ -41,6 +35,7 @@ type Options struct {
 	// ProxyProtocol makes trusted peers begin with a PROXY header.
 	ProxyProtocol bool
 	// MaxConnections and MaxFlows bound TCP and UDP. No pool gets all of either.
+	// Zero is the door's share of the process's [budget.Budget].
 	MaxConnections, MaxFlows int
 	// FlowTimeout ends a UDP flow that has been silent both ways.
 	FlowTimeout time.Duration
@@ -81,10 +76,9 @@ func New(opts Options) *Door { return newDoor(opts, fastestEngine) }
 
 func newDoor(opts Options, start func(*Door) engine) *Door {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	const memoryEach = 16 << 10 // a goroutine's worth, while it waits for its pod
-	affordable := int(max(min(int64(descriptors()/4), debug.SetMemoryLimit(-1)/memoryEach), 16))
-	opts.MaxConnections = cmp.Or(opts.MaxConnections, min(defaultMaxConnections, affordable))
-	opts.MaxFlows = cmp.Or(opts.MaxFlows, min(defaultMaxFlows, affordable))
+	b := budget.Process()
+	opts.MaxConnections = cmp.Or(opts.MaxConnections, b.StreamConnections)
+	opts.MaxFlows = cmp.Or(opts.MaxFlows, b.Flows)
 	opts.FlowTimeout = cmp.Or(opts.FlowTimeout, DefaultFlowTimeout)
 	d := &Door{opts: opts, ledger: newLedger(opts), started: time.Now(), ports: map[portKey]*port{}}
 	d.ctx, d.cancel = context.WithCancel(context.Background())

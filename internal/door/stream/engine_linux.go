@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"errors"
-	"math"
 	"net"
 	"runtime"
 	"sync/atomic"
@@ -36,14 +35,6 @@ func fastestEngine(d *Door) engine {
 		e.all = append(e.all, l)
 	}
 	return e
-}
-
-func descriptors() int {
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
-		return math.MaxInt32
-	}
-	return int(min(limit.Cur, math.MaxInt32))
 }
 
 func (e *loops) next() *loop { return e.all[e.turn.Add(1)%uint32(len(e.all))] }
