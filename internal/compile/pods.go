@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 
@@ -18,8 +19,12 @@ import (
 // Service's slices and Pods, so an endpoint change costs no more than its pool.
 func Pods(set *objects.Set, namespace, service string) ([]affinity.Pod, []finding.Finding) {
 	r := reporter{set: set}
-	var sightings []affinity.Pod
-	for _, slice := range set.Slices(namespace, service) {
+	all, endpoints := set.Slices(namespace, service), 0
+	for _, slice := range all {
+		endpoints += len(slice.Endpoints)
+	}
+	sightings := make([]affinity.Pod, 0, endpoints)
+	for _, slice := range all {
 		r.checkSlicePorts(slice, service)
 		sightings = r.appendPods(sightings, slice)
 	}
@@ -28,14 +33,8 @@ func Pods(set *objects.Set, namespace, service string) ([]affinity.Pod, []findin
 
 // PodName returns the identity of a slice's endpoint, which has an address.
 func PodName(slice *discoveryv1.EndpointSlice, e *discoveryv1.Endpoint) string {
-	switch {
-	case e.TargetRef != nil && e.TargetRef.Name != "":
-		return cmp.Or(e.TargetRef.Namespace, slice.Namespace) + "/" + e.TargetRef.Name
-	case e.Hostname != nil && *e.Hostname != "":
-		return slice.Namespace + "/" + *e.Hostname
-	default:
-		return slice.Namespace + "/" + e.Addresses[0]
-	}
+	pod := objects.PodOf(slice, e)
+	return pod.Namespace + "/" + pod.Name
 }
 
 func (r *reporter) appendPods(pods []affinity.Pod, slice *discoveryv1.EndpointSlice) []affinity.Pod {
@@ -99,12 +98,20 @@ func stateOf(c discoveryv1.EndpointConditions) affinity.State {
 // merge makes one pod of the sightings that share a name: one per address family
 // and port set, and a second while the pod moves between slices or lives.
 func merge(sightings []affinity.Pod) []affinity.Pod {
-	slices.SortStableFunc(sightings, func(a, b affinity.Pod) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.State, a.State),
-			cmp.Compare(a.Endpoints[0].Addr.BitLen(), b.Endpoints[0].Addr.BitLen()))
+	order := make([]int, len(sightings)) // far cheaper to sort than the pods
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(i, j int) int {
+		a, b := &sightings[i], &sightings[j]
+		if a.Name != b.Name {
+			return strings.Compare(a.Name, b.Name)
+		}
+		return cmp.Or(cmp.Compare(b.State, a.State), cmp.Compare(a.Endpoints[0].Addr.BitLen(), b.Endpoints[0].Addr.BitLen()), cmp.Compare(i, j))
 	})
-	pods := sightings[:0]
-	for _, next := range sightings {
+	pods := make([]affinity.Pod, 0, len(sightings))
+	for _, at := range order {
+		next := sightings[at]
 		if len(pods) == 0 || pods[len(pods)-1].Name != next.Name {
 			pods = append(pods, next)
 			continue

@@ -1,8 +1,6 @@
 package live
 
 import (
-	"context"
-	"log/slog"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -46,12 +44,8 @@ func (e *Engine) publish() {
 		known[f] = true
 	}
 	for _, f := range all {
-		level := slog.LevelWarn
-		if f.Severity == finding.Error {
-			level = slog.LevelError
-		}
 		if !known[f] {
-			e.opts.Log.Log(context.Background(), level, "finding", "code", f.Code, "place", f.Place.String(), "cause", f.Cause, "fix", f.Fix)
+			f.Log(e.opts.Log)
 		}
 	}
 	e.findings.Store(&all)

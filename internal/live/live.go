@@ -11,10 +11,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 
-	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
@@ -46,9 +43,12 @@ type Engine struct {
 	findings atomic.Pointer[[]finding.Finding]
 	current  atomic.Pointer[snapshot.Snapshot]
 
-	mu       sync.Mutex
-	set      objects.Set
-	result   *compile.Result
+	mu     sync.Mutex
+	set    objects.Set
+	result *compile.Result
+	// edited are the Services that have changed since result. Their pools wait for
+	// the next, since their slices may name ports that only it knows.
+	edited   map[finding.Ref]bool
 	version  uint64
 	complete bool
 	problems problems
@@ -57,7 +57,7 @@ type Engine struct {
 // New returns an engine that has no objects yet.
 func New(opts Options) *Engine {
 	opts.Compile.Certificates = new(compile.CertificateCache)
-	e := &Engine{opts: opts, ready: make(chan struct{}), resolve: make(chan struct{}, 1)}
+	e := &Engine{opts: opts, ready: make(chan struct{}), resolve: make(chan struct{}, 1), edited: map[finding.Ref]bool{}}
 	e.problems.byPool = map[string][]finding.Finding{}
 	e.findings.Store(new([]finding.Finding))
 	e.register(opts.Metrics)
@@ -84,36 +84,16 @@ func (e *Engine) Run(ctx context.Context, source objects.Source) error {
 	return source.Run(ctx, e.consume)
 }
 
-// stale is what a batch has made out of date.
-type stale struct {
-	routes      bool
-	services    map[finding.Ref]bool
-	podBackends map[finding.Ref]bool
-}
-
 func (e *Engine) consume(batch objects.Batch) []finding.Ref {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s := stale{routes: e.result == nil, services: map[finding.Ref]bool{}, podBackends: map[finding.Ref]bool{}}
-	for _, change := range batch.Changes {
-		e.mark(&s, change.Ref, e.set.Apply(change), change.Object)
+	routes := e.absorb(batch) || e.result == nil
+	if routes {
+		e.compile(batch)
 	}
-	e.version = batch.Version
-	if s.routes {
-		e.compile(&s)
-	}
-	// Pools come first, so that no route is served before its pods are known.
-	for ref := range s.services {
-		e.updateService(ref)
-	}
-	for ref := range s.podBackends {
-		e.updatePodBackend(ref)
-	}
-	e.opts.Pools.Confirm(batch.Version)
-
 	first := batch.Complete && e.Snapshot() == nil
-	if first || s.routes && e.Snapshot() != nil {
-		e.applyToDoors()
+	if first || routes && e.Snapshot() != nil {
+		e.applyToDoors(batch)
 		e.reloads.Inc()
 	}
 	e.problems.set(&e.problems.source, batch.Findings)
@@ -125,109 +105,54 @@ func (e *Engine) consume(batch objects.Batch) []finding.Ref {
 	return e.result.Secrets
 }
 
-func (e *Engine) mark(s *stale, ref finding.Ref, before, after objects.Object) {
-	switch ref.Kind {
-	case string(objects.EndpointSlice):
-		for _, o := range []objects.Object{before, after} {
-			if slice, ok := o.(*discoveryv1.EndpointSlice); ok {
-				s.services[objects.ServiceOf(slice)] = true
-				e.markPodBackends(s, func(pod finding.Ref) bool { return compile.Lists(slice, pod) })
-			}
-		}
-	case string(objects.Pod):
-		e.markPodBackends(s, func(pod finding.Ref) bool { return pod == ref })
-		if drainMark(before) != drainMark(after) && e.result != nil {
-			id := affinity.IDOf(ref.Namespace + "/" + ref.Name)
-			for _, service := range e.result.Snapshot.Services {
-				if service.Namespace == ref.Namespace && e.opts.Pools.Pool(service.Pool).Member(id) != nil {
-					s.services[objects.Service.Ref(service.Namespace, service.Name)] = true
-				}
-			}
-		}
-	case string(objects.Service):
-		s.services[ref], s.routes = true, true
-	case string(objects.Deployment), string(objects.StatefulSet): // only doctor reads them
-	default:
-		s.routes = true
-	}
-}
-
-func (e *Engine) markPodBackends(s *stale, concerns func(finding.Ref) bool) {
-	if e.result == nil {
+// beside runs work whose time grows with the cluster, and keeps the pools up to
+// date meanwhile. The work must not use the engine's state.
+func (e *Engine) beside(batch objects.Batch, work func()) {
+	if batch.Meanwhile == nil {
+		work()
 		return
 	}
-	for _, pod := range e.result.PodBackends {
-		if concerns(pod) {
+	done := make(chan struct{})
+	go func() { defer close(done); work() }()
+	for next := range batch.Meanwhile(done) {
+		e.absorb(next)
+	}
+	<-done
+}
+
+// compile leaves every pool up to date, so that no route is served before its pods are known.
+func (e *Engine) compile(batch objects.Batch) {
+	var result *compile.Result
+	set := e.set.WithoutPods()
+	e.beside(batch, func() {
+		result = compile.Compile(set, e.opts.Compile)
+		e.opts.Pools.Retain(namedPools(result))
+		for _, service := range result.Snapshot.Services {
+			e.opts.Pools.Pool(service.Pool).SetBalance(service.Balance)
+		}
+	})
+
+	s := stale{services: e.edited, podBackends: map[finding.Ref]bool{}}
+	before := e.podBackends()
+	e.result, e.edited, e.problems.changed = result, map[finding.Ref]bool{}, true
+	for _, pod := range slices.Concat(before, result.PodBackends) {
+		if hasRef(before, pod) != hasRef(result.PodBackends, pod) {
 			s.podBackends[pod] = true
 		}
 	}
-}
-
-func drainMark(o objects.Object) string {
-	if pod, ok := o.(*corev1.Pod); ok {
-		return pod.Annotations[compile.AnnotationDrain]
-	}
-	return ""
-}
-
-func (e *Engine) compile(s *stale) {
-	var before []finding.Ref
-	if e.result != nil {
-		before = e.result.PodBackends
-	}
-	e.result = compile.Compile(&e.set, e.opts.Compile)
-	for _, pod := range slices.Concat(before, e.result.PodBackends) {
-		if hasRef(before, pod) != hasRef(e.result.PodBackends, pod) {
-			s.podBackends[pod] = true
-		}
-	}
-	e.problems.changed = true
-
-	e.opts.Pools.Retain(namedPools(e.result))
-	for _, service := range e.result.Snapshot.Services {
-		e.opts.Pools.Pool(service.Pool).SetBalance(service.Balance)
-	}
+	e.updatePools(s)
 	select {
 	case e.resolve <- struct{}{}:
 	default:
 	}
 }
 
-func (e *Engine) updateService(ref finding.Ref) {
-	name := compile.PoolName(ref.Namespace, ref.Name)
-	switch service, exists := objects.Service.Get(&e.set, ref.Namespace, ref.Name); {
-	case !exists:
-		e.emptyPool(name)
-	case service.Spec.Type == corev1.ServiceTypeExternalName: // its pods come from DNS
-		e.problems.setPool(name, nil)
-	default:
-		pods, findings := compile.Pods(&e.set, ref.Namespace, ref.Name)
-		e.opts.Pools.Pool(name).UpdateAt(e.version, pods)
-		e.problems.setPool(name, findings)
-	}
-}
-
-func (e *Engine) updatePodBackend(ref finding.Ref) {
-	name := compile.PodPoolName(ref)
-	if !hasRef(e.result.PodBackends, ref) {
-		e.emptyPool(name)
-		return
-	}
-	pods, findings := compile.PodPool(&e.set, ref)
-	e.opts.Pools.Pool(name).UpdateAt(e.version, pods)
-	e.problems.setPool(name, findings)
-}
-
-func (e *Engine) emptyPool(name string) {
-	if pool := e.opts.Pools.Find(name); pool != nil {
-		pool.UpdateAt(e.version, nil)
-	}
-	e.problems.setPool(name, nil)
-}
-
-func (e *Engine) applyToDoors() {
-	e.problems.set(&e.problems.doors, e.opts.Apply(e.result.Snapshot))
-	e.current.Store(e.result.Snapshot)
+func (e *Engine) applyToDoors(batch objects.Batch) {
+	var findings []finding.Finding
+	next := e.result.Snapshot
+	e.beside(batch, func() { findings = e.opts.Apply(next) })
+	e.problems.set(&e.problems.doors, findings)
+	e.current.Store(next)
 }
 
 func (e *Engine) retryDoors(ctx context.Context) {
@@ -239,14 +164,9 @@ func (e *Engine) retryDoors(ctx context.Context) {
 		}
 		e.mu.Lock()
 		if len(e.problems.doors) > 0 {
-			e.applyToDoors()
+			e.applyToDoors(objects.Batch{})
 			e.publish()
 		}
 		e.mu.Unlock()
 	}
-}
-
-func hasRef(sorted []finding.Ref, ref finding.Ref) bool {
-	_, found := slices.BinarySearchFunc(sorted, ref, finding.Ref.Compare)
-	return found
 }

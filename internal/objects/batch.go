@@ -2,6 +2,7 @@ package objects
 
 import (
 	"context"
+	"iter"
 
 	"limpet.dev/limpet/internal/finding"
 )
@@ -17,6 +18,10 @@ type Batch struct {
 	// Complete is set when nothing is still being loaded, not even a Secret that
 	// the consumer asked for after the batch before.
 	Complete bool
+	// Meanwhile, if set, is for a consumer that this batch keeps busy. Until done is
+	// closed it yields later batches, which have only a Version and changes that are
+	// [OfPods]. What it has yielded is not delivered again.
+	Meanwhile func(done <-chan struct{}) iter.Seq[Batch]
 }
 
 // A Consumer takes in a batch, and returns the Secrets that are now in use. If

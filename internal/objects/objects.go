@@ -45,7 +45,12 @@ const (
 	ReferenceGrant       Kind[*unstructured.Unstructured] = "ReferenceGrant"
 	BackendTrafficPolicy Kind[*unstructured.Unstructured] = "XBackendTrafficPolicy"
 	BackendLBPolicy      Kind[*unstructured.Unstructured] = "BackendLBPolicy"
+	BackendTLSPolicy     Kind[*unstructured.Unstructured] = "BackendTLSPolicy"
 )
+
+// LabelServiceProxyName gives a Service to another proxy than kube-proxy. It is the
+// only label of a Service that a cluster source keeps.
+const LabelServiceProxyName = "service.kubernetes.io/service-proxy-name"
 
 // Ref names an object of this kind.
 func (k Kind[T]) Ref(namespace, name string) finding.Ref {
@@ -104,15 +109,15 @@ type Change struct {
 // A Set is the objects at one moment. The zero value is empty. It is not safe
 // for concurrent use.
 type Set struct {
-	byKind map[string]map[finding.Ref]Change
-	slices map[finding.Ref]map[string]*discoveryv1.EndpointSlice // by Service, then name
+	byKind    map[string]map[finding.Ref]Change
+	byService sliceIndex
+	byPod     sliceIndex // nil until it is asked for: only Pod backends need it
 }
 
 // Apply makes one change, and returns the object that was there, or nil.
 func (s *Set) Apply(c Change) Object {
 	if s.byKind == nil {
-		s.byKind = map[string]map[finding.Ref]Change{}
-		s.slices = map[finding.Ref]map[string]*discoveryv1.EndpointSlice{}
+		s.byKind, s.byService = map[string]map[finding.Ref]Change{}, sliceIndex{}
 	}
 	kind := s.byKind[c.Ref.Kind]
 	if kind == nil {
@@ -121,10 +126,7 @@ func (s *Set) Apply(c Change) Object {
 	}
 	old := kind[c.Ref].Object
 	if slice, ok := old.(*discoveryv1.EndpointSlice); ok {
-		service := ServiceOf(slice)
-		if delete(s.slices[service], slice.Name); len(s.slices[service]) == 0 {
-			delete(s.slices, service)
-		}
+		s.index(slice, sliceIndex.remove)
 	}
 	if c.Object == nil {
 		delete(kind, c.Ref)
@@ -132,38 +134,21 @@ func (s *Set) Apply(c Change) Object {
 	}
 	kind[c.Ref] = c
 	if slice, ok := c.Object.(*discoveryv1.EndpointSlice); ok {
-		service := ServiceOf(slice)
-		if s.slices[service] == nil {
-			s.slices[service] = map[string]*discoveryv1.EndpointSlice{}
-		}
-		s.slices[service][slice.Name] = slice
+		s.index(slice, sliceIndex.add)
 	}
 	return old
 }
 
-// ServiceOf names the Service that a slice belongs to.
-func ServiceOf(slice *discoveryv1.EndpointSlice) finding.Ref {
-	return Service.Ref(slice.Namespace, slice.Labels[discoveryv1.LabelServiceName])
-}
+// OfPods reports whether objects of a kind make up the pools. No route depends on them.
+func OfPods(kind string) bool { return kind == string(EndpointSlice) || kind == string(Pod) }
 
-// Slices returns a Service's EndpointSlices, by name.
-func (s *Set) Slices(namespace, service string) []*discoveryv1.EndpointSlice {
-	return slices.SortedFunc(maps.Values(s.slices[Service.Ref(namespace, service)]), bySliceName)
+// WithoutPods returns a view of the kinds that are not [OfPods]. Another goroutine
+// may read it for as long as s takes only changes that are.
+func (s *Set) WithoutPods() *Set {
+	view := &Set{byKind: maps.Clone(s.byKind)}
+	maps.DeleteFunc(view.byKind, func(kind string, _ map[finding.Ref]Change) bool { return OfPods(kind) })
+	return view
 }
-
-// SlicesIn returns the EndpointSlices of a namespace, by name.
-func (s *Set) SlicesIn(namespace string) []*discoveryv1.EndpointSlice {
-	var all []*discoveryv1.EndpointSlice
-	for service, byName := range s.slices {
-		if service.Namespace == namespace {
-			all = slices.AppendSeq(all, maps.Values(byName))
-		}
-	}
-	slices.SortFunc(all, bySliceName)
-	return all
-}
-
-func bySliceName(a, b *discoveryv1.EndpointSlice) int { return cmp.Compare(a.Name, b.Name) }
 
 // Origin returns how the object was written.
 func (s *Set) Origin(ref finding.Ref) Origin { return s.byKind[ref.Kind][ref].Origin }

@@ -28,8 +28,6 @@ type Options struct {
 	// MaxPins, MaxWaiting and Store are those of every pool.
 	MaxPins, MaxWaiting int
 	Store               affinity.Store
-	// StoreUp, if set, reports whether other replicas' renewals can arrive.
-	StoreUp func() bool
 	// Memory, if positive, is the bytes that all pools' pins and tickets may take together.
 	Memory  int64
 	Log     *slog.Logger
@@ -154,6 +152,7 @@ func (r *Registry) sweep() {
 	defer r.mu.Unlock()
 	for _, pool := range all {
 		if _, named := r.named[pool.Name()]; !named && r.named != nil && pool.Stats().Pins == 0 {
+			pool.Update(nil) // its owner can no longer find it to end its members
 			delete(r.byName, pool.Name())
 			r.all = nil
 			r.moves.total.DeletePartialMatch(prometheus.Labels{"pool": pool.Name()})

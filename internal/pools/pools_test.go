@@ -51,11 +51,15 @@ func TestFloodsStayWithinTheMemoryBudgetAndLeaveRoom(t *testing.T) {
 func TestAPoolOutlivesItsServiceOnlyWhileItHasPins(t *testing.T) {
 	r := newRegistry(0)
 	pickNew(t, r, "x/pinned", 1)
-	r.Pool("x/empty")
+	r.Pool("x/empty").Update([]affinity.Pod{{Name: "x/p"}})
+	member := r.Pool("x/empty").Members()[0]
 	r.Pool("x/idle")
 	r.Retain(map[string]bool{"x/idle": false})
 	r.sweep()
 	if r.Find("x/pinned") == nil || r.Find("x/idle") == nil || r.Find("x/empty") != nil || len(r.InUse()) != 1 {
 		t.Errorf("%d pools, %d in use", len(r.All()), len(r.InUse()))
+	}
+	if member.Context().Err() == nil {
+		t.Error("a member outlives its pool")
 	}
 }

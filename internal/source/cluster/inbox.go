@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -17,8 +18,8 @@ const gather = 20 * time.Millisecond
 // An inbox holds what the watches have seen and the consumer has not: at most one
 // change for each object.
 //
-// Changes to pods and slices swap one pool, and go out at once. The rest make the
-// consumer compile, so they gather, and take at most a third of its time.
+// Changes to pods and slices swap one pool, and go out at once, even during a compile.
+// The rest make the consumer compile, so they gather, and take a third of a core.
 type inbox struct {
 	wake chan struct{}
 
@@ -56,7 +57,7 @@ func (in *inbox) update(change func()) {
 }
 
 func (in *inbox) add(ref finding.Ref, o objects.Object) {
-	if ref.Kind == string(objects.EndpointSlice) || ref.Kind == string(objects.Pod) {
+	if objects.OfPods(ref.Kind) {
 		in.urgent[ref] = o
 		return
 	}
@@ -96,7 +97,7 @@ func (in *inbox) take(now time.Time) (delivery, error) {
 	}
 
 	var d delivery
-	urgent := len(in.urgent) > 0 || in.version != in.sentVersion
+	urgent := in.hasUrgent()
 	if !in.waiting.IsZero() {
 		// A Service's change goes with its slice's, if it can, and not after it.
 		if d.wait = in.restUntil.Sub(now); !urgent {
@@ -110,7 +111,7 @@ func (in *inbox) take(now time.Time) (delivery, error) {
 
 	d.batch = &objects.Batch{Version: in.version, Findings: finding.Sort(slices.Collect(maps.Values(in.findings)))}
 	if d.compiles {
-		d.batch.Changes = drain(d.batch.Changes, &in.other)
+		d.batch.Changes, d.batch.Meanwhile = drain(d.batch.Changes, &in.other), in.meanwhile
 		in.waiting, in.complete = time.Time{}, len(in.loading) == 0
 	}
 	d.batch.Changes = drain(d.batch.Changes, &in.urgent)
@@ -119,7 +120,35 @@ func (in *inbox) take(now time.Time) (delivery, error) {
 	return d, nil
 }
 
-// rest keeps the consumer free for endpoints after a compile that took so long.
+func (in *inbox) hasUrgent() bool { return len(in.urgent) > 0 || in.version != in.sentVersion }
+
+// meanwhile is [objects.Batch.Meanwhile].
+func (in *inbox) meanwhile(done <-chan struct{}) iter.Seq[objects.Batch] {
+	return func(yield func(objects.Batch) bool) {
+		for {
+			select {
+			case <-done:
+				return
+			case <-in.wake:
+			}
+			if batch, ok := in.takeUrgent(); ok && !yield(batch) {
+				return
+			}
+		}
+	}
+}
+
+func (in *inbox) takeUrgent() (objects.Batch, bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if !in.hasUrgent() {
+		return objects.Batch{}, false
+	}
+	in.sentVersion = in.version
+	return objects.Batch{Changes: drain(nil, &in.urgent), Version: in.version}, true
+}
+
+// rest leaves the cores to traffic after a compile that took so long.
 func (in *inbox) rest(now time.Time, took time.Duration) {
 	in.mu.Lock()
 	defer in.mu.Unlock()

@@ -54,3 +54,21 @@ func TestInbox(t *testing.T) {
 	expect(now, "passes")
 	expect(time.Now().Add(200*time.Millisecond), "held")
 }
+
+func TestEndpointsPassACompileThatIsUnderWay(t *testing.T) {
+	in := newInbox(orDiscard(nil))
+	service, slice := objects.Service.Ref("a", "web"), objects.EndpointSlice.Ref("a", "web")
+	compiling, _ := in.take(time.Now())
+	in.update(func() { in.add(service, nil); in.add(slice, nil); in.version = 7 })
+
+	done := make(chan struct{})
+	for batch := range compiling.batch.Meanwhile(done) {
+		if !slices.Equal(batch.Changes, []objects.Change{{Ref: slice}}) || batch.Version != 7 {
+			t.Errorf("meanwhile: %+v", batch)
+		}
+		close(done)
+	}
+	if next, _ := in.take(time.Now().Add(gather)); next.batch == nil || !slices.Equal(next.batch.Changes, []objects.Change{{Ref: service}}) {
+		t.Errorf("afterwards: %+v", next.batch)
+	}
+}

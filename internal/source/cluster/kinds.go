@@ -51,6 +51,7 @@ var kinds = []kind{
 	{name: string(objects.GRPCRoute), resource: gatewayAPI.WithResource("grpcroutes")},
 	{name: string(objects.ReferenceGrant), resource: gatewayAPI.WithResource("referencegrants")},
 	{name: string(objects.BackendLBPolicy), resource: gatewayAPI.WithResource("backendlbpolicies")},
+	{name: string(objects.BackendTLSPolicy), resource: gatewayAPI.WithResource("backendtlspolicies")},
 	{name: string(objects.BackendTrafficPolicy), resource: gatewayAPIX.WithResource("xbackendtrafficpolicies")},
 }
 

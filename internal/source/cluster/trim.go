@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"maps"
+	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -25,10 +26,11 @@ func trim(object objects.Object) {
 	switch o := object.(type) {
 	case *corev1.Service:
 		o.TypeMeta, o.Status.Conditions = metav1.TypeMeta{}, nil
+		o.Labels = keep(o.Labels, func(key string) bool { return key == objects.LabelServiceProxyName })
 	case *networkingv1.Ingress:
-		o.TypeMeta = metav1.TypeMeta{}
+		o.TypeMeta, o.Labels = metav1.TypeMeta{}, nil
 	case *networkingv1.IngressClass:
-		o.TypeMeta = metav1.TypeMeta{}
+		o.TypeMeta, o.Labels = metav1.TypeMeta{}, nil
 	case *discoveryv1.EndpointSlice:
 		trimSlice(o)
 	case *corev1.Pod:
@@ -72,10 +74,10 @@ func trimSlice(s *discoveryv1.EndpointSlice) {
 		return key == discoveryv1.LabelServiceName || key == discoveryv1.LabelManagedBy
 	})
 	s.TypeMeta, s.ObjectMeta = metav1.TypeMeta{}, identity(s)
-	s.Labels = labels
+	s.Labels, s.Endpoints = labels, slices.Clone(s.Endpoints) // decoding leaves room for up to as many again
 	for i := range s.Endpoints {
 		e := &s.Endpoints[i]
-		e.DeprecatedTopology = nil
+		e.DeprecatedTopology, e.Zone, e.Hints = nil, nil, nil
 		if ref := e.TargetRef; ref != nil {
 			*ref = corev1.ObjectReference{Kind: ref.Kind, Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
 		}
