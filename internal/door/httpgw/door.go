@@ -16,6 +16,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/door/httpgw/seats"
@@ -59,7 +60,6 @@ type Door struct {
 	heavy   int // see heavyWeight
 	workers []*relay.Worker
 	turn    atomic.Uint32
-	http2   *http2Server
 	refused *prometheus.CounterVec
 	// refusing bounds the connections that are being told that the door is full.
 	refusing chan struct{}
@@ -93,11 +93,11 @@ func New(opts Options) *Door {
 	n := runtime.GOMAXPROCS(0)
 	for range n {
 		d.workers = append(d.workers, relay.Start(relay.Limits{
-			Connections: opts.MaxConnections/n + 1, Streams: max(streamLimit(opts.MaxConnections)/n, 2*maxStreams), Buffers: bufferBudget() / n,
+			Connections: opts.MaxConnections/n + 1, Streams: max(streamLimit(opts.MaxConnections)/n, 2*http2.MaxStreams),
+			Window: uploadWindow(opts.MaxConnections), Buffers: bufferBudget() / n,
 			Head: opts.HeaderTimeout, Idle: opts.IdleTimeout, Stall: opts.StallTimeout,
 		}))
 	}
-	d.http2 = startHTTP2(opts)
 	d.registerMetrics()
 	return d
 }
@@ -148,7 +148,6 @@ func (d *Door) Shutdown(ctx context.Context) error {
 		l.close()
 	}
 	d.mu.Unlock()
-	d.http2.goAway()
 
 	var err error
 	for d.seats.Dismiss(err != nil) > 0 {
@@ -158,7 +157,6 @@ func (d *Door) Shutdown(ctx context.Context) error {
 	d.stop.Do(func() {
 		d.tasks.Wait()
 		d.seats.Dismiss(true) // those accepted at the last moment
-		d.http2.close()
 		for _, w := range d.workers {
 			w.Stop()
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
+	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
 	"limpet.dev/limpet/internal/door/httpgw/seats"
@@ -18,8 +19,6 @@ import (
 const (
 	maxRefusing   = 64
 	refuseTimeout = 250 * time.Millisecond
-
-	http2Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 	answerHead = "Content-Type: text/plain; charset=utf-8\r\nConnection: close\r\n"
 	answerFull = "HTTP/1.1 503 Service Unavailable\r\n" + answerHead +
@@ -64,7 +63,7 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 			return
 		}
 		if g.http2 {
-			d.http2.serve(d.nextWorker(), client, g.conn, g.secure)
+			d.nextWorker().ServeHTTP2(client, g.conn, g.secure, accepted)
 		} else {
 			d.nextWorker().ServeHTTP1(client, g.conn, g.secure, accepted)
 		}
@@ -164,13 +163,13 @@ func (d *Door) badGreeting(reason string, g *greeting, err error) error {
 // sniff reads as much as tells HTTP/2 with prior knowledge from HTTP/1.
 func (g *greeting) sniff() error {
 	c := g.conn
-	for len(c.Unread) < len(http2Preface) && strings.HasPrefix(http2Preface, string(c.Unread)) {
-		more := make([]byte, len(http2Preface))
+	for len(c.Unread) < len(http2.Preface) && strings.HasPrefix(http2.Preface, string(c.Unread)) {
+		more := make([]byte, len(http2.Preface))
 		n, err := c.Conn.Read(more)
 		if c.Unread = append(c.Unread, more[:n]...); n == 0 && err != nil {
 			return err
 		}
 	}
-	g.http2 = strings.HasPrefix(string(c.Unread), http2Preface)
+	g.http2 = strings.HasPrefix(string(c.Unread), http2.Preface)
 	return nil
 }

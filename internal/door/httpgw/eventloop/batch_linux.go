@@ -11,10 +11,10 @@ const (
 
 // readAhead reads, in one system call, from the sockets that have just got input.
 // Whatever it leaves out, they read for themselves.
-func (e *epoll) readAhead(buffers *buffers) {
-	if len(e.batch) >= minBatch && !buffers.pressed() {
+func (e *epoll) readAhead(l *Loop) {
+	if len(e.batch) >= minBatch && !l.Pressed() {
 		for _, k := range e.batch {
-			k.ahead.mem = buffers.get(aheadSize)
+			k.ahead.mem = l.buffers.get(aheadSize)
 			e.ring.add(opRecv, k.fd, k.ahead.mem[:aheadSize])
 		}
 		e.ring.submit(e.results[:])
@@ -26,7 +26,7 @@ func (e *epoll) readAhead(buffers *buffers) {
 			case result < 0 && result != notRun && result != -int32(unix.EAGAIN):
 				k.failure = unix.Errno(-result) // the kernel tells it only once
 			}
-			k.ahead.free(buffers)
+			k.ahead.Free(l)
 		}
 	}
 	e.endBatch()
@@ -38,8 +38,8 @@ func (e *epoll) sendAll(sockets []*Socket) {
 		return
 	}
 	for _, s := range sockets {
-		if k, ok := s.link.(*fdLink); ok && s.writable && s.spliced == nil && s.out.len() > 0 {
-			e.ring.add(opSend, k.fd, s.out.bytes())
+		if k, ok := s.link.(*fdLink); ok && s.writable && s.spliced == nil && s.out.Len() > 0 {
+			e.ring.add(opSend, k.fd, s.out.Bytes())
 			if e.batch = append(e.batch, k); len(e.batch) == ringEntries {
 				e.sendBatch()
 			}
@@ -55,8 +55,8 @@ func (e *epoll) sendBatch() {
 	for i, k := range e.batch {
 		switch s, result := k.socket, e.results[i]; {
 		case result >= 0:
-			s.sent(int(result), s.out.len())
-			s.out.drop(&s.loop.buffers, int(result))
+			s.sent(int(result), s.out.Len())
+			s.out.Drop(s.loop, int(result))
 		case result != notRun && result != -int32(unix.EAGAIN):
 			s.fail(unix.Errno(-result))
 		}

@@ -42,34 +42,40 @@ func (p *buffers) put(b []byte) {
 	}
 }
 
-// A buffer is a queue of bytes that has memory only while it has bytes.
-type buffer struct {
+// A Buffer is a queue of bytes. It has memory only while it has bytes, and that counts
+// towards its loop's budget.
+type Buffer struct {
 	mem   []byte
 	start int
 }
 
-func (b *buffer) bytes() []byte { return b.mem[b.start:] }
+// Bytes returns the queue, which is valid until it changes.
+func (b *Buffer) Bytes() []byte { return b.mem[b.start:] }
 
-func (b *buffer) len() int { return len(b.mem) - b.start }
+// Len returns how many bytes are queued.
+func (b *Buffer) Len() int { return len(b.mem) - b.start }
 
-func (b *buffer) add(p *buffers, data []byte) {
+// Add appends data.
+func (b *Buffer) Add(l *Loop, data []byte) {
 	if len(data) > cap(b.mem)-len(b.mem) {
-		grown := append(p.get(b.len()+len(data)), b.bytes()...)
-		b.free(p)
+		grown := append(l.buffers.get(b.Len()+len(data)), b.Bytes()...)
+		b.Free(l)
 		b.mem = grown
 	}
 	b.mem = append(b.mem, data...)
 }
 
-func (b *buffer) drop(p *buffers, n int) {
+// Drop removes the first n bytes.
+func (b *Buffer) Drop(l *Loop, n int) {
 	if b.start += n; b.start == len(b.mem) {
-		b.free(p)
+		b.Free(l)
 	}
 }
 
-func (b *buffer) free(p *buffers) {
+// Free removes them all.
+func (b *Buffer) Free(l *Loop) {
 	if b.mem != nil {
-		p.put(b.mem)
-		*b = buffer{}
+		l.buffers.put(b.mem)
+		*b = Buffer{}
 	}
 }

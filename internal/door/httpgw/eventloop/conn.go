@@ -64,8 +64,8 @@ func (l *Loop) Adopt(c *Conn, secure *tls.Conn) (*Socket, error) {
 	if secure != nil {
 		c.socket = s
 	} else {
-		s.kept.add(&l.buffers, c.Unread)
-		s.in = s.kept.bytes()
+		s.kept.Add(l, c.Unread)
+		s.in = s.kept.Bytes()
 	}
 	return s, nil
 }

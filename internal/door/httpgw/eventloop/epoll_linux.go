@@ -100,7 +100,7 @@ func (e *epoll) collect() int {
 		}
 	}
 	if len(e.batch) > 0 {
-		e.readAhead(&e.batch[0].socket.loop.buffers)
+		e.readAhead(e.batch[0].socket.loop)
 	}
 	return int(n)
 }
@@ -114,7 +114,7 @@ type fdLink struct {
 	counted uint32 // by the pacer
 	urgent  bool   // a read stops short at urgent data
 
-	ahead   buffer // input that a batch has read
+	ahead   Buffer // input that a batch has read
 	drained bool   // nothing has arrived beyond it
 	failure error  // what a batch got instead
 }
@@ -175,8 +175,8 @@ func (k *fdLink) mayReadAhead() bool { return k.ahead.mem == nil && k.failure ==
 func (k *fdLink) read(p []byte) (int, error) {
 	s := k.socket
 	if k.ahead.mem != nil {
-		n := copy(p, k.ahead.bytes())
-		k.ahead.drop(&s.loop.buffers, n)
+		n := copy(p, k.ahead.Bytes())
+		k.ahead.Drop(s.loop, n)
 		s.readable = k.ahead.mem != nil || !k.drained || s.hungUp || k.urgent
 		return n, nil
 	}
@@ -215,6 +215,6 @@ func (k *fdLink) close(reset bool) {
 		_ = unix.SetsockoptLinger(k.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 	}
 	k.epoll.links[k.fd] = nil
-	k.ahead.free(&k.socket.loop.buffers)
+	k.ahead.Free(k.socket.loop)
 	_ = unix.Close(k.fd)
 }

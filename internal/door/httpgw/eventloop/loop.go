@@ -51,7 +51,7 @@ type Loop struct {
 	// when another socket reads. Most input is used up by then.
 	input    []byte
 	borrower *Socket
-	retired  buffer
+	retired  Buffer
 	draft    []byte
 
 	mu       sync.Mutex
@@ -124,6 +124,9 @@ func (l *Loop) run() {
 		}
 		l.fireTimers() // after the input, so that a pause of this process times nobody out
 		dirty := l.dirty.take()
+		for _, s := range dirty {
+			s.seal()
+		}
 		l.poller.sendAll(dirty)
 		for _, s := range dirty {
 			s.endTurn()

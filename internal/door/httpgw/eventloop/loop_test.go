@@ -16,7 +16,7 @@ func everyPoller(t *testing.T, budget int, test func(*testing.T, *Loop)) {
 			l := start(p(), budget)
 			test(t, l)
 			l.Stop()
-			if l.retired.free(&l.buffers); l.buffers.lent != 0 {
+			if l.retired.Free(l); l.buffers.lent != 0 {
 				t.Errorf("%d bytes of buffers were not returned", l.buffers.lent)
 			}
 			if l.Post(func() {}) {

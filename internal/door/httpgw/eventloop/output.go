@@ -10,6 +10,8 @@ const (
 	highWater = 32 << 10
 	// directSize is the size from which a write is not worth gathering.
 	directSize = 8 << 10
+	// maxRecord is the most that one TLS record holds.
+	maxRecord = 16 << 10
 	// maxBurst is how much one socket may send before the others have their turn.
 	maxBurst = 1 << 20
 	// maxBacklog stops a peer that makes TLS answer it, and reads none of the answers.
@@ -43,9 +45,31 @@ func (s *Socket) WriteDraft(p []byte) {
 // Write takes all of p, to be sent by the end of the turn if the peer keeps up.
 // [Socket.Full] says when to stop, and [Socket.Err] if it failed.
 func (s *Socket) Write(p []byte) {
-	if s.tls == nil {
+	switch {
+	case s.tls == nil:
 		s.send(p)
-	} else if _, err := s.tls.Write(p); err != nil {
+	case s.err != nil:
+	case s.plain.Len()+len(p) <= maxRecord:
+		s.plain.Add(s.loop, p)
+		s.markDirty()
+	default:
+		s.seal()
+		s.encrypt(p)
+	}
+}
+
+// seal makes one TLS record of the small writes that have been gathered.
+func (s *Socket) seal() {
+	if s.plain.Len() > 0 {
+		plain := s.plain
+		s.plain = Buffer{} // a failure would free it in mid-write
+		s.encrypt(plain.Bytes())
+		plain.Free(s.loop)
+	}
+}
+
+func (s *Socket) encrypt(p []byte) {
+	if _, err := s.tls.Write(p); err != nil {
 		s.fail(err)
 	}
 }
@@ -59,25 +83,28 @@ func (s *Socket) send(p []byte) {
 	if len(p) >= directSize && s.tls == nil && s.flush() {
 		p = p[s.write(p):]
 	}
-	if s.out.len() > maxBacklog {
+	if s.out.Len() > maxBacklog {
 		s.fail(errBacklog)
 	}
 	if s.err == nil {
-		s.out.add(&s.loop.buffers, p)
+		s.out.Add(s.loop, p)
 	}
 }
 
 // Full reports whether to stop writing. If so, the handler is called when there is room.
 func (s *Socket) Full() bool {
-	queued := s.out.len()
+	queued := s.Queued()
 	full := queued >= highWater || s.spliced != nil || s.burst >= maxBurst ||
 		queued > 0 && !s.writable && s.loop.buffers.pressed()
 	s.wantsRoom = s.wantsRoom || full
 	return full
 }
 
+// Queued returns how many bytes have been written and not sent.
+func (s *Socket) Queued() int { return s.plain.Len() + s.out.Len() }
+
 // Flushed reports whether all output has been sent.
-func (s *Socket) Flushed() bool { return s.out.len() == 0 && s.spliced == nil }
+func (s *Socket) Flushed() bool { return s.Queued() == 0 && s.spliced == nil }
 
 func (s *Socket) markDirty() {
 	if !s.isDirty {
@@ -122,11 +149,11 @@ func (s *Socket) flush() bool {
 	if s.spliced != nil && !s.flushSpliced() {
 		return false
 	}
-	if s.out.len() > 0 {
-		n := s.write(s.out.bytes())
-		s.out.drop(&s.loop.buffers, n)
+	if s.out.Len() > 0 {
+		n := s.write(s.out.Bytes())
+		s.out.Drop(s.loop, n)
 	}
-	return s.out.len() == 0
+	return s.out.Len() == 0
 }
 
 func (s *Socket) endTurn() {
@@ -147,7 +174,8 @@ func (s *Socket) endTurn() {
 func (s *Socket) fail(err error) {
 	if s.err == nil {
 		s.err = err
-		s.out.free(&s.loop.buffers)
+		s.plain.Free(s.loop)
+		s.out.Free(s.loop)
 		s.dropSpliced()
 		s.Notify()
 	}
@@ -159,6 +187,7 @@ func (s *Socket) CloseWrite() {
 		return
 	}
 	if s.tls != nil {
+		s.seal()
 		_ = s.tls.CloseWrite() // it only queues an alert
 	}
 	s.shut = shutWanted

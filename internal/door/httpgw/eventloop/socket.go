@@ -39,9 +39,10 @@ type Socket struct {
 	handler func()
 
 	in      []byte // unread input, in the loop's buffer or in kept
-	kept    buffer
+	kept    Buffer
 	readErr error
-	out     buffer
+	plain   Buffer // output that TLS has yet to encrypt
+	out     Buffer
 	spliced *kernelPipe // output that precedes out
 	burst   int         // bytes taken for output in this turn
 	sentAt  time.Duration
@@ -82,8 +83,11 @@ func (s *Socket) HungUp() bool { return s.hungUp }
 func (s *Socket) Err() error { return s.err }
 
 // Quiet reports whether the handler will be called before there is anything to read.
-func (s *Socket) Quiet() bool {
-	return len(s.in) == 0 && !s.readable && s.readErr == nil && (s.tls == nil || s.decrypted)
+func (s *Socket) Quiet() bool { return len(s.in) == 0 && s.Drained() }
+
+// Drained reports whether the handler will be called before [Socket.Fill] has news.
+func (s *Socket) Drained() bool {
+	return !s.readable && s.readErr == nil && (s.tls == nil || s.decrypted)
 }
 
 // Input returns what has been read and not discarded. The bytes outlast one
@@ -106,7 +110,7 @@ func (s *Socket) Fill() error {
 	if s.readErr != nil {
 		return s.readErr
 	}
-	if !s.readable && (s.tls == nil || s.decrypted) {
+	if s.Drained() {
 		return ErrAgain
 	}
 	l := s.loop
@@ -125,8 +129,8 @@ func (s *Socket) Fill() error {
 	case len(s.in) == 0:
 		s.in, l.borrower = space[:n], s
 	default:
-		s.kept.add(&l.buffers, space[:n])
-		s.in = s.kept.bytes()
+		s.kept.Add(l, space[:n])
+		s.in = s.kept.Bytes()
 	}
 	return nil
 }
@@ -147,16 +151,16 @@ func (s *Socket) read(p []byte) (n int, err error) {
 // reclaimInput makes the loop's input buffer free for another read.
 func (l *Loop) reclaimInput() {
 	if s := l.borrower; s != nil && len(s.in) > 0 {
-		s.kept.add(&l.buffers, s.in)
-		s.in = s.kept.bytes()
+		s.kept.Add(l, s.in)
+		s.in = s.kept.Bytes()
 	}
 	l.borrower = nil
 }
 
 // retire frees b when the next buffer retires, since a caller still looks at its bytes.
-func (l *Loop) retire(b *buffer) {
-	l.retired.free(&l.buffers)
-	l.retired, *b = *b, buffer{}
+func (l *Loop) retire(b *Buffer) {
+	l.retired.Free(l)
+	l.retired, *b = *b, Buffer{}
 }
 
 // Abort closes the socket now, and drops its output.
@@ -171,7 +175,7 @@ func (s *Socket) release(reset bool) {
 	}
 	s.link.close(reset)
 	s.link, s.in, s.readErr = nil, nil, net.ErrClosed
-	s.kept.free(&s.loop.buffers)
+	s.kept.Free(s.loop)
 	s.fail(net.ErrClosed)
 	delete(s.loop.sockets, s)
 	if c := s.closing; c != nil {

@@ -111,7 +111,7 @@ func (r *Request) Settle(method, target []byte) error {
 		}
 		r.ContentLength = -1
 	}
-	r.Continue = r.Continue && r.Proto == HTTP11 && r.ContentLength != 0
+	r.Continue = r.Continue && !http10 && r.ContentLength != 0
 	// A tunnel of h2c would carry requests past every rule.
 	if p.upgrades && r.Proto == HTTP11 && r.ContentLength == 0 && !hasItem(p.upgrade, "h2c") && !hasItem(p.upgrade, "h2") {
 		r.Upgrade = p.upgrade

@@ -101,6 +101,9 @@ func (r *Response) Body(req *Request) Body {
 	return UntilClose()
 }
 
+// StatesLength reports whether the head is sent with its ContentLength.
+func (r *Response) StatesLength() bool { return r.mayStateLength() && r.ContentLength >= 0 }
+
 func (r *Response) mayStateLength() bool {
 	return r.Status >= http.StatusOK && r.Status != http.StatusNoContent
 }
@@ -124,11 +127,9 @@ func (r *Response) Append(b []byte) []byte {
 		b = append(b, http.StatusText(r.Status)...)
 	}
 	b = appendFields(append(b, crlf...), r.Header)
-	switch {
-	case !r.mayStateLength():
-	case r.Chunked:
+	if r.Chunked && r.mayStateLength() {
 		b = append(b, chunkedField...)
-	case r.ContentLength >= 0:
+	} else if r.StatesLength() {
 		b = appendLength(b, r.ContentLength)
 	}
 	switch {

@@ -45,22 +45,12 @@ type clientConn struct {
 // If secure is set, it is the TLS over conn. Any goroutine may call it.
 func (w *Worker) ServeHTTP1(client Client, conn *eventloop.Conn, secure *tls.Conn, accepted time.Duration) {
 	c := &clientConn{Client: client, w: w, arriving: true}
-	posted := w.loop.Post(func() {
-		var err error
-		if c.socket, err = w.loop.Adopt(conn, secure); err != nil {
-			c.Seat.Leave()
-			return
-		}
+	w.adopt(client.Seat, conn, secure, c.evict, func(socket *eventloop.Socket) {
+		c.socket = socket
 		c.timer.Init(w.loop, c.expire)
 		c.timer.Set(accepted + w.limits.Head)
-		c.socket.Handle(c.ready)
-		c.socket.Notify()
-		c.Seat.OnEvict(func(force bool) { w.loop.Post(func() { c.evict(force) }) })
+		socket.Handle(c.ready)
 	})
-	if !posted {
-		_ = conn.Close()
-		c.Seat.Leave()
-	}
 }
 
 func (c *clientConn) ready() {
@@ -144,6 +134,14 @@ func (c *clientConn) respond(resp *http1.Response) {
 }
 
 func (c *clientConn) gone() (bool, error) { return c.socket.HungUp(), c.socket.Err() }
+
+func (c *clientConn) stall(stalled bool, since time.Duration) {
+	if stalled {
+		c.Seat.Enter(seats.Stalled, since)
+	} else {
+		c.Seat.Enter(seats.Busy, 0)
+	}
+}
 
 func (c *clientConn) release(err error) {
 	c.x = nil

@@ -1,188 +1,247 @@
 package relay
 
 import (
-	"context"
-	"errors"
 	"io"
-	"maps"
 	"net/http"
-	"strconv"
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 )
 
-var (
-	errLengthMismatch = &http1.Error{Status: http.StatusBadRequest, Cause: "Content-Length does not match the body"}
-	errStreams        = &http1.Error{Status: http.StatusServiceUnavailable, Cause: "too many HTTP/2 requests are open"}
-	errOver           = errors.New("the exchange is over")
-)
+// maxPiece bounds what one read takes from a stream, and so what is queued for its pod.
+const maxPiece = 64 << 10
 
-// A clientStream is an HTTP/2 request from a client.
+var errStreams = &http1.Error{Status: http.StatusServiceUnavailable, Cause: "too many HTTP/2 requests are open"}
+
+// A clientStream is an HTTP/2 request from a client. It outlives its exchange if the
+// client has no room for the last of the response.
 type clientStream struct {
-	piped
-	request *http.Request
-	heads   chan streamHead // closed if no final one comes
-	final   bool
-	left    error
+	mux    *clientMux
+	stream *http2.Stream
+	x      *exchange // nil once released
+	place  int       // in mux.streams
+	lost   error     // why the connection closed
+
+	in    eventloop.Buffer
+	given int // of in, by the last read
+
+	// What waits to be sent, in this order.
+	head       *http1.Response
+	out        eventloop.Buffer
+	outTrailer message.Header
+	finished   bool
+
+	left     int64 // of the response's body, if nothing can follow that; else -1
+	lastSent time.Duration
+	timer    *eventloop.Timer // once released
+
+	waiting, isStalled, cancelled, closed bool
 }
 
-type streamHead struct {
-	status int
-	header http.Header
-	empty  bool
+// Receive implements [http2.Owner].
+func (s *clientStream) Receive(data []byte) {
+	if s.stream.Err() != nil && s.x != nil && s.x.status == 0 && !s.cancelled {
+		s.cancelled = true
+		s.mux.countCancel()
+	}
+	if s.x == nil {
+		s.stream.Consume(len(data))
+		s.resume()
+		return
+	}
+	s.in.Add(s.mux.w.loop, data)
+	s.x.advance()
 }
 
-// ServeStream serves an HTTP/2 request, on its handler's goroutine.
-func (w *Worker) ServeStream(client *Client, rw http.ResponseWriter, r *http.Request) {
-	s := &clientStream{request: r, heads: make(chan streamHead, 4)}
-	s.out = eventloop.NewPipe(w.loop, s.notify)
-	req, err := requestOf(r)
-	if !w.loop.Post(func() {
-		if w.streams++; w.streams > w.limits.Streams {
-			err = errStreams
-		}
-		s.x = w.newExchange(s, client)
-		req.Conn = &client.Conn
-		s.x.req = req
-		s.x.begin(err)
-	}) {
-		panic(http.ErrAbortHandler)
-	}
-	cancelled := func() {
-		w.loop.Post(func() {
-			s.left = errClientLeft
-			s.notify()
-		})
-	}
-	stop := context.AfterFunc(r.Context(), cancelled)
-	failed := s.answer(rw, w.limits.Stall)
-	if stop(); failed != nil {
-		cancelled()
-		panic(http.ErrAbortHandler) // the one way to reset a stream
-	}
-}
-
-func requestOf(r *http.Request) (req http1.Request, err error) {
-	const added = 8 // by the rules
-	req.Proto = http1.HTTP20
-	req.Header = appendFields(make(message.Header, 0, len(r.Header)+added), r.Header)
-	req.Header = announce(req.Header, r.Trailer)
-	req.Header.Del("Host")
-	req.Header.Add([]byte("Host"), []byte(r.Host))
-	if err := req.Settle([]byte(r.Method), []byte(r.RequestURI)); err != nil {
-		return req, err
-	}
-	if req.StatesLength && req.ContentLength != r.ContentLength {
-		return req, errLengthMismatch
-	}
-	req.ContentLength = r.ContentLength
-	return req, nil
-}
-
-// answer writes the response. It flushes only before it waits, so a short response
-// leaves in one piece, and a gRPC status without a body in one frame.
-func (s *clientStream) answer(rw http.ResponseWriter, stall time.Duration) error {
-	var head streamHead
-	for head.status < http.StatusOK {
-		var ok bool
-		if head, ok = <-s.heads; !ok {
-			return errOver
-		}
-		clear(rw.Header())
-		if head.status < http.StatusOK && s.request.ContentLength != 0 {
-			rw.WriteHeader(http.StatusContinue) // after a hint, net/http no longer sends it
-		}
-		maps.Copy(rw.Header(), head.header)
-		rw.WriteHeader(head.status)
-	}
-	control := http.NewResponseController(rw)
-	var deadline time.Time
-	for {
-		data, err := s.out.TryTake()
-		if eventloop.IsAgain(err) {
-			if !head.empty {
-				if err := control.Flush(); err != nil {
-					return err
-				}
-			}
-			if !deadline.IsZero() {
-				deadline = time.Time{}
-				_ = control.SetWriteDeadline(deadline)
-			}
-			data, err = s.out.Take()
-		}
-		if isEOF(err) {
-			for name, values := range s.outTrailer {
-				rw.Header()[http.TrailerPrefix+name] = values
-			}
-			return nil
-		}
-		if err != nil {
-			_ = control.Flush()
-			return err
-		}
-		if next := time.Now().Add(stall); next.Sub(deadline) > stall/8 {
-			deadline = next
-			_ = control.SetWriteDeadline(deadline)
-		}
-		if _, err := rw.Write(data); err != nil {
-			return err
-		}
-	}
-}
-
-// read leaves the body alone until it is wanted: net/http sends 100 Continue at the first read.
 func (s *clientStream) read() ([]byte, error) {
-	if s.in == nil {
-		s.in = eventloop.NewPipe(s.x.w.loop, s.notify)
-		go func() {
-			err := s.in.Gather(s.request.Body)
-			if err == nil {
-				s.inTrailer = s.request.Trailer
-			}
-			s.in.End(err)
-		}()
+	s.in.Drop(s.mux.w.loop, s.given)
+	s.stream.Consume(s.given)
+	switch s.given = min(s.in.Len(), maxPiece); {
+	case s.given > 0:
+		return s.in.Bytes()[:s.given], nil
+	case s.stream.Ended():
+		return nil, io.EOF
 	}
-	data, err := s.piped.read()
-	if length := s.x.req.ContentLength; isEOF(err) && length >= 0 && s.x.up.bytes != length {
-		return nil, io.ErrUnexpectedEOF
+	return nil, eventloop.ErrAgain
+}
+
+func (s *clientStream) ended() bool { return s.stream.Ended() && s.in.Len() == s.given }
+
+func (s *clientStream) trailer() message.Header { return s.stream.Trailer }
+
+func (s *clientStream) wire() *framer { return nil }
+
+func (s *clientStream) gone() (bool, error) {
+	if s.lost != nil {
+		return false, s.lost
 	}
-	return data, err
+	return false, s.stream.Err()
 }
 
 func (s *clientStream) respond(resp *http1.Response) {
-	if resp.Interim() && len(s.heads) >= cap(s.heads)-1 {
-		return // hints are optional, and the final head must find room
-	}
-	head := streamHead{resp.Status, headerOf(resp.Header), resp.ContentLength == 0 || !resp.HasBody(&s.x.req)}
-	if s.final = !resp.Interim(); s.final {
-		suppress(head.header, "Content-Type")
-		suppress(head.header, "Content-Length")
-		if resp.ContentLength >= 0 && resp.Status != http.StatusNoContent {
-			head.header["Content-Length"] = []string{strconv.FormatInt(resp.ContentLength, 10)}
+	full := s.mux.socket.Full()
+	if resp.Interim() {
+		if !full {
+			s.stream.SendHead(resp, false)
+		} else if resp.Status == http.StatusContinue { // hints are optional
+			s.stream.SendHead(&http1.Response{Status: resp.Status}, false)
 		}
-		if s.x.from.Seat.Closing() {
-			head.header["Connection"] = []string{"close"} // net/http sends GOAWAY for it
-		}
+		return
 	}
-	s.heads <- head
+	if _, dated := resp.Header.Get("Date"); !dated {
+		resp.Header = append(resp.Header, s.mux.w.dateField())
+	}
+	if x := s.x; !resp.HasBody(&x.req) {
+		s.left = 0
+	} else if x.pod == nil || x.pod.wire() != nil { // in HTTP/2 a trailer may follow any body
+		s.left = resp.ContentLength
+	}
+	s.mux.cancelsPaid -= cancelCost
+	if full || s.awaitsEnd(resp) {
+		s.head = resp.Clone()
+		s.flush()
+	} else {
+		s.stream.SendHead(resp, s.left == 0)
+	}
 }
 
-func (s *clientStream) gone() (bool, error) { return false, s.left }
+// awaitsEnd reports whether a head may turn out to be all of its response. gRPC tells a
+// status without a message by its coming in the frame that ends the stream.
+func (s *clientStream) awaitsEnd(head *http1.Response) bool {
+	return head.ContentLength == 0 && s.left < 0 && !s.finished
+}
+
+func (s *clientStream) full() bool {
+	full := s.out.Len() > 0 || s.mux.socket.Full()
+	if full {
+		s.wait()
+	}
+	return full
+}
+
+func (s *clientStream) write(data []byte) {
+	if s.head == nil && s.out.Len() == 0 {
+		data = data[s.send(data):]
+	}
+	if len(data) > 0 {
+		s.out.Add(s.mux.w.loop, data)
+		s.flush()
+	}
+}
+
+func (s *clientStream) send(data []byte) int {
+	if s.mux.socket.Full() {
+		return 0
+	}
+	n := s.stream.SendData(data, s.left == int64(len(data)))
+	if n > 0 {
+		s.left, s.lastSent = max(s.left-int64(n), -1), s.mux.w.loop.Now()
+		s.mux.dataSentAt = s.lastSent
+	}
+	return n
+}
+
+func (s *clientStream) finish(trailer message.Header) {
+	s.finished, s.outTrailer = true, trailer
+	s.flush()
+}
+
+// flush sends what waits, or has the stream wait for its next turn.
+func (s *clientStream) flush() {
+	socket := s.mux.socket
+	if s.head != nil && !s.awaitsEnd(s.head) && !socket.Full() {
+		s.stream.SendHead(s.head, s.left == 0 || s.finished && s.out.Len() == 0 && len(s.outTrailer) == 0)
+		s.head = nil
+	}
+	if s.head == nil && s.out.Len() > 0 {
+		s.out.Drop(s.mux.w.loop, s.send(s.out.Bytes()))
+	}
+	switch {
+	case s.head != nil || s.out.Len() > 0 || len(s.outTrailer) > 0 && socket.Full():
+		s.wait()
+	case s.finished:
+		s.stream.Finish(s.outTrailer)
+		s.outTrailer = nil
+	}
+}
+
+func (s *clientStream) wait() {
+	if !s.waiting {
+		s.waiting, s.mux.waiting = true, append(s.mux.waiting, s)
+	}
+}
+
+func (s *clientStream) maySend() bool {
+	own, shared := s.stream.Windows()
+	return !s.mux.socket.Full() && (s.head != nil || s.out.Len() == 0 || min(own, shared) > 0)
+}
+
+func (s *clientStream) resume() {
+	if s.closed {
+		return
+	}
+	if s.flush(); s.x != nil {
+		s.x.advance()
+	} else if s.stream.Finished() {
+		s.close()
+	}
+}
+
+// sentAt counts the progress of other streams, where this one only waits for its turn.
+func (s *clientStream) sentAt() time.Duration {
+	switch own, shared := s.stream.Windows(); {
+	case s.out.Len() > 0 && own <= 0:
+		return s.lastSent
+	case s.out.Len() > 0 && shared <= 0:
+		return s.mux.dataSentAt
+	}
+	return max(s.mux.dataSentAt, s.mux.socket.SentAt())
+}
+
+func (s *clientStream) stall(stalled bool, since time.Duration) {
+	c := s.mux
+	if s.isStalled {
+		c.stalled--
+	}
+	if s.isStalled = stalled; stalled {
+		c.stalled, c.stalledSince = c.stalled+1, max(c.stalledSince, since)
+	}
+	c.settle()
+}
 
 func (s *clientStream) release(err error) {
-	s.x.w.streams--
-	s.x = nil
-	if !s.final {
-		close(s.heads)
+	if s.x = nil; err != nil || s.stream.Finished() {
+		s.close()
+		return
 	}
-	if s.in != nil {
-		s.in.End(errOver)
+	loop := s.mux.w.loop
+	s.lastSent, s.timer = loop.Now(), new(eventloop.Timer)
+	s.timer.Init(loop, s.expire)
+	s.timer.Set(s.lastSent + s.mux.w.limits.Stall)
+	s.stall(true, s.lastSent)
+}
+
+func (s *clientStream) expire() {
+	if due := s.sentAt() + s.mux.w.limits.Stall; due > s.mux.w.loop.Now() {
+		s.timer.Set(due)
+	} else {
+		s.close()
 	}
-	if err != nil {
-		s.out.End(errOver)
+}
+
+func (s *clientStream) close() {
+	s.closed = true
+	s.stream.Close()
+	s.in.Free(s.mux.w.loop)
+	s.out.Free(s.mux.w.loop)
+	if s.timer != nil {
+		s.timer.Stop()
 	}
+	if s.isStalled {
+		s.mux.stalled--
+	}
+	s.mux.remove(s)
 }

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"time"
-
-	"limpet.dev/limpet/internal/door/httpgw/seats"
 )
 
 const (
@@ -59,11 +57,11 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 		return d, false
 	}
 	if x.up.blocked {
-		d.bound(max(moved, sentAt(x.pod)), x.timeouts.Send, podBlocked)
+		d.bound(max(moved, x.pod.sentAt()), x.timeouts.Send, podBlocked)
 	}
 	switch {
 	case x.down.blocked:
-		d.bound(max(x.down.moved, sentAt(x.client)), limits.Stall, clientBlocked)
+		d.bound(max(x.down.moved, x.client.sentAt()), limits.Stall, clientBlocked)
 		return d, true
 	case x.awaitsBody():
 		d.bound(moved, limits.Stall, clientSilent)
@@ -73,14 +71,6 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 	}
 	d.bound(moved, x.timeouts.Read, podSilent)
 	return d, false
-}
-
-// sentAt returns when an end last took some of what is queued for it, if that is known.
-func sentAt(e end) time.Duration {
-	if f := e.wire(); f != nil {
-		return f.socket.SentAt()
-	}
-	return 0
 }
 
 // awaitsBody reports whether the client owes the next bytes. One that streams to
@@ -109,12 +99,9 @@ func (x *exchange) setTimer() {
 		d.bound(x.started, longAfter, nil)
 	}
 	x.timer.Set(d.at)
-	if (stalled || x.stalled) && x.client.wire() != nil {
-		phase := seats.Busy
-		if x.stalled = stalled; stalled {
-			phase = seats.Stalled
-		}
-		x.from.Seat.Enter(phase, max(x.up.moved, x.down.moved))
+	if stalled || x.stalled {
+		x.stalled = stalled
+		x.client.stall(stalled, max(x.up.moved, x.down.moved))
 	}
 }
 

@@ -24,6 +24,8 @@ type end interface {
 	full() bool
 	write([]byte)
 	finish(trailer message.Header)
+	// sentAt returns when the peer last took some of what is queued for it, if that is known.
+	sentAt() time.Duration
 
 	// wire returns nil for HTTP/2.
 	wire() *framer
@@ -35,6 +37,8 @@ type clientEnd interface {
 	respond(resp *http1.Response)
 	// gone reports whether the client has stopped sending, and why it no longer receives.
 	gone() (hungUp bool, err error)
+	// stall says whether the exchange waits for the client, and since when.
+	stall(stalled bool, since time.Duration)
 	// release ends the exchange. The response is whole unless err is set.
 	release(err error)
 }
@@ -180,6 +184,8 @@ func (f *framer) finish(trailer message.Header) {
 	case asIs:
 	}
 }
+
+func (f *framer) sentAt() time.Duration { return f.socket.SentAt() }
 
 func (f *framer) wire() *framer { return f }
 

@@ -24,7 +24,7 @@ type exchange struct {
 
 // A request is most of an exchange's memory. Tunnels are many and last long, so they give it up.
 type request struct {
-	head  []byte // as it came, in HTTP/1
+	head  []byte // what req points into
 	req   http1.Request
 	rules rules.Exchange
 }

@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"maps"
 	"net"
@@ -22,6 +23,8 @@ import (
 
 // streamWindow is how far a pod may run ahead of a slow client, per stream.
 const streamWindow = 256 << 10
+
+var errOver = errors.New("the exchange is over")
 
 type connectTimeoutKey struct{}
 
@@ -61,11 +64,14 @@ func (c *ownedConn) Close() error {
 	return c.Conn.Close()
 }
 
-// A podStream is an HTTP/2 request to a pod.
+// A podStream is an HTTP/2 request to a pod, whose bodies goroutines read and write.
 type podStream struct {
-	piped
+	x      *exchange // nil once released
 	port   *port
 	cancel context.CancelFunc
+	// Each trailer is set before its pipe ends, and read after.
+	in, out               *eventloop.Pipe
+	inTrailer, outTrailer http.Header
 	// wanted is set when the transport has a connection and asks for the body.
 	// Until then none is taken, so the request can still go to another pod.
 	wanted   atomic.Bool
@@ -80,7 +86,7 @@ func (p *port) openStream(x *exchange) *podStream {
 	}
 	p.streams++
 	loop := x.w.loop
-	s := &podStream{piped: piped{x: x}, port: p}
+	s := &podStream{x: x, port: p}
 	s.in, s.out = eventloop.NewPipe(loop, s.notify), eventloop.NewPipe(loop, s.notify)
 
 	ctx := context.WithValue(context.Background(), connectTimeoutKey{}, x.timeouts.Connect)
@@ -105,7 +111,9 @@ func (s *podStream) requestOf(req *http1.Request) *http.Request {
 	if strings.HasPrefix(r.URL.Opaque, "//") {
 		r.URL.Opaque = "//" + r.Host + r.URL.Opaque
 	}
-	suppress(r.Header, "User-Agent")
+	if r.Header["User-Agent"] == nil {
+		r.Header["User-Agent"] = nil // or net/http makes one up
+	}
 	if req.Trailers {
 		r.Header.Set("Te", "trailers")
 	}
@@ -181,6 +189,12 @@ func (s *podStream) deliver(resp *http.Response, err error) {
 	})
 }
 
+func (s *podStream) notify() {
+	if s.x != nil {
+		s.x.advance()
+	}
+}
+
 func (s *podStream) response(resp *http1.Response) error {
 	switch {
 	case len(s.heads) > 0:
@@ -197,17 +211,32 @@ func (s *podStream) read() ([]byte, error) {
 	if s.bodiless { // whatever the pod sends would pass for the next response
 		return nil, io.EOF
 	}
-	return s.piped.read()
+	return s.in.TryTake()
 }
 
 func (s *podStream) trailer() message.Header {
 	if s.bodiless {
 		return nil
 	}
-	return s.piped.trailer()
+	return http1.CleanTrailer(appendFields(nil, s.inTrailer))
 }
 
-func (s *podStream) full() bool { return !s.wanted.Load() || s.piped.full() }
+func (s *podStream) full() bool { return !s.wanted.Load() || s.out.Full() }
+
+func (s *podStream) write(data []byte) { s.out.Put(data) }
+
+func (s *podStream) finish(trailer message.Header) {
+	if len(trailer) > 0 {
+		s.outTrailer = headerOf(trailer)
+	}
+	s.out.End(nil)
+}
+
+func (s *podStream) ended() bool { return false }
+
+func (s *podStream) sentAt() time.Duration { return 0 }
+
+func (s *podStream) wire() *framer { return nil }
 
 func (s *podStream) deaf() bool { return s.out.Err() != nil || s.x.down.done }
 

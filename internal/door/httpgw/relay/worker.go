@@ -1,11 +1,13 @@
 // Package relay carries HTTP exchanges between clients and pods, as the rules direct.
 //
 // An exchange is one state machine on an event loop, between a client's end and a
-// pod's end. An HTTP/1 end is a socket on that loop. An HTTP/2 end is a stream of
-// net/http, with a pipe each way. Steps that block go to a goroutine and post back.
+// pod's end. Each is a socket on that loop, or a stream of one, except that an HTTP/2
+// pod is reached through net/http, with a pipe each way. Steps that block go to a
+// goroutine and post back.
 package relay
 
 import (
+	"crypto/tls"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/door/httpgw/seats"
@@ -24,6 +27,8 @@ type Limits struct {
 	Connections int
 	// Streams bounds the open requests of its HTTP/2 clients.
 	Streams int
+	// Window is how much of its bodies an HTTP/2 client may send ahead.
+	Window int
 	// Buffers is the bytes of buffers beyond which it moves data in small pieces.
 	Buffers int
 	// Head bounds the arrival of a request's head, Idle the time between requests,
@@ -58,13 +63,33 @@ type Worker struct {
 
 	// response is the head that is being passed on. None is kept between turns.
 	response http1.Response
+	frames   *http2.Scratch
 	date     []byte
 	dateEnds time.Duration
 }
 
 // Start starts a worker.
 func Start(limits Limits) *Worker {
-	return &Worker{loop: eventloop.Start(limits.Buffers), limits: limits, pods: map[*affinity.Member]*pod{}}
+	return &Worker{loop: eventloop.Start(limits.Buffers), limits: limits, frames: http2.NewScratch(), pods: map[*affinity.Member]*pod{}}
+}
+
+// adopt moves a client's connection to the loop, where serve must give it a handler.
+// evict is called there too.
+func (w *Worker) adopt(seat *seats.Seat, conn *eventloop.Conn, secure *tls.Conn, evict func(force bool), serve func(*eventloop.Socket)) {
+	posted := w.loop.Post(func() {
+		socket, err := w.loop.Adopt(conn, secure)
+		if err != nil {
+			seat.Leave()
+			return
+		}
+		serve(socket)
+		socket.Notify()
+		seat.OnEvict(func(force bool) { w.loop.Post(func() { evict(force) }) })
+	})
+	if !posted {
+		_ = conn.Close()
+		seat.Leave()
+	}
 }
 
 // Stop waits for the exchanges, whose clients have been closed, and closes the

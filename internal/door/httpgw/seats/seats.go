@@ -53,8 +53,9 @@ type Seat struct {
 	group *Group
 	state atomic.Int64 // since<<phaseBits | phase
 
-	evict   func(force bool) // these three are guarded by the table's lock
+	evict   func(force bool) // these are guarded by the table's lock
 	evicted bool
+	told    bool // that its group closes
 	weight  int
 }
 
@@ -156,7 +157,7 @@ func (t *Table) search(now time.Duration) (victims []func(bool)) {
 const arrivalGrace = 2 * time.Second
 
 // Dismiss closes connections of closing groups: with force all, else those with no
-// request. It returns how many there were to begin with.
+// request. Those with one are told once, since HTTP/2 passes that on. It returns how many there were to begin with.
 func (t *Table) Dismiss(force bool) (open int) {
 	var victims []func(bool)
 	now := eventloop.Now()
@@ -166,7 +167,9 @@ func (t *Table) Dismiss(force bool) (open int) {
 			continue
 		}
 		open++
-		if phase, since := s.phase(); force || phase == Idle || phase == Arriving && now-since > arrivalGrace {
+		phase, since := s.phase()
+		if force || phase == Idle || phase == Arriving && now-since > arrivalGrace || phase >= Stalled && !s.told {
+			s.told = true
 			victims = append(victims, s.evict)
 		}
 	}

@@ -4,44 +4,8 @@ import (
 	"net/http"
 	"strings"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
-	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 )
-
-// piped is the bodies of an HTTP/2 stream, which goroutines read and write. Each
-// trailer is set before its pipe ends, and read after.
-type piped struct {
-	x          *exchange // nil once released
-	in, out    *eventloop.Pipe
-	inTrailer  http.Header
-	outTrailer http.Header
-}
-
-func (p *piped) notify() {
-	if p.x != nil {
-		p.x.advance()
-	}
-}
-
-func (p *piped) read() ([]byte, error) { return p.in.TryTake() }
-
-func (p *piped) ended() bool { return false }
-
-func (p *piped) trailer() message.Header { return http1.CleanTrailer(appendFields(nil, p.inTrailer)) }
-
-func (p *piped) full() bool { return p.out.Full() }
-
-func (p *piped) write(data []byte) { p.out.Put(data) }
-
-func (p *piped) finish(trailer message.Header) {
-	if len(trailer) > 0 {
-		p.outTrailer = headerOf(trailer)
-	}
-	p.out.End(nil)
-}
-
-func (p *piped) wire() *framer { return nil }
 
 // appendFields copies a header of net/http.
 func appendFields(fields message.Header, h http.Header) message.Header {
@@ -94,11 +58,4 @@ func headerOf(fields message.Header) http.Header {
 		}
 	}
 	return h
-}
-
-// suppress keeps net/http from making up a field that h does not have.
-func suppress(h http.Header, name string) {
-	if _, ok := h[name]; !ok {
-		h[name] = nil
-	}
 }
