@@ -12,12 +12,12 @@ import (
 )
 
 func addLimitFlags(flags *pflag.FlagSet, l *serve.Limits) {
-	flags.IntVar(&l.Connections, "max-connections", 0, "most HTTP client connections (default: what the descriptor limit and GOMEMLIMIT allow)")
+	flags.IntVar(&l.Connections, "max-connections", 0, "most HTTP client connections (default: its share of memory and descriptors)")
 	flags.DurationVar(&l.HeaderTimeout, "header-timeout", httpgw.DefaultHeaderTimeout, "how long a client may take over a TLS handshake or a request's head")
 	flags.DurationVar(&l.IdleTimeout, "idle-timeout", httpgw.DefaultIdleTimeout, "how long an HTTP connection is kept between requests")
 	flags.DurationVar(&l.StallTimeout, "stall-timeout", httpgw.DefaultStallTimeout, "how long an HTTP client may stall a body that is under way")
-	flags.IntVar(&l.StreamConnections, "stream-max-connections", 0, "most TCP connections of the stream door (default: 32768, or what the descriptor limit and GOMEMLIMIT allow)")
-	flags.IntVar(&l.Flows, "stream-max-flows", 0, "most UDP flows of the stream door (default: 16384, or what the descriptor limit and GOMEMLIMIT allow)")
+	flags.IntVar(&l.StreamConnections, "stream-max-connections", 0, "most TCP connections of the stream door (default: 32768, or less by its share of memory and descriptors)")
+	flags.IntVar(&l.Flows, "stream-max-flows", 0, "most UDP flows of the stream door (default: 16384, or less by its share of memory and descriptors)")
 	flags.DurationVar(&l.FlowTimeout, "stream-flow-timeout", stream.DefaultFlowTimeout, "how long a silent UDP flow is kept")
 }
 

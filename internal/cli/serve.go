@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/cookie"
 	"limpet.dev/limpet/internal/door/dns"
 	"limpet.dev/limpet/internal/peer"
@@ -40,6 +41,9 @@ func newServeCommand() *cobra.Command {
 			config, err := flags.config()
 			if err != nil {
 				return err
+			}
+			if err := budget.AdoptContainerLimit(); err != nil {
+				config.Log.Warn("the container's memory limit is unknown; if it has one, set GOMEMLIMIT", "cause", err)
 			}
 			server, err := serve.New(config)
 			if err != nil {

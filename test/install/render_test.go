@@ -44,9 +44,10 @@ func TestBadValues(t *testing.T) {
 }
 
 func TestMemoryLimitReachesGo(t *testing.T) {
-	for limit, want := range map[string]string{"1Gi": `"value":"921MiB"`, "200Mi": `"value":"180MiB"`, "1.5G": `"resource":"limits.memory"`} {
-		if out := process.Run(t, "helm", "template", deployPath(t, "chart"), "--set", "image=limpet,resources.limits.memory="+limit); !strings.Contains(out, want) {
-			t.Errorf("with a limit of %s, there is no %s", limit, want)
+	for limit, want := range map[string]string{"1Gi": "921MiB", "200Mi": "180MiB", "1.5G": ""} {
+		out := process.Run(t, "helm", "template", deployPath(t, "chart"), "--set", "image=limpet,resources.limits.memory="+limit)
+		if strings.Contains(out, "GOMEMLIMIT") != (want != "") || !strings.Contains(out, want) {
+			t.Errorf("with a limit of %s, GOMEMLIMIT should be %q", limit, want)
 		}
 	}
 }

@@ -54,13 +54,11 @@ livenessProbe:
   failureThreshold: 6
 {{- end -}}
 
-{{/* Limpet sizes its connection limit and buffers by GOMEMLIMIT. A tenth is left for sockets. */}}
+{{/* What Limpet would take from its cgroup, for sandboxes that hide that. Other units are left to it. */}}
 {{- define "limpet.memoryEnv" -}}
 {{- with dig "limits" "memory" "" (.Values.resources | default dict) | toString }}
 {{- if regexMatch "^[0-9]+[MG]i$" . }}
 - {name: GOMEMLIMIT, value: {{ div (mul (regexFind "[0-9]+" . | atoi) (ternary 1024 1 (hasSuffix "Gi" .)) 9) 10 }}MiB}
-{{- else }}
-- {name: GOMEMLIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
 {{- end }}
 {{- end }}
 {{- end -}}
