@@ -69,7 +69,7 @@ func (e *exam) checkAnnotations() {
 // checkKeys finds annotations that are misspelt, or on a kind where nothing reads them.
 func (e *exam) checkKeys(object finding.Ref, kind, under string, annotations map[string]string) {
 	for key := range annotations {
-		field := under + annotationField(key)
+		field := under + finding.AnnotationField(key)
 		if d, ok := dialects[key]; ok && !slices.Contains(d.kinds, kind) {
 			e.add(finding.Error, compile.CodeMisplacedAnnotation, object, field, "this annotation has no effect on the kind "+kind,
 				"move it to the "+strings.Join(d.kinds, " or the "))
@@ -97,7 +97,7 @@ func misspelling(key string) string {
 func (e *exam) checkOldPrefix(in *ingress) {
 	const old = "ingress.kubernetes.io/affinity"
 	if _, ok := in.Annotations[old]; ok && in.controller == nginx && in.Annotations["nginx."+old] == "" {
-		e.add(finding.Error, compile.CodeUnknownAnnotation, in.ref, annotationField(old),
+		e.add(finding.Error, compile.CodeUnknownAnnotation, in.ref, finding.AnnotationField(old),
 			"ingress-nginx reads only annotations that start with "+nginxPrefix, "the nearest is nginx."+old)
 	}
 }
@@ -114,10 +114,10 @@ func (e *exam) checkReader(p *path, object finding.Ref, annotations map[string]s
 			if in.class == "" {
 				cause = fmt.Sprintf("only Limpet reads this, but %s has no class, and Limpet's is not the default", in.ref)
 			}
-			e.add(severityFor(in), CodeOtherController, object, annotationField(key), cause,
+			e.add(severityFor(in), CodeOtherController, object, finding.AnnotationField(key), cause,
 				"set ingressClassName: limpet on the Ingress; if its class is Limpet's already, tell doctor with --ingress-class")
 		default:
-			e.add(severityFor(in), CodeOtherController, object, annotationField(key),
+			e.add(severityFor(in), CodeOtherController, object, finding.AnnotationField(key),
 				fmt.Sprintf("this is for %s, but %s goes to %s, which ignores it", d.controller.name, in.ref, in.server()), rewordFor(in, d))
 		}
 	}

@@ -39,6 +39,7 @@ func (e *exam) checkCookies() {
 	type slot struct{ site, name, path string }
 	type session struct{ host, name, pool string }
 	slots, sessions := map[slot]cookie{}, map[session][]cookie{}
+	var inOrder []session
 	for _, c := range slices.Concat(e.limpetCookies(), e.otherCookies()) {
 		e.checkScope(c)
 		if c.SameSite == "None" && !c.Secure && (!c.SecureOnTLS || len(c.ingress.Spec.TLS) == 0) {
@@ -58,10 +59,14 @@ func (e *exam) checkCookies() {
 				fmt.Sprintf("Services %s and %s both have the cookie %s for the same host and path, so each overwrites the other's", other.pool, c.pool, c.Name),
 				"give each Service its own name, in an Ingress of its own if need be: "+c.setting("name", c.Name+"-"+c.pool[strings.IndexByte(c.pool, '/')+1:]))
 		}
-		sessions[session{c.host, c.Name, c.pool}] = append(sessions[session{c.host, c.Name, c.pool}], c)
+		s := session{c.host, c.Name, c.pool}
+		if sessions[s] = append(sessions[s], c); len(sessions[s]) == 1 {
+			inOrder = append(inOrder, s)
+		}
 	}
 
-	for _, routes := range sessions {
+	for _, s := range inOrder { // an annotation gets only its first finding, which must not be left to chance
+		routes := sessions[s]
 		widest := slices.MinFunc(routes, func(a, b cookie) int { return cmp.Compare(len(a.Path), len(b.Path)) })
 		if i := slices.IndexFunc(routes, func(c cookie) bool { return c.implied && !covers(widest.Path, c.Path) }); i >= 0 {
 			routes[i].report(e, finding.Warning, CodeCookiePath, "path",
@@ -102,7 +107,7 @@ const regexSigns = `()[]{}*+?|^$\`
 func isRegex(path string) bool { return strings.ContainsAny(path, regexSigns) }
 
 func (c cookie) report(e *exam, severity finding.Severity, code finding.Code, attribute, cause, fix string) {
-	f := finding.Finding{Code: code, Severity: severity, Place: e.set.Place(c.owner, annotationField(c.key(attribute))), Cause: cause, Fix: fix}
+	f := finding.Finding{Code: code, Severity: severity, Place: e.set.Place(c.owner, finding.AnnotationField(c.key(attribute))), Cause: cause, Fix: fix}
 	// One annotation can hold every attribute, and so have several faults.
 	if !e.reported[f.Place] || !slices.ContainsFunc(e.findings, func(o finding.Finding) bool { return o.Place == f.Place && o.Code == code }) {
 		e.adopt(f)

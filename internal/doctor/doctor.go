@@ -150,7 +150,5 @@ func (e *exam) adopt(f finding.Finding) {
 	e.findings = append(e.findings, f)
 }
 
-func annotationField(key string) string { return "metadata.annotations[" + key + "]" }
-
 // either is a fix in two lines: Kubernetes' own or the controller's, and Limpet's.
 func either(native, limpet string) string { return native + "\nor with Limpet: " + limpet }

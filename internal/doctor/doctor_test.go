@@ -178,6 +178,28 @@ func TestAManifestCannotSteerTheTerminal(t *testing.T) {
 	}
 }
 
+func TestEveryRunSaysTheSame(t *testing.T) {
+	manifests := service("web", "", "") + service("api", "", "") +
+		routed("a", "nginx", nginxPrefix+"affinity: cookie", "/app=web", "/ws=web", "/v1=api", "/v2=api")
+	for range 50 {
+		if _, text := examine(t, manifests); !strings.Contains(text, "one pod of default/web on") {
+			t.Fatalf("want the finding of the first route, got\n%s", text)
+		}
+	}
+}
+
+// Doctor cuts these words from compile's findings.
+func TestOnlyLimpetsRoutesAreSaidToClose(t *testing.T) {
+	for _, config := range []string{`{"default": "missing"}`, `{`} {
+		for class, closes := range map[string]bool{"limpet": true, "gce": false} {
+			found, text := examine(t, service("web", backendConfig+": '"+config+"'", "")+routed("a", class, ""))
+			if len(found) != 1 || strings.Contains(text, "503") != closes {
+				t.Errorf("class %s with %s:\n%s", class, config, text)
+			}
+		}
+	}
+}
+
 func TestTheProjectsOwnManifestsAreClean(t *testing.T) {
 	report, err := Files([]string{"../../deploy/limpet.yaml"}, nil, Options{})
 	if err != nil || len(report.Findings) > 0 {

@@ -6,9 +6,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
-	"unicode"
 
+	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/finding"
 )
 
@@ -26,11 +25,11 @@ func Errors(findings []finding.Finding) (n int) {
 func WriteFindings(w io.Writer, findings []finding.Finding, checked string) error {
 	var text strings.Builder
 	for _, f := range findings {
-		fmt.Fprintln(&text, strings.TrimSuffix(fmt.Sprintf("%s [%s] %s", f.Severity, f.Code, plain(f.Place.String())), " "))
-		fmt.Fprintf(&text, "  why: %s\n", plain(f.Cause))
+		fmt.Fprintln(&text, strings.TrimSuffix(fmt.Sprintf("%s [%s] %s", f.Severity, f.Code, display.Printable(f.Place.String())), " "))
+		fmt.Fprintf(&text, "  why: %s\n", display.Printable(f.Cause))
 		label := "fix:"
 		for line := range strings.SplitSeq(f.Fix, "\n") {
-			fmt.Fprintf(&text, "  %4s %s\n", label, plain(line))
+			fmt.Fprintf(&text, "  %4s %s\n", label, display.Printable(line))
 			label = ""
 		}
 		text.WriteString("\n")
@@ -38,7 +37,7 @@ func WriteFindings(w io.Writer, findings []finding.Finding, checked string) erro
 	if errors := Errors(findings); len(findings) == 0 {
 		fmt.Fprintf(&text, "No findings in %s.\n", checked)
 	} else {
-		fmt.Fprintf(&text, "%s and %s in %s.\n", count(errors, "error"), count(len(findings)-errors, "warning"), checked)
+		fmt.Fprintf(&text, "%s and %s in %s.\n", display.Count(errors, "error"), display.Count(len(findings)-errors, "warning"), checked)
 	}
 	_, err := io.WriteString(w, text.String())
 	return err
@@ -47,40 +46,27 @@ func WriteFindings(w io.Writer, findings []finding.Finding, checked string) erro
 // Write writes the findings for people, after the paths if those are wanted.
 func (r *Report) Write(w io.Writer, paths bool) error {
 	if paths && len(r.Paths) > 0 {
-		table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "INGRESS\tROUTE\tCONTROLLER\tBACKEND\tAFFINITY\tWORKLOAD\tREADY")
+		rows := [][]string{{"INGRESS", "ROUTE", "CONTROLLER", "BACKEND", "AFFINITY", "WORKLOAD", "READY"}}
 		for _, p := range r.Paths {
-			workload, ready := "-", "-"
-			if len(p.Workloads) > 0 {
-				workload = p.Workloads[0].Kind + " " + p.Workloads[0].Name
-			}
-			if p.ReadyPods != nil {
-				ready = strconv.Itoa(*p.ReadyPods)
-			}
-			fmt.Fprintf(table, "%s/%s\t%s\t%s\t%s\t%s\t%s\t%s\n", p.Ingress.Namespace, p.Ingress.Name, plain(cmp.Or(p.Host, "*")+cmp.Or(p.Path, " (default)")),
-				p.Controller, plain(strings.TrimSuffix(p.Backend.Kind+" "+p.Backend.Name+":"+p.Port, ":")), plain(cmp.Or(p.Affinity, "none")), workload, ready)
+			rows = append(rows, p.row())
 		}
-		fmt.Fprintln(table)
-		if err := table.Flush(); err != nil {
+		if _, err := fmt.Fprintln(w, display.Table(rows, 2)); err != nil {
 			return err
 		}
 	}
-	return WriteFindings(w, r.Findings, count(r.Objects, "object")+" with "+count(len(r.Paths), "Ingress path"))
+	return WriteFindings(w, r.Findings, display.Count(r.Objects, "object")+" with "+display.Count(len(r.Paths), "Ingress path"))
 }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
+func (p Path) row() []string {
+	workload, ready := "-", "-"
+	if len(p.Workloads) > 0 {
+		workload = p.Workloads[0].Kind + " " + p.Workloads[0].Name
 	}
-	return strconv.Itoa(n) + " " + noun
-}
-
-// plain keeps a manifest's text from steering the terminal.
-func plain(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+	if p.ReadyPods != nil {
+		ready = strconv.Itoa(*p.ReadyPods)
+	}
+	return []string{
+		p.Ingress.Namespace + "/" + p.Ingress.Name, cmp.Or(p.Host, "*") + cmp.Or(p.Path, " (default)"), p.Controller,
+		strings.TrimSuffix(p.Backend.Kind+" "+p.Backend.Name+":"+p.Port, ":"), cmp.Or(p.Affinity, "none"), workload, ready,
+	}
 }

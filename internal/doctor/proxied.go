@@ -30,7 +30,7 @@ func (e *exam) checkProxiedCookies() {
 			if p.ingress.controller == traefik {
 				owner = p.serviceRef()
 			}
-			e.add(finding.Error, CodeSticksToService, owner, annotationField(key),
+			e.add(finding.Error, CodeSticksToService, owner, finding.AnnotationField(key),
 				fmt.Sprintf("%s then knows one backend, the Service's cluster IP, so its affinity holds no pod", p.ingress.controller.name),
 				either("remove this annotation", "set ingressClassName: limpet, and "+limpet.cookie))
 		}

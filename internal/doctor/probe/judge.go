@@ -6,9 +6,10 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
-	"text/tabwriter"
 
+	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/finding"
 )
 
@@ -155,12 +156,10 @@ func (t *test) checkSpread(r *Result) {
 
 // WriteSpread writes the counts for people.
 func (r *Result) WriteSpread(w io.Writer) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "%d of %d sessions stuck and %d moved; pods told apart by %s.\n\nPOD\tSESSIONS\tREQUESTS\n", r.Stuck, r.Sessions, r.Moved, r.Marker)
+	rows := [][]string{{"POD", "SESSIONS", "REQUESTS"}}
 	for _, pod := range r.Pods {
-		quoted := fmt.Sprintf("%q", pod.Name) // it is the server's text
-		fmt.Fprintf(table, "%s\t%d\t%d\n", quoted[1:len(quoted)-1], pod.Sessions, pod.Requests)
+		rows = append(rows, []string{pod.Name, strconv.Itoa(pod.Sessions), strconv.Itoa(pod.Requests)})
 	}
-	fmt.Fprintln(table)
-	return table.Flush()
+	_, err := fmt.Fprintf(w, "%d of %d sessions stuck and %d moved; pods told apart by %s.\n\n%s\n", r.Stuck, r.Sessions, r.Moved, r.Marker, display.Table(rows, 2))
+	return err
 }

@@ -118,12 +118,14 @@ func newTest(o Options) (*test, error) {
 		t.header[http.CanonicalHeaderKey(name)] = given.Values(name)
 		t.keyed = t.keyed || strings.Contains(value, Placeholder)
 	}
+	// One TLS name serves all sessions: a key in the host stands under a wildcard certificate.
+	site := url.URL{Host: strings.ReplaceAll(t.header.Get("Host"), Placeholder, "key")}
 	t.client = &http.Client{
 		Timeout: o.Timeout,
 		// A connection that is kept alive stays on its pod with no affinity at all.
 		Transport: &http.Transport{
 			Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, ForceAttemptHTTP2: true, MaxResponseHeaderBytes: maxBody,
-			TLSClientConfig: &tls.Config{InsecureSkipVerify: o.Insecure, ServerName: (&url.URL{Host: t.header.Get("Host")}).Hostname()},
+			TLSClientConfig: &tls.Config{InsecureSkipVerify: o.Insecure, ServerName: site.Hostname()},
 		},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}

@@ -118,6 +118,17 @@ func TestPodPattern(t *testing.T) {
 	}
 }
 
+func TestAKeyInTheHostMakesAValidTLSName(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Pod", r.TLS.ServerName)
+	}))
+	defer server.Close()
+	r, err := run(t, Options{URL: server.URL, Headers: []string{"Host: {key}.example.com:8443"}, Sessions: 2, Insecure: true})
+	if err != nil || r.Pods[0].Name != "key.example.com" {
+		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
 func TestNoJudgement(t *testing.T) {
 	answer := func(status int) string {
 		return serve(t, func(w http.ResponseWriter, _ *http.Request, _ int) int {
