@@ -19,6 +19,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/klog/v2"
 
+	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/door/forward"
 	"limpet.dev/limpet/internal/door/forward/kube"
 )
@@ -58,7 +59,7 @@ pods, tunnels and the API server come and go.`,
 				return exitError{2, err}
 			}
 			if err := f.run(cmd, requests); err != nil {
-				return errors.New(forward.Printable(err.Error()))
+				return errors.New(display.Printable(err.Error()))
 			}
 			return nil
 		},
@@ -157,7 +158,7 @@ func (f *forwardFlags) connect() (*kube.Cluster, error) {
 		*f.kubectl.Context = raw.CurrentContext
 	}
 	if name := *f.kubectl.Context; name != "" && raw.Contexts[name] == nil {
-		return nil, fmt.Errorf("the kubeconfig has no context %.80q; it has %s", name, cmp.Or(forward.List(slices.Sorted(maps.Keys(raw.Contexts))), "none"))
+		return nil, fmt.Errorf("the kubeconfig has no context %.80q; it has %s", name, cmp.Or(display.List(slices.Sorted(maps.Keys(raw.Contexts))), "none"))
 	}
 	namespace, _, err := loader.Namespace()
 	if err != nil {

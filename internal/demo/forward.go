@@ -96,12 +96,14 @@ func (c *loopbackCluster) Watch(ctx context.Context, update func([]forward.Pod),
 
 func (*loopbackCluster) Refresh() {}
 
+func (*loopbackCluster) WhyEmpty() string { return "all have been deleted" }
+
 func (*loopbackCluster) Reach(context.Context, *affinity.Member) error { return nil }
 
 func (*loopbackCluster) Dial(ctx context.Context, _ *affinity.Member, port uint16) (forward.Conn, error) {
-	conn, err := new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(loopback, port))
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(loopback, port).String())
 	if err != nil {
 		return nil, err
 	}
-	return conn, nil
+	return conn.(*net.TCPConn), nil
 }

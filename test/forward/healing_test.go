@@ -165,6 +165,11 @@ func testNewSelector(l lab) {
 	l.Kubectl("patch", "service", "blue", "-p", `{"spec":{"selector":{"app":"green"}}}`)
 	f.WaitFor(`default/green-0 is ready`)
 	l.expect("after", l.ask(f.addr()), "green-0")
+
+	l.Kubectl("patch", "service", "blue", "-p", `{"spec":{"selector":{"app":"red"}}}`)
+	f.WaitFor(`default/green-0 is gone`)
+	l.dial(f.addr())
+	l.expect("the labels that no pod has", f.WaitFor(`none in namespace default has the labels (\S+);`)[1], "app=red")
 }
 
 // The pod's second port sends without end, and its third resets.
@@ -173,15 +178,7 @@ func testRoughClients(l lab) {
 	serve := func(port string, handle func(*net.TCPConn)) {
 		listener, err := net.Listen("tcp", net.JoinHostPort(pod.IPs[0].String(), port))
 		l.check(err)
-		l.t.Cleanup(func() { listener.Close() })
-		go func() {
-			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				go func() {
-					defer conn.Close()
-					handle(conn.(*net.TCPConn))
-				}()
-			}
-		}()
+		process.Serve(l.t, listener, handle)
 	}
 	backedUp := make(chan struct{})
 	serve("9001", func(conn *net.TCPConn) {

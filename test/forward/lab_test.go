@@ -144,9 +144,7 @@ func (l lab) expect(what, got, want string) {
 
 func (l lab) check(err error) {
 	l.t.Helper()
-	if err != nil {
-		l.t.Fatal(err)
-	}
+	process.Check(l.t, err)
 }
 
 func (l lab) read(path string) string {

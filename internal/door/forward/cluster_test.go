@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -63,7 +64,11 @@ func start(t *testing.T, opts Options, pods ...Pod) *fakeCluster {
 	if c.door, err = Start(t.Context(), opts); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { c.door.Close() })
+	t.Cleanup(func() {
+		if c.door.Close(); t.Failed() {
+			t.Logf("the door printed:\n%s", c.printed())
+		}
+	})
 	return c
 }
 
@@ -75,6 +80,8 @@ func (c *fakeCluster) Watch(ctx context.Context, update func([]Pod), _ func(stri
 }
 
 func (c *fakeCluster) Refresh() {}
+
+func (c *fakeCluster) WhyEmpty() string { return "there is none" }
 
 func (c *fakeCluster) set(pods ...Pod) {
 	<-c.ready
@@ -103,16 +110,7 @@ func (c *fakeCluster) printed() (text string) {
 
 func (c *fakeCluster) waitFor(text string) {
 	c.t.Helper()
-	c.eventually("the line "+text, func() bool { return strings.Contains(c.printed(), text) })
-}
-
-func (c *fakeCluster) eventually(what string, holds func() bool) {
-	c.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			c.t.Fatalf("never saw %s, only:\n%s", what, c.printed())
-		}
-	}
+	process.Eventually(c.t, "the line "+text, func() bool { return strings.Contains(c.printed(), text) })
 }
 
 func (c *fakeCluster) Reach(_ context.Context, m *affinity.Member) (err error) {

@@ -9,7 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unicode"
+
+	"limpet.dev/limpet/internal/display"
 )
 
 const (
@@ -54,7 +55,7 @@ func (c *console) showTable() { c.live.Store(c.screen != nil) }
 
 func (c *console) print(to io.Writer, text string) {
 	select {
-	case c.lines <- line{to, Printable(text)}:
+	case c.lines <- line{to, display.Printable(text)}:
 	default:
 		c.dropped.Add(1)
 	}
@@ -114,7 +115,7 @@ func (c *console) run() {
 			}
 			c.draw(nil)
 			if n := c.dropped.Swap(0); n > 0 {
-				_, _ = fmt.Fprintf(c.err, "dropped %s that nobody was reading\n", count(int(n), "line"))
+				_, _ = fmt.Fprintf(c.err, "dropped %s that nobody was reading\n", display.Count(int(n), "line"))
 			}
 			_, _ = io.WriteString(l.to, l.text+"\n")
 		case <-redraw:
@@ -159,19 +160,8 @@ func fit(rows []string, width, height int) []string {
 		rows = append(rows[:room-1], fmt.Sprintf("and %d more", len(rows)-room+1))
 	}
 	for i, row := range rows {
-		runes := []rune(Printable(row))
+		runes := []rune(display.Printable(row))
 		rows[i] = string(runes[:min(len(runes), max(width-1, 1))])
 	}
 	return rows
-}
-
-// Printable makes one line of text that came from a cluster, with nothing in it
-// that a terminal would obey.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }

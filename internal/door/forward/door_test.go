@@ -91,6 +91,12 @@ func TestAnOutageMovesNothingButALostNodeDoes(t *testing.T) {
 	c.waitFor("because " + pod + " cannot be reached")
 }
 
+func TestStartWithoutAPodSaysWhy(t *testing.T) {
+	c := &fakeCluster{t: t, ready: make(chan struct{})}
+	_, err := Start(t.Context(), Options{Targets: []Target{{Name: "service/db", Ports: twoPorts, Source: c}}, Dialer: c, StartTimeout: time.Millisecond})
+	expect(t, "the error", fmt.Sprint(err), "service/db: no ready pod: there is none, after 1ms (--pod-running-timeout)")
+}
+
 func TestLeastConnFillsTheEmptiestPod(t *testing.T) {
 	c := start(t, Options{Balance: LeastConn}, readyPods("a", "b")...)
 	counts := map[string]int{}
@@ -132,7 +138,7 @@ func TestTextFromTheClusterStaysText(t *testing.T) {
 	pod := fakePod("b", affinity.NotReady)
 	pod.Status = "\x1b[2J\nForwarding from"
 	c.set(append(readyPods("a"), pod)...)
-	c.waitFor("b is  [2J Forwarding from\n")
+	c.waitFor("b is \ufffd[2J Forwarding from\n")
 }
 
 func TestTheTableFitsTheScreen(t *testing.T) {

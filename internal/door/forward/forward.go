@@ -39,9 +39,7 @@ type Target struct {
 	// Name is what the user calls it, such as service/web.
 	Name string
 	// ID tells it from a namesake elsewhere. Each pod's address derives from it.
-	ID string
-	// Empty says why there is no pod, while there is none.
-	Empty  string
+	ID     string
 	Ports  []Port
 	Source Source
 }
@@ -74,6 +72,8 @@ type Source interface {
 	Watch(ctx context.Context, update func([]Pod), notice func(string))
 	// Refresh says that the last update may be out of date. It must not block.
 	Refresh()
+	// WhyEmpty says why there is no pod, while there is none.
+	WhyEmpty() string
 }
 
 // A Dialer connects to pods.

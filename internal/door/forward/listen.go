@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"syscall"
+
+	"limpet.dev/limpet/internal/display"
 )
 
 // An address is a local one to listen on.
@@ -143,5 +145,5 @@ func localAddresses() string {
 			names = append(names, ip.IP.String())
 		}
 	}
-	return List(names)
+	return display.List(names)
 }

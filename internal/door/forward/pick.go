@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/display"
 )
 
 func (r *route) sticky() bool { return r.request.Mode == affinity.Pinned }
@@ -120,13 +121,13 @@ func (r *route) choice(m *affinity.Member, pods []Pod) string {
 	for _, open := range r.openMembers() {
 		names = append(names, open.Name())
 	}
-	among := count(len(names), "ready pod")
+	among := display.Count(len(names), "ready pod")
 	if m.Pod().State != affinity.Ready {
-		among = count(len(names), "pod") + " that can serve though none is ready"
+		among = display.Count(len(names), "pod") + " that can serve though none is ready"
 	}
 	switch {
 	case !r.sticky():
-		return fmt.Sprintf("%s over %s: %s", r.door.opts.Balance, among, List(names))
+		return fmt.Sprintf("%s over %s: %s", r.door.opts.Balance, among, display.List(names))
 	case r.door.opts.Key != "":
 		return fmt.Sprintf("using %s, where the key is placed among %s", m.Name(), among)
 	case len(pods) == 1:
@@ -146,7 +147,7 @@ func (r *route) whyNoPod() string {
 		}
 	}
 	if states == nil {
-		return "no ready pod: " + r.Empty
+		return "no ready pod: " + r.Source.WhyEmpty()
 	}
-	return "no ready pod: " + List(states)
+	return "no ready pod: " + display.List(states)
 }

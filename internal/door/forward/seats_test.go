@@ -4,12 +4,14 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"limpet.dev/limpet/test/process"
 )
 
 func (c *fakeCluster) seatOf(pod string) string {
 	c.t.Helper()
 	row := regexp.MustCompile(`(?m)^` + pod + ` +(127\S+)`)
-	c.eventually("a seat for "+pod, func() bool { return row.MatchString(c.printed()) })
+	process.Eventually(c.t, "a seat for "+pod, func() bool { return row.MatchString(c.printed()) })
 	return row.FindStringSubmatch(c.printed())[1]
 }
 

@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"limpet.dev/limpet/internal/door/forward"
+	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/finding"
 )
 
@@ -56,7 +56,7 @@ func (c *Cluster) explain(ctx context.Context, r Request, err error) error {
 		for _, o := range namesakes {
 			flags = append(flags, "-n "+o.Namespace)
 		}
-		return fmt.Errorf("%s; there is a %v with %s", cause, r, forward.List(flags))
+		return fmt.Errorf("%s; there is a %v with %s", cause, r, display.List(flags))
 	}
 	if noNamespace {
 		return fmt.Errorf("%s; there are %s", cause, nearestFirst(namespace, namesOf(namespaces)))
@@ -104,5 +104,5 @@ func namesOf(items []metav1.PartialObjectMetadata) []string {
 
 func nearestFirst(wrong string, names []string) string {
 	nearest, _ := finding.Nearest(wrong, names)
-	return forward.List(append([]string{nearest}, slices.DeleteFunc(names, func(name string) bool { return name == nearest })...))
+	return display.List(append([]string{nearest}, slices.DeleteFunc(names, func(name string) bool { return name == nearest })...))
 }

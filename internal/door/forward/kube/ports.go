@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/door/forward"
 )
 
@@ -71,7 +72,7 @@ func describe(ports []declared) string {
 		}
 		texts = append(texts, text)
 	}
-	return forward.List(texts)
+	return display.List(texts)
 }
 
 // portOn returns the number that a remote port has on a pod with these ports, or zero.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,8 @@ type source struct {
 	ports   []portSpec
 	notes   []string // for the user, once the door is there to tell them
 	refresh chan struct{}
+	// selector is the one by which the published pods were chosen.
+	selector atomic.Pointer[string]
 
 	object     object
 	objectRead time.Time
@@ -64,14 +67,7 @@ func (c *Cluster) Resolve(ctx context.Context, r Request) (forward.Target, error
 		return forward.Target{}, c.explain(ctx, r, err)
 	}
 	ports, err := s.choosePorts()
-	empty := fmt.Sprintf("none in namespace %s has the labels %s", c.opts.Namespace, s.object.selector)
-	if r.kind == podKind {
-		empty = "it has been deleted"
-	}
-	return forward.Target{
-		Name: r.String(), ID: fmt.Sprintf("%s/%s/%v", c.opts.Context, c.opts.Namespace, r),
-		Empty: empty, Ports: ports, Source: s,
-	}, err
+	return forward.Target{Name: r.String(), ID: fmt.Sprintf("%s/%s/%v", c.opts.Context, c.opts.Namespace, r), Ports: ports, Source: s}, err
 }
 
 func checkObject(r Request, o object) error {
@@ -91,6 +87,13 @@ func (s *source) Refresh() {
 	case s.refresh <- struct{}{}:
 	default:
 	}
+}
+
+func (s *source) WhyEmpty() string {
+	if s.request.kind == podKind {
+		return "it has been deleted"
+	}
+	return fmt.Sprintf("none in namespace %s has the labels %s", s.cluster.opts.Namespace, *s.selector.Load())
 }
 
 func (s *source) Watch(ctx context.Context, update func([]forward.Pod), notice func(string)) {
@@ -248,5 +251,6 @@ func (s *source) publish() {
 	for _, pod := range s.sortedPods() {
 		pods = append(pods, s.convert(pod))
 	}
+	s.selector.Store(new(s.object.selector))
 	s.update(pods)
 }
