@@ -11,10 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/door/agent"
 	"limpet.dev/limpet/internal/door/agent/daemon"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/source/cluster"
 	"limpet.dev/limpet/internal/source/files"
 )
@@ -88,6 +90,9 @@ func (f *agentFlags) check() (err error) {
 	if f.stay && !f.cleanup {
 		return errors.New("--stay is only for --cleanup")
 	}
+	if f.options.Admin == "" { // would listen on every address, at a random port
+		return errors.New("--admin is empty; give HOST:PORT, or off")
+	}
 	if node.ClusterCIDRs, err = parseAgentRanges("--cluster-cidr", f.clusterCIDRs); err != nil {
 		return err
 	}
@@ -114,15 +119,11 @@ func parseAgentRanges(flag string, texts []string) (ranges []netip.Prefix, err e
 		return nil, fmt.Errorf("%s: there are %d ranges; give at most %d", flag, len(texts), maxAgentRanges)
 	}
 	for _, text := range texts {
-		text = strings.TrimSpace(text)
-		prefix, err := netip.ParsePrefix(text)
-		if addr, notAddr := netip.ParseAddr(text); notAddr == nil {
-			prefix, err = addr.Unmap().Prefix(addr.Unmap().BitLen())
+		prefix, err := peer.ParseRange(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", flag, err)
 		}
-		if err != nil || prefix.Addr().Is4In6() {
-			return nil, fmt.Errorf("%s: %q is not an address or a CIDR; write one such as 10.244.0.0/16", flag, text)
-		}
-		ranges = append(ranges, prefix.Masked())
+		ranges = append(ranges, prefix)
 	}
 	return ranges, nil
 }
@@ -161,7 +162,7 @@ func (f *agentFlags) printRuleset(cmd *cobra.Command) error {
 	}
 	ruleset, findings := daemon.DryRun(batch, f.options.Node)
 	for _, found := range findings {
-		cmd.PrintErrf("%s: %s\n", found.Severity, found)
+		cmd.PrintErrf("%s: %s\n", found.Severity, display.Printable(found.String()))
 	}
 	if _, err := fmt.Fprint(cmd.OutOrStdout(), ruleset); err != nil {
 		return err

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
@@ -15,6 +14,7 @@ import (
 
 	"limpet.dev/limpet/internal/control"
 	"limpet.dev/limpet/internal/control/remote"
+	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/drain"
 )
 
@@ -37,11 +37,11 @@ func (f *controlFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.selector, "limpet-selector", remote.DefaultSelector, "`labels` of Limpet's pods")
 	flags.Uint16Var(&f.port, "control-port", defaultControlPort, "`port` of --control in Limpet's pods")
 	flags.StringVarP(&f.output, "output", "o", "table", "table or json")
-	cmd.PersistentPreRunE = func(*cobra.Command, []string) error {
+	cmd.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if f.output != "table" && f.output != "json" {
 			return exitError{2, fmt.Errorf("-o: %q is not table or json", f.output)}
 		}
-		return nil
+		return refuseNegatives(cmd.Flags())
 	}
 }
 
@@ -125,9 +125,6 @@ func printJSON[T control.Locations | control.Pins | control.Changed | drain.Load
 }
 
 func printTable(w io.Writer, rows [][]string) error {
-	table := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
-	for _, row := range rows {
-		fmt.Fprintln(table, strings.Join(row, "\t"))
-	}
-	return table.Flush()
+	_, err := io.WriteString(w, display.Table(rows, 3))
+	return err
 }

@@ -43,6 +43,9 @@ The exit status is 0 without errors, 1 with errors, and 2 if doctor could not ru
   limpet doctor --url https://shop.example.com/ --pod-header X-Pod
   limpet doctor --url 'https://meet.example.com/rooms/{key}' --pod-pattern 'pod: (\S+)'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := refuseNegatives(cmd.Flags()); err != nil {
+				return err
+			}
 			findings, err := f.run(cmd, args)
 			if err != nil {
 				return exitError{2, err}

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/gatewayapi"
+	"limpet.dev/limpet/internal/peer"
 )
 
 // gatewayFlags bound what Gateways may do.
@@ -44,14 +44,11 @@ func (g *gatewayFlags) options(http, https string, published []string) (gatewaya
 		return slices.ContainsFunc(ports, func(r compile.PortRange) bool { return r.Contains(port) })
 	}
 	for _, text := range g.addresses {
-		r, err := netip.ParsePrefix(text)
-		if addr, notAddr := netip.ParseAddr(text); notAddr == nil {
-			r, err = addr.Prefix(addr.BitLen())
-		}
+		r, err := peer.ParseRange(text)
 		if err != nil || r.Addr().IsUnspecified() {
 			return o, fmt.Errorf("--gateway-addresses: %q is not an address or a range, such as 192.0.2.0/28", text)
 		}
-		o.Addresses = append(o.Addresses, r.Masked())
+		o.Addresses = append(o.Addresses, r)
 	}
 	return o, nil
 }
