@@ -113,7 +113,7 @@ func TestBesideKubeProxy(t *testing.T) {
 
 	flow := before.on("web-0")[0].open(t, udp(ip4, 1002))
 	_, err := ask(flow, patience)
-	must(t, err)
+	process.Check(t, err)
 	pods[0].Remove()
 	process.Eventually(t, "a UDP flow to leave the dead pod", func() bool {
 		a, err := ask(flow, silence)

@@ -17,22 +17,23 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/agent"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 type services = map[string]*snapshot.NodeService
 
 // door runs the agent's door in this process, to give it what compile never would.
 func (n *node) door() (apply func(services), log *strings.Builder) {
-	log = new(strings.Builder)
+	log, n.registry = new(strings.Builder), prometheus.NewRegistry()
 	var d *agent.Door
-	must(n.t, n.Node.Do(func() (err error) {
-		d, err = agent.New(agent.Options{Node: agent.Node{Name: "node-1"}, Log: slog.New(slog.NewTextHandler(log, nil)), Metrics: prometheus.NewRegistry()})
+	process.Check(n.t, n.Node.Do(func() (err error) {
+		d, err = agent.New(agent.Options{Node: agent.Node{Name: "node-1"}, Log: slog.New(slog.NewTextHandler(log, nil)), Metrics: n.registry})
 		return err
 	}))
 	n.t.Cleanup(d.Close)
 	return func(changes services) {
 		n.t.Helper()
-		must(n.t, n.Node.Do(func() error {
+		process.Check(n.t, n.Node.Do(func() error {
 			d.Apply(changes)
 			return d.Ready()
 		}))
@@ -67,6 +68,21 @@ func TestRefusedServiceBlocksNoOther(t *testing.T) {
 	if !strings.Contains(log.String(), `left to kube-proxy" service=default/xxx`) || strings.Contains(log.String(), "service=default/z") {
 		t.Errorf("the log does not name just the refused Service:\n%s", log)
 	}
+	isCounted := func(refused int) {
+		t.Helper()
+		const name = "limpet_agent_refused_services"
+		all, err := n.registry.Gather()
+		process.Check(t, err)
+		for _, family := range all {
+			if got := family.GetMetric()[0].GetGauge().GetValue(); family.GetName() == name && got == float64(refused) {
+				return
+			}
+		}
+		t.Errorf("%s is not %d", name, refused)
+	}
+	isCounted(1)
+	apply(services{"default/" + tooLong: nil})
+	isCounted(0)
 }
 
 func TestUpdatesEndWhereAFreshStartDoes(t *testing.T) {

@@ -16,6 +16,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"limpet.dev/limpet/test/netlab"
 	"limpet.dev/limpet/test/process"
 )
@@ -28,6 +30,8 @@ type node struct {
 	agent *process.Process
 	admin string
 	dir   string
+	// registry has the metrics of a door that runs in this process.
+	registry *prometheus.Registry
 }
 
 // newNode is for an agent that reads files, with no kube-proxy behind it.
@@ -73,8 +77,8 @@ func (n *node) write(manifests ...fmt.Stringer) {
 	for _, m := range manifests {
 		text += "---\n" + m.String()
 	}
-	must(n.t, os.WriteFile(filepath.Join(n.dir, "next"), []byte(text), 0o600))
-	must(n.t, os.Rename(filepath.Join(n.dir, "next"), filepath.Join(n.dir, "all.yaml")))
+	process.Check(n.t, os.WriteFile(filepath.Join(n.dir, "next"), []byte(text), 0o600))
+	process.Check(n.t, os.Rename(filepath.Join(n.dir, "next"), filepath.Join(n.dir, "all.yaml")))
 	if n.agent != nil {
 		n.agent.WaitFor(mark)
 	}
@@ -108,10 +112,10 @@ func (n *node) get(path string) (status int, body string) {
 		return conn, err
 	}}}
 	response, err := client.Get("http://" + n.admin + path)
-	must(n.t, err)
+	process.Check(n.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	must(n.t, err)
+	process.Check(n.t, err)
 	return response.StatusCode, string(text)
 }
 
@@ -124,7 +128,7 @@ func (n *node) metric(name string) int {
 		return -1
 	}
 	value, err := strconv.ParseFloat(match[1], 64)
-	must(n.t, err)
+	process.Check(n.t, err)
 	return int(value)
 }
 

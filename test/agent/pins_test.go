@@ -116,9 +116,9 @@ func TestPodsAreKnownByName(t *testing.T) {
 			before := survey(t, callers, ports...)
 			followed, orphaned := before.on("web-0")[0].open(t, ports[2]), before.on("web-1")[0].open(t, ports[2])
 			_, err := ask(followed, patience)
-			must(t, err)
+			process.Check(t, err)
 			_, err = ask(orphaned, patience)
-			must(t, err)
+			process.Check(t, err)
 			before.on("web-1")[1].open(t, ports[0]) // it outlives its pod, and must not pin its client to the stranger
 
 			// web-0 returns elsewhere and web-1 dies. Strangers take both addresses, and no new clients.
@@ -269,7 +269,7 @@ func TestFullPinMap(t *testing.T) {
 		fmt.Fprintf(&filler, "172.16.%d.%d timeout 1h : %s,", i>>8, i&255, token)
 	}
 	file := filepath.Join(n.dir, "filler")
-	must(t, os.WriteFile(file, []byte("add element inet limpet pins4/default/web { "+filler.String()+" }\n"), 0o600))
+	process.Check(t, os.WriteFile(file, []byte("add element inet limpet pins4/default/web { "+filler.String()+" }\n"), 0o600))
 	n.nft("-f", file)
 
 	survey(t, clients(n.Lab, v4, 100, 100), ports...).spreadOver(t, "web-0", "web-1", "web-2", "web-3", "web-4")

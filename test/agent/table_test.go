@@ -42,7 +42,7 @@ func (n *node) isAsDryRun(when string) {
 		n.t.Fatalf("a dry run made %q and printed %d bytes: %v", tables, len(script), err)
 	}
 	file := filepath.Join(other.dir, "ruleset")
-	must(n.t, os.WriteFile(file, script, 0o600))
+	process.Check(n.t, os.WriteFile(file, script, 0o600))
 	other.nft("-f", file)
 	if diff := cmp.Diff(other.listing(), n.listing()); diff != "" {
 		n.t.Errorf("%s, the table is not as printed (-printed +kernel):\n%s", when, diff)

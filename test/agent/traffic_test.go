@@ -15,6 +15,7 @@ import (
 
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/netlab"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestMain(m *testing.M) { cluster.Main(m) }
@@ -43,7 +44,7 @@ func serve(t *testing.T, lab *netlab.Lab, name string, addr netip.Addr, ports ..
 		line := func(peer net.Addr) []byte {
 			return fmt.Appendf(nil, "%s %d %s\n", name, port, netip.MustParseAddrPort(peer.String()).Addr())
 		}
-		must(t, lab.Pods.Do(func() error {
+		process.Check(t, lab.Pods.Do(func() error {
 			at := netip.AddrPortFrom(addr, port).String()
 			listener, err := net.Listen("tcp", at)
 			if err != nil {
@@ -54,27 +55,16 @@ func serve(t *testing.T, lab *netlab.Lab, name string, addr netip.Addr, ports ..
 				return err
 			}
 			sockets = append(sockets, listener, packets)
-			go answerTCP(listener, line)
+			process.Serve(t, listener, func(conn *net.TCPConn) {
+				for question := bufio.NewScanner(conn); question.Scan(); {
+					_, _ = conn.Write(line(conn.RemoteAddr()))
+				}
+			})
 			go answerUDP(packets, line)
 			return nil
 		}))
 	}
 	return stop
-}
-
-func answerTCP(listener net.Listener, line func(net.Addr) []byte) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		go func() {
-			defer conn.Close()
-			for question := bufio.NewScanner(conn); question.Scan(); {
-				_, _ = conn.Write(line(conn.RemoteAddr()))
-			}
-		}()
-	}
 }
 
 func answerUDP(packets net.PacketConn, line func(net.Addr) []byte) {
@@ -134,7 +124,7 @@ func (c caller) dial(p port, wait time.Duration) (conn net.Conn, err error) {
 func (c caller) open(t *testing.T, p port) net.Conn {
 	t.Helper()
 	conn, err := c.dial(p, patience)
-	must(t, err)
+	process.Check(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
 }
@@ -260,12 +250,5 @@ func (c census) stays(t *testing.T, when string, before census) {
 	}
 	if moved > 0 || len(c) == 0 {
 		t.Errorf("%s, %d of %d clients moved: from %v to %v", when, moved, len(c), before.counts(), c.counts())
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

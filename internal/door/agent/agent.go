@@ -83,6 +83,7 @@ func (d *Door) Apply(changes map[string]*snapshot.NodeService) {
 		}
 	}
 	if d.trouble == nil && len(before)+len(after) == 0 {
+		d.countServices() // one that the kernel had refused may have gone
 		return
 	}
 	if d.trouble != nil || !d.update(before, after) {
@@ -233,6 +234,10 @@ func (d *Door) replace(before, after []*plan, tx nf.Transaction) {
 		d.assign(name, chores{removed: p})
 		d.metrics.pins.DeleteLabelValues(name)
 	}
+	d.countServices()
+}
+
+func (d *Door) countServices() {
 	d.metrics.services.Set(float64(len(d.served)))
 	d.metrics.refused.Set(float64(len(d.wanted) - len(d.served)))
 }

@@ -130,14 +130,9 @@ func (f *feed) consume(batch objects.Batch) (secrets []finding.Ref) {
 func (f *feed) report(about finding.Ref, findings []finding.Finding) {
 	old := f.findings[about]
 	for _, found := range findings {
-		if slices.Contains(old, found) {
-			continue
+		if !slices.Contains(old, found) {
+			found.Log(f.log)
 		}
-		level := slog.LevelWarn
-		if found.Severity == finding.Error {
-			level = slog.LevelError
-		}
-		f.log.Log(context.Background(), level, "finding", "code", found.Code, "place", found.Place.String(), "cause", found.Cause, "fix", found.Fix)
 	}
 	f.count.Add(float64(len(findings) - len(old)))
 	if f.findings[about] = findings; len(findings) == 0 {
