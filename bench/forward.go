@@ -41,9 +41,7 @@ func forwardSuite(b *rig.B) {
 	c := cluster.Start(b, cluster.Controllers())
 	k := kubelet.Start(kubelet.PodIP(c.Client))
 	b.Cleanup(k.Close)
-	if err := k.Register(context.Background(), c.Client, cluster.NodeName); err != nil {
-		b.Fatalf("%v", err)
-	}
+	b.Check(k.Register(context.Background(), c.Client, cluster.NodeName))
 	c.Apply(`{apiVersion: v1, kind: Service, metadata: {name: app}, spec: {selector: {app: app}, ports: [{port: 9000}]}}`)
 	pod := addForwardPod(b, c, "app-0")
 	far := c.WriteKubeconfig(forwardFarAway(b, c.Config))
@@ -90,9 +88,7 @@ func forwardSuite(b *rig.B) {
 				lives++
 				pod = addForwardPod(b, c.For(b), fmt.Sprint("app-", lives))
 				ready := time.Now()
-				if err := <-served; err != nil {
-					b.Fatalf("%v", err)
-				}
+				b.Check(<-served)
 				return rig.Sample{Value: time.Since(ready).Seconds() * 1000}
 			}
 		},
@@ -113,7 +109,7 @@ func (p forwardPod) Remove() {
 func addForwardPod(b *rig.B, c *cluster.Cluster, name string) forwardPod {
 	ips := newPodIPs(1)
 	block := make([]byte, forwardBlock)
-	listener := forwardListen(b, netip.AddrPortFrom(ips[0], forwardPort), func(conn net.Conn) {
+	listener := forwardListen(b, netip.AddrPortFrom(ips[0], forwardPort), func(conn *net.TCPConn) {
 		request := make([]byte, 1)
 		for _, err := conn.Read(request); err == nil; _, err = conn.Read(request) {
 			switch request[0] {
@@ -131,20 +127,10 @@ func addForwardPod(b *rig.B, c *cluster.Cluster, name string) forwardPod {
 	return forwardPod{c.AddPod(spec), listener}
 }
 
-func forwardListen(b *rig.B, addr netip.AddrPort, serve func(net.Conn)) net.Listener {
+func forwardListen(b *rig.B, addr netip.AddrPort, serve func(*net.TCPConn)) net.Listener {
 	listener, err := net.Listen("tcp", addr.String())
-	if err != nil {
-		b.Fatalf("%v", err)
-	}
-	b.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go func() {
-				defer conn.Close()
-				serve(conn)
-			}()
-		}
-	}()
+	b.Check(err)
+	process.Serve(b, listener, serve)
 	return listener
 }
 
@@ -182,7 +168,7 @@ func forwardFarAway(b *rig.B, config *rest.Config) *rest.Config {
 			wire <- packet{time.Now().Add(oneWay), append([]byte(nil), buf[:n]...)}
 		}
 	}
-	listener := forwardListen(b, netip.AddrPortFrom(cluster.NodeIP, 0), func(near net.Conn) {
+	listener := forwardListen(b, netip.AddrPortFrom(cluster.NodeIP, 0), func(near *net.TCPConn) {
 		time.Sleep(2 * oneWay)
 		if far, err := net.Dial("tcp", strings.TrimPrefix(config.Host, "https://")); err == nil {
 			go delay(near, far)
@@ -197,9 +183,7 @@ func forwardFarAway(b *rig.B, config *rest.Config) *rest.Config {
 func forwardTransfer(direction byte) func(*rig.B, string, time.Duration) rig.Sample {
 	return func(b *rig.B, addr string, d time.Duration) rig.Sample {
 		conn, err := net.Dial("tcp", addr)
-		if err != nil {
-			b.Fatalf("%v", err)
-		}
+		b.Check(err)
 		defer conn.Close()
 		_ = conn.SetDeadline(time.Now().Add(d + process.Patience))
 		request, began, blocks := []byte{direction}, time.Now(), 0
@@ -249,9 +233,7 @@ func forwardFirstByte(together int) func(*rig.B, string, time.Duration) rig.Samp
 					return err
 				})
 			}
-			if err := round.Wait(); err != nil {
-				b.Fatalf("%v", err)
-			}
+			b.Check(round.Wait())
 			for _, conn := range conns {
 				_ = conn.Close()
 			}

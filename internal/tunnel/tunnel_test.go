@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/test/kubelet"
+	"limpet.dev/limpet/test/process"
 )
 
 var web = Pod{Namespace: "default", Name: "web"}
@@ -42,22 +43,8 @@ func startClient(t *testing.T, config *rest.Config) *Client {
 
 func listen(t *testing.T, serve func(*net.TCPConn)) uint16 {
 	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { l.Close() })
-	go func() {
-		for {
-			conn, err := l.AcceptTCP()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				serve(conn)
-			}()
-		}
-	}()
+	process.Check(t, err)
+	process.Serve(t, l, serve)
 	return uint16(l.Addr().(*net.TCPAddr).Port)
 }
 
@@ -83,15 +70,6 @@ func exchange(t *testing.T, conn *Conn, sent []byte) {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("never saw that " + what)
-		}
-	}
-}
-
 func TestDialCarriesBytesAndEndsItsTunnel(t *testing.T) {
 	k := startKubelet(t)
 	conn, err := Dial(t.Context(), k.Config(), web, listen(t, echo))
@@ -102,7 +80,7 @@ func TestDialCarriesBytesAndEndsItsTunnel(t *testing.T) {
 	_, _ = rand.Read(sent)
 	exchange(t, conn, sent)
 	conn.Close()
-	eventually(t, "the tunnel closed", func() bool { return k.Tunnels() == 0 && k.Streams() == 0 })
+	process.Eventually(t, "the tunnel to close", func() bool { return k.Tunnels() == 0 && k.Streams() == 0 })
 }
 
 func TestDialErrors(t *testing.T) {
@@ -163,7 +141,7 @@ func TestTunnelsAreReusedAndForgotten(t *testing.T) {
 		t.Errorf("%d connections took %d tunnels", connections, k.Opened())
 	}
 	c.Forget(web)
-	eventually(t, "the tunnels closed", func() bool { return k.Tunnels() == 0 })
+	process.Eventually(t, "the tunnels to close", func() bool { return k.Tunnels() == 0 })
 }
 
 // Neither a reader that stops here nor one that stops in the pod holds up
@@ -185,7 +163,7 @@ func TestSlowReadersHarmNobody(t *testing.T) {
 	reachable := upload.link.reachable
 	upload.link.reachable = func(ctx context.Context) bool { defer asked.Store(true); return reachable(ctx) }
 	go func() { _, _ = upload.Write(make([]byte, size)) }()
-	eventually(t, "the pings were stuck behind the upload", asked.Load)
+	process.Eventually(t, "the pings to stick behind the upload", asked.Load)
 
 	exchange(t, dial(t, c, listen(t, echo)), []byte("not held up"))
 	close(resume)

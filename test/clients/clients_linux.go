@@ -5,27 +5,20 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/vishvananda/netns"
-
+	"limpet.dev/limpet/test/netlab"
 	"limpet.dev/limpet/test/process"
 	"limpet.dev/limpet/test/tools"
-)
-
-// Range and Range6 hold every client's addresses.
-const (
-	Range  = "10.201.0.0/16"
-	Range6 = "fd00:10:201::/48"
 )
 
 // A Client is a machine that can reach every address of the lab.
 type Client struct {
 	Addr, Addr6 netip.Addr
 	name        string
+	ns          netlab.Namespace
 }
 
 var made atomic.Int32
@@ -55,7 +48,7 @@ func New(t process.T, n int) []*Client {
 			link set eth0 up
 			route add default via {v4}1
 			route add default via {v6}1`), "-netns", name)
-		clients = append(clients, &Client{netip.MustParseAddr(v4 + "2"), netip.MustParseAddr(v6 + "2"), name})
+		clients = append(clients, &Client{netip.MustParseAddr(v4 + "2"), netip.MustParseAddr(v6 + "2"), name, netlab.Named(t, name)})
 	}
 	return clients
 }
@@ -70,28 +63,11 @@ func (c *Client) Command(t process.T, program string, args ...string) *exec.Cmd 
 
 // Dial connects from the client to an IP address and port.
 func (c *Client) Dial(network, addr string) (conn net.Conn, err error) {
-	ns, err := netns.GetFromName(c.name)
+	err = c.ns.Do(func() error {
+		conn, err = net.DialTimeout(network, addr, time.Minute)
+		return err
+	})
 	if err != nil {
-		return nil, err
-	}
-	defer ns.Close()
-	runtime.LockOSThread()
-	home, err := netns.Get()
-	if err != nil {
-		runtime.UnlockOSThread()
-		return nil, err
-	}
-	defer home.Close()
-	// The thread goes home, since ending it would kill the children that it started.
-	defer func() {
-		if netns.Set(home) == nil {
-			runtime.UnlockOSThread()
-		}
-	}()
-	if err := netns.Set(ns); err != nil {
-		return nil, err
-	}
-	if conn, err = net.DialTimeout(network, addr, time.Minute); err != nil {
 		return nil, err
 	}
 	return conn, conn.SetDeadline(time.Now().Add(process.Patience))

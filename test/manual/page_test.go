@@ -101,16 +101,10 @@ func TestStatusPage(t *testing.T) {
 	defer cancel()
 	ctx, cancel = chromedp.NewContext(ctx)
 	defer cancel()
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	value := func(script string) string {
 		t.Helper()
 		text, err := chromedp.Run(ctx, chromedp.Evaluate[string]("String("+script+")"))
-		check(err)
+		process.Check(t, err)
 		return text
 	}
 	shows := func(id, text string) {
@@ -123,11 +117,11 @@ func TestStatusPage(t *testing.T) {
 		_, err := chromedp.Call(ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 		})
-		check(err)
+		process.Check(t, err)
 		return value("getComputedStyle(document.body).backgroundColor")
 	}
 
-	check(chromedp.Do(ctx, chromedp.Navigate("http://"+control)))
+	process.Check(t, chromedp.Do(ctx, chromedp.Navigate("http://"+control)))
 	shows("findings", `the nearest is "wait:30s"`)
 	join(240)
 	shows("pools", "240 pins") // without a reload
@@ -147,7 +141,7 @@ func TestStatusPage(t *testing.T) {
 		return value(`['nth-child(3)', 'last-child'].every(c => [...document.querySelectorAll('.pool td:' + c + ' .bar')].some(b => b.style.width === '100%'))`) == "true"
 	})
 
-	check(chromedp.Do(ctx, chromedp.KeyEvent(kb.Tab+kb.Tab+"7"+kb.Enter)))
+	process.Check(t, chromedp.Do(ctx, chromedp.KeyEvent(kb.Tab+kb.Tab+"7"+kb.Enter)))
 	shows("answer", "the key is pinned to this pod")
 	if dark, light := background("dark"), background("light"); dark == light {
 		t.Errorf("both schemes are %s", dark)
@@ -157,8 +151,8 @@ func TestStatusPage(t *testing.T) {
 	}
 	if *screenshot {
 		picture, err := chromedp.Run(ctx, chromedp.FullScreenshot(100))
-		check(err)
-		check(os.WriteFile(filepath.Join(process.Root(t), "docs", "status.png"), picture, 0o644))
+		process.Check(t, err)
+		process.Check(t, os.WriteFile(filepath.Join(process.Root(t), "docs", "status.png"), picture, 0o644))
 	}
 
 	const markup = "<img id=injected src=x>"

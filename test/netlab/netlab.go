@@ -21,7 +21,6 @@ import (
 
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
-	"limpet.dev/limpet/test/tools"
 )
 
 // A Family is the lab's addresses of one IP version. Any address in Pods can be
@@ -134,15 +133,13 @@ func ipNet(addr netip.Addr, bits int) *net.IPNet {
 // KubeProxy returns the command for a kube-proxy in nftables mode, on the node of [Here].
 func KubeProxy(t process.T, c *cluster.Cluster) *exec.Cmd {
 	t.Helper()
-	cmd := process.Command(t, "kube-proxy",
+	return process.Command(t, "kube-proxy",
 		"--kubeconfig="+c.Kubeconfig, "--hostname-override="+cluster.NodeName, "--proxy-mode=nftables",
 		"--nodeport-addresses=0.0.0.0/0,::/0", "--iptables-min-sync-period=0s", "--oom-score-adj=0",
 		"--healthz-bind-address=", "--metrics-bind-address=",
 		// These are the host's, not the namespace's.
 		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
 	)
-	cmd.Env = tools.Env() // it runs nft
-	return cmd
 }
 
 // A Namespace is a network namespace.
@@ -156,6 +153,15 @@ func newNamespace(t process.T) (ns Namespace) {
 	}))
 	t.Cleanup(func() { ns.handle.Close() })
 	return ns
+}
+
+// Named opens a namespace that ip netns has made, until the test ends.
+func Named(t process.T, name string) Namespace {
+	t.Helper()
+	handle, err := netns.GetFromName(name)
+	check(t, "opening the namespace "+name, err)
+	t.Cleanup(func() { handle.Close() })
+	return Namespace{handle}
 }
 
 // Do runs f in the namespace. Sockets that f opens stay there; goroutines do not.
