@@ -42,8 +42,12 @@ func (p *Pool) pinBalance() Balance {
 // Place returns the member that [Hash] gives the key, or nil if no pod takes
 // new sessions, apart from those excepted. It reads and makes no pin.
 func (p *Pool) Place(key Key, except ...*Member) *Member {
+	v := p.view.Load()
+	if m := v.favourite(key); !slices.Contains(except, m) {
+		return m
+	}
 	var best candidate
-	for _, m := range p.view.Load().open {
+	for _, m := range v.open {
 		if !slices.Contains(except, m) {
 			best.consider(candidate{member: m, score: score(key.prefix(), m.ID())})
 		}

@@ -87,17 +87,21 @@ func TestDepartureMovesOnlyThatPodsKeys(t *testing.T) {
 	})
 }
 
-// Place weighs every pod in full, where a pick takes a short cut if it can.
 func TestANewKeyGetsItsPlacementAmongThePodsThatCanTakeIt(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		pool := newPool(ready(rapid.IntRange(3, 30).Draw(t, "pods")), affinity.Options{})
 		some := rapid.Permutation(pool.Members()).Draw(t, "order")
 		suspect, failed := some[0], some[1]
 		suspect.Suspect()
+		var others []affinity.Pod
+		for _, m := range some[2:] {
+			others = append(others, *m.Pod())
+		}
+		rest := newPool(others, affinity.Options{})
 		for i := range 100 {
-			got := pool.must(t, affinity.Request{Key: key(i), Failed: []*affinity.Member{failed}}).Member
-			if want := pool.Place(key(i), suspect, failed); got != want {
-				t.Fatalf("key %d: got %s, want %s", i, got.Name(), want.Name())
+			picked := pool.must(t, affinity.Request{Key: key(i), Failed: []*affinity.Member{failed}}).Member.Name()
+			if placed, want := pool.Place(key(i), suspect, failed).Name(), rest.podOf(t, i); picked != want || placed != want {
+				t.Fatalf("key %d: picked %s and placed %s, want %s", i, picked, placed, want)
 			}
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -52,7 +53,10 @@ func pickSuite(b *rig.B) {
 	b.Row(rig.Row{
 		Name: "memory", Unit: "bytes a pin", Cold: true, Repeats: 3, Targets: []rig.Target{rig.AtMost(150)},
 		Contenders: []rig.Contender{{Name: "Limpet", Start: func(b *rig.B) rig.Trial {
-			return func(time.Duration) rig.Sample { return rig.Sample{Value: bytesPerPin(b, keys)} }
+			return func(time.Duration) rig.Sample {
+				_, bytes := pinAllWeighed(b, keys)
+				return rig.Sample{Value: bytes}
+			}
 		}}},
 	})
 }
@@ -88,25 +92,32 @@ func pinAll(b *rig.B, keys []affinity.Key) func(affinity.Key) {
 	}
 }
 
-func bytesPerPin(b *rig.B, keys []affinity.Key) float64 {
+// pinAllWeighed is pinAll, with the bytes that each pin took.
+func pinAllWeighed(b *rig.B, keys []affinity.Key) (pick func(affinity.Key), bytes float64) {
 	before := liveHeap()
-	pick := pinAll(b, keys)
-	grown := liveHeap() - before
-	runtime.KeepAlive(pick)
+	pick = pinAll(b, keys)
+	bytes = (liveHeap() - before) / float64(len(keys))
 	runtime.KeepAlive(keys)
-	return grown / float64(len(keys))
+	return pick, bytes
 }
 
 // timeLookups takes keys in a random order, so that no cache flatters the table.
 func timeLookups(keys []affinity.Key, lookUp func(affinity.Key)) rig.Trial {
+	keys = slices.Clone(keys)
+	rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+	var left []affinity.Key // a trial goes on where the last ended
 	return func(d time.Duration) rig.Sample {
-		rand.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
 		runtime.GC()
 		n, start := 0, time.Now()
-		for ; time.Since(start) < d/2; n += len(keys) {
-			for _, key := range keys {
+		for time.Since(start) < d/2 {
+			if len(left) == 0 {
+				left = keys
+			}
+			step := min(len(left), 10_000)
+			for _, key := range left[:step] {
 				lookUp(key)
 			}
+			left, n = left[step:], n+step
 		}
 		return rig.Sample{Value: float64(time.Since(start)) / float64(n)}
 	}

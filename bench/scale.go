@@ -3,8 +3,6 @@
 package main
 
 import (
-	"net/http"
-	"sync"
 	"time"
 
 	"limpet.dev/limpet/bench/rig"
@@ -15,79 +13,20 @@ import (
 
 func init() { rig.Register("scale", scaleSuite) }
 
-const usualSize, tenfoldSize = "the usual size", "ten times it"
+const (
+	usualSize, tenfoldSize = "the usual size", "ten times it"
 
-func scaleSuite(b *rig.B) {
-	pins := b.Size(1_000_000, 20_000)
-	b.Row(rig.Row{
-		Name: "pins", Unit: "ns a pinned pick", Cold: true, Repeats: 3, Targets: []rig.Target{rig.AtMost(1.5, usualSize)},
-		Contenders: bothSizes(func(b *rig.B, times int) rig.Trial {
-			keys := randomKeys(times * pins)
-			return timeLookups(keys, pinAll(b, keys))
-		}),
-	})
-	b.Row(rig.Row{
-		Name: "pin-memory", Unit: "bytes a pin", Cold: true, Repeats: 1, Targets: []rig.Target{rig.AtMost(150)},
-		Contenders: bothSizes(func(b *rig.B, times int) rig.Trial {
-			return func(time.Duration) rig.Sample {
-				return rig.Sample{Value: bytesPerPin(b, randomKeys(times*pins))}
-			}
-		}),
-	})
-	if !b.Wants("start", "memory", "request", "change", "changes-under-load") {
-		return
-	}
+	startUnit, memoryUnit   = "seconds until ready", "MiB resident when ready"
+	requestUnit, changeUnit = "µs of CPU a request", "ms from a slice's write to traffic"
+)
 
-	c := cluster.Start(b, cluster.Controllers()) // the benchmark writes the slices
-	estates := map[int]*estate{1: newEstate(b, c, 1), 10: newEstate(b, c, 10)}
-	backends := process.StartCmd(b, nginxCommand(b, "http {"+nginxBasics+`
-server {
-  listen 8080 backlog=4096;
-  add_header `+echo.Header+` $server_addr;
-  location = /first { return 200; }
-  location / { if ($http_x_expect != $server_addr) { return 409; } return 200 "ok\n"; }
-}}`))
-	backends.WaitForPort("127.0.0.1:8080")
+var (
+	linear = []rig.Target{rig.AtMost(10, usualSize)}
+	flat   = []rig.Target{rig.AtMost(1.5, usualSize)}
+)
 
-	fresh := func(figure func(*rig.Proxy, time.Duration) float64) []rig.Contender {
-		return bothSizes(func(b *rig.B, times int) rig.Trial {
-			return func(time.Duration) (s rig.Sample) {
-				b.Scope(func(b *rig.B) {
-					started := time.Now()
-					p := estates[times].serve(b, httpSite{addr: freeAddr()})
-					s.Value = figure(p, time.Since(started))
-				})
-				return s
-			}
-		})
-	}
-	linear := []rig.Target{rig.AtMost(10, usualSize)}
-	b.Row(rig.Row{Name: "start", Unit: "seconds until ready", Cold: true, Repeats: 3, Targets: linear,
-		Contenders: fresh(func(_ *rig.Proxy, took time.Duration) float64 { return took.Seconds() })})
-	b.Row(rig.Row{Name: "memory", Unit: "MiB resident when ready", Cold: true, Repeats: 3, Targets: linear,
-		Contenders: fresh(func(p *rig.Proxy, _ time.Duration) float64 { return float64(p.RSS()) / (1 << 20) })})
-
-	serving := func(trial func(*rig.B, *estate, *httpFront) rig.Trial) []rig.Contender {
-		return bothSizes(func(b *rig.B, times int) rig.Trial {
-			e := estates[times]
-			return trial(b, e, e.open(b))
-		})
-	}
-	flat := []rig.Target{rig.AtMost(1.5, usualSize)}
-	b.Row(rig.Row{Name: "request", Unit: "µs of CPU a request", Targets: flat, Contenders: serving(func(b *rig.B, _ *estate, f *httpFront) rig.Trial {
-		load := wrk("/", 64)(b, f)
-		return func(d time.Duration) rig.Sample {
-			s := load(d)
-			s.Value = 1e6 / s.Value
-			return s
-		}
-	})})
-	b.Row(rig.Row{Name: "change", Unit: "ms from a slice's write to traffic", Targets: flat, Contenders: serving(changeToTraffic)})
-	b.Row(rig.Row{
-		Name: "changes-under-load", Unit: "endpoint changes a second, with no request failed", Repeats: 3,
-		Targets: []rig.Target{{AtLeast: 100}}, Contenders: serving(changesUnderLoad),
-	})
-}
+// bySize holds a value for 1 and for 10 times the usual size.
+type bySize[T any] map[int]T
 
 func bothSizes(start func(b *rig.B, times int) rig.Trial) []rig.Contender {
 	return []rig.Contender{
@@ -96,51 +35,128 @@ func bothSizes(start func(b *rig.B, times int) rig.Trial) []rig.Contender {
 	}
 }
 
-// changeToTraffic adds a pod to the large pool, and asks for it by name until it answers.
-func changeToTraffic(b *rig.B, e *estate, f *httpFront) rig.Trial {
-	return func(time.Duration) rig.Sample {
-		var took []time.Duration
-		for range 30 {
-			started := time.Now()
-			pod := e.replaceSpare(b, 0)
-			for status := 0; status != http.StatusOK; time.Sleep(100 * time.Microsecond) {
-				request, err := http.NewRequest(http.MethodGet, f.url("/pods/"+pod+"/first"), nil)
-				b.Check(err)
-				request.Host = siteHost
-				response, err := http.DefaultClient.Do(request)
-				b.Check(err)
-				b.Check(response.Body.Close())
-				if status = response.StatusCode; time.Since(started) > process.Patience {
-					b.Fatalf("%s still answers %d", pod, status)
-				}
-			}
-			took = append(took, time.Since(started))
+// recorded is for figures that were taken along with another row's.
+func recorded(figures bySize[[]float64]) []rig.Contender {
+	return bothSizes(func(_ *rig.B, times int) rig.Trial {
+		return func(time.Duration) rig.Sample {
+			next := figures[times][0]
+			figures[times] = figures[times][1:]
+			return rig.Sample{Value: next}
 		}
-		return rig.Sample{Value: rig.Percentile(took, 0.5).Seconds() * 1000, P99: rig.Percentile(took, 0.99)}
+	})
+}
+
+func scaleSuite(b *rig.B) {
+	pins := b.Size(1_000_000, 20_000)
+	if b.Wants("pick", "pin-bytes") {
+		pickRows(b, pins)
+	}
+	starts, serving := b.Wants("start", "memory"), b.Wants("request", "new-key", "change", "change-beside-routes", "changes-under-load")
+	pinned := b.Wants("pins-start", "pins-memory", "pins-request", "pins-change")
+	if !starts && !serving && !pinned {
+		return
+	}
+
+	c := cluster.Start(b, cluster.Controllers()) // the benchmark writes the slices
+	estates := bySize[*estate]{1: newEstate(b, c, 1), 10: newEstate(b, c, 10)}
+	process.StartCmd(b, nginxCommand(b, "http {"+nginxBasics+`
+server {
+  listen 8080 backlog=4096;
+  add_header `+echo.Header+` $server_addr;
+  location = /first { return 200; }
+  location / { if ($http_x_expect != $server_addr) { return 409; } return 200 "ok\n"; }
+}}`)).WaitForPort("127.0.0.1:8080")
+
+	if starts {
+		startRows(b, "", min(b.Repeats, 3), func(times int) (took time.Duration, rss int64) {
+			b.Scope(func(b *rig.B) {
+				f, ready := estates[times].serve(b)
+				took, rss = ready, f.RSS()
+			})
+			return took, rss
+		})
+	}
+	if serving {
+		servingRows(b, estates)
+	}
+	if pinned {
+		pinnedRows(b, estates, pins)
 	}
 }
 
-// changesUnderLoad offers 110 changes a second to the pool under load. wrk fails
-// the trial if any request does.
-func changesUnderLoad(b *rig.B, e *estate, f *httpFront) rig.Trial {
-	load := wrk("/", 8)(b, f)
-	return func(d time.Duration) rig.Sample {
-		var writers sync.WaitGroup
-		defer writers.Wait()
-		started, each := time.Now(), int(110*d.Seconds()/spareSlices)
-		var took [spareSlices]time.Duration
-		for slice := range spareSlices {
-			writers.Go(func() {
-				for i := range each {
-					time.Sleep(time.Until(started.Add(d * time.Duration(i*spareSlices+slice) / time.Duration(each*spareSlices))))
-					e.replaceSpare(b, slice)
-				}
-				took[slice] = time.Since(started)
-			})
+// pickRows call the affinity package in this process.
+func pickRows(b *rig.B, pins int) {
+	trials, bytes := bySize[rig.Trial]{}, bySize[[]float64]{}
+	for _, times := range []int{1, 10} {
+		keys := randomKeys(times * pins)
+		pick, each := pinAllWeighed(b, keys)
+		trials[times], bytes[times] = timeLookups(keys, pick), []float64{each}
+	}
+	b.Row(rig.Row{Name: "pick", Unit: "ns a pinned pick", Cold: true, Targets: flat,
+		Contenders: bothSizes(func(_ *rig.B, times int) rig.Trial { return trials[times] })})
+	b.Row(rig.Row{Name: "pin-bytes", Unit: "bytes a pin", Cold: true, Repeats: 1, Targets: []rig.Target{rig.AtMost(150)}, Contenders: recorded(bytes)})
+}
+
+// startRows takes the time and the memory from the same starts.
+func startRows(b *rig.B, prefix string, repeats int, start func(times int) (took time.Duration, rss int64)) {
+	seconds, memory := bySize[[]float64]{}, bySize[[]float64]{}
+	for range repeats {
+		for _, times := range []int{10, 1} {
+			took, rss := start(times)
+			seconds[times], memory[times] = append(seconds[times], took.Seconds()), append(memory[times], float64(rss)/(1<<20))
 		}
+	}
+	b.Row(rig.Row{Name: prefix + "start", Unit: startUnit, Cold: true, Repeats: repeats, Targets: linear, Contenders: recorded(seconds)})
+	b.Row(rig.Row{Name: prefix + "memory", Unit: memoryUnit, Cold: true, Repeats: repeats, Targets: linear, Contenders: recorded(memory)})
+}
+
+func servingRows(b *rig.B, estates bySize[*estate]) {
+	serving := func(trial func(*rig.B, *estate, *httpFront) rig.Trial) []rig.Contender {
+		return bothSizes(func(b *rig.B, times int) rig.Trial {
+			e := estates[times]
+			f, _ := e.serve(b)
+			for i, placed := 0, e.placed(); i < 5000; i++ {
+				f.sessions = append(f.sessions, placed(i))
+			}
+			return trial(b, e, f)
+		})
+	}
+	b.Row(rig.Row{Name: "request", Unit: requestUnit, Targets: flat, Contenders: serving(func(b *rig.B, _ *estate, f *httpFront) rig.Trial {
+		return costOf(wrk("/", 64)(b, f))
+	})})
+	b.Row(rig.Row{Name: "new-key", Unit: requestUnit, Targets: flat, Contenders: serving(func(b *rig.B, e *estate, f *httpFront) rig.Trial {
+		placed, n := e.placed(), 0
+		return costOf(withoutRepeats(b, f, func() httpSession { n++; return placed(n) }))
+	})})
+	b.Row(rig.Row{Name: "change", Unit: changeUnit, Targets: flat, Contenders: serving(changeToTraffic)})
+	b.Row(rig.Row{Name: "change-beside-routes", Unit: changeUnit, Repeats: 3, Targets: flat, Contenders: serving(changeBesideRoutes)})
+	b.Row(rig.Row{
+		Name: "changes-under-load", Unit: "endpoint changes a second, with no request failed", Repeats: 3,
+		Targets: []rig.Target{rig.AtLeast(100)}, Contenders: serving(changesUnderLoad),
+	})
+}
+
+// costOf turns requests per CPU-second into microseconds a request.
+func costOf(load rig.Trial) rig.Trial {
+	return func(d time.Duration) rig.Sample {
 		s := load(d)
-		writers.Wait()
-		s.Value = float64(each*spareSlices) / rig.Percentile(took[:], 1).Seconds()
+		s.Value = 1e6 / s.Value
+		return s
+	}
+}
+
+// withoutRepeats loads a proxy with sessions of which it draws one for each request.
+func withoutRepeats(b *rig.B, f *httpFront, draw func() httpSession) rig.Trial {
+	rate := 40_000.0
+	return func(d time.Duration) (s rig.Sample) {
+		for enough := false; !enough; {
+			f.sessions = make([]httpSession, int(1.5*rate*d.Seconds()))
+			for i := range f.sessions {
+				f.sessions[i] = draw()
+			}
+			b.Scope(func(b *rig.B) { s = wrk("/", 64)(b, f)(d) })
+			enough, rate = s.Rate*d.Seconds() < float64(len(f.sessions)), max(rate, s.Rate) // else wrk went round again
+		}
 		return s
 	}
 }

@@ -5,15 +5,18 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
+	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/bench/rig"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
@@ -30,6 +33,7 @@ const (
 type estate struct {
 	cluster   *cluster.Cluster
 	namespace string
+	pods      []affinity.Pod // of the large pool
 	spares    atomic.Int64
 }
 
@@ -45,7 +49,14 @@ func newEstate(b *rig.B, c *cluster.Cluster, times int) *estate {
 	}
 	writes.Go(func() error { return e.addService("app", siteHost) })
 	for i := range times {
-		writes.Go(func() error { return e.create(e.slice("app", fmt.Sprint("app-", i), podsPerSlice)) })
+		s := e.slice("app", fmt.Sprint("app-", i), podsPerSlice)
+		for _, pod := range s.Endpoints {
+			e.pods = append(e.pods, affinity.Pod{
+				Name: e.namespace + "/" + pod.TargetRef.Name, State: affinity.Ready,
+				Endpoints: []affinity.Endpoint{{Addr: netip.MustParseAddr(pod.Addresses[0])}},
+			})
+		}
+		writes.Go(func() error { return e.create(s) })
 	}
 	for i := range spareSlices {
 		writes.Go(func() error { return e.create(e.slice("app", fmt.Sprint("spare-", i), 0)) })
@@ -110,19 +121,37 @@ func (e *estate) replaceSpare(b *rig.B, slice int) string {
 	return pod.TargetRef.Name
 }
 
-func (e *estate) serve(b *rig.B, site httpSite) *rig.Proxy {
-	p := b.StartProxy(process.Limpet(b), "serve", "--kubeconfig", e.cluster.Kubeconfig, "-n", e.namespace, "--state-dir", b.TempDir(),
-		"--http="+site.addr, "--https=off", "--admin=off", "--control=off")
-	p.WaitFor(`msg=ready`)
-	return p
+// editRoute changes one Ingress, which makes Limpet compile them all.
+func (e *estate) editRoute(edit int) error {
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"limpet.dev/affinity-timeout": "%d"}}}`, 3600+edit)
+	_, err := e.cluster.Client.NetworkingV1().Ingresses(e.namespace).Patch(context.Background(), "service-0", types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
 }
 
-// open starts Limpet, with sessions on most pods of the large pool.
-func (e *estate) open(b *rig.B) *httpFront {
-	site := httpSite{header: true, addr: freeAddr()}
-	f := &httpFront{Proxy: e.serve(b, site), httpSite: site, sessions: make([]httpSession, 5000)}
-	for i := range f.sessions {
-		b.Check(f.begin(http.DefaultClient, i))
-	}
-	return f
+// serve starts Limpet, and returns how long it took to be ready.
+func (e *estate) serve(b *rig.B, flags ...string) (*httpFront, time.Duration) {
+	site, started := httpSite{header: true, addr: freeAddr()}, time.Now()
+	p := b.StartProxy(process.Limpet(b), append([]string{
+		"serve", "--kubeconfig", e.cluster.Kubeconfig, "-n", e.namespace, "--state-dir", b.TempDir(),
+		"--http=" + site.addr, "--https=off", "--admin=off", "--control=off",
+	}, flags...)...)
+	ready, err := time.Parse(time.RFC3339, p.WaitFor(`time=(\S+) level=INFO msg=ready`)[1]) // WaitFor itself is up to 0.1 s late
+	b.Check(err)
+	return &httpFront{Proxy: p, httpSite: site}, ready.Sub(started)
+}
+
+func sessionName(i int) string { return fmt.Sprintf("session-%012d", i) }
+
+func sessionKey(i int) affinity.Key { return affinity.ValueKey([]byte(sessionName(i))) }
+
+// sessionOn is answered with 409 by any other pod.
+func sessionOn(i int, pod *affinity.Pod) httpSession {
+	return httpSession{field: "X-Key: " + sessionName(i), pod: pod.Endpoints[0].Addr.String()}
+}
+
+// placed returns a function that gives each session with the pod that the hash has for it.
+func (e *estate) placed() func(i int) httpSession {
+	pool := affinity.NewPool("", affinity.Options{})
+	pool.Update(e.pods)
+	return func(i int) httpSession { return sessionOn(i, pool.Place(sessionKey(i)).Pod()) }
 }
