@@ -16,6 +16,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 // Clients give up, pods crash, timeouts pass and pods are replaced, at any point of
@@ -74,7 +75,7 @@ func TestChaosNeverMixesOrCutsResponsesSilently(t *testing.T) {
 			})
 		}
 		clients.Wait()
-		eventually(t, "the holds to end", func() bool { return first.Connections()+pool.Members()[0].Connections() == 0 })
+		process.Eventually(t, "the holds to end", func() bool { return first.Connections()+pool.Members()[0].Connections() == 0 })
 	})
 	if whole.Load() == 0 {
 		t.Error("no response was whole")

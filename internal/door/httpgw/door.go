@@ -4,7 +4,6 @@
 package httpgw
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -16,7 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"limpet.dev/limpet/internal/door/httpgw/http2"
+	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/door/httpgw/seats"
@@ -56,8 +55,9 @@ type Options struct {
 // A Door serves HTTP on any number of listeners.
 type Door struct {
 	opts    Options
+	limits  limits
 	seats   *seats.Table
-	heavy   int // see heavyWeight
+	shares  *relay.Shares
 	workers []*relay.Worker
 	turn    atomic.Uint32
 	refused *prometheus.CounterVec
@@ -80,23 +80,16 @@ func New(opts Options) *Door {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
-	opts.MaxConnections = cmp.Or(opts.MaxConnections, defaultConnections())
-	opts.HeaderTimeout = cmp.Or(opts.HeaderTimeout, DefaultHeaderTimeout)
-	opts.IdleTimeout = cmp.Or(opts.IdleTimeout, DefaultIdleTimeout)
-	opts.StallTimeout = cmp.Or(opts.StallTimeout, DefaultStallTimeout)
+	workers := runtime.GOMAXPROCS(0)
+	limits := limitsFor(opts, budget.Process(), workers)
 	d := &Door{
-		opts: opts, seats: seats.New(opts.MaxConnections), refusing: make(chan struct{}, maxRefusing),
-		heavy:     heavyWeight(opts.MaxConnections),
+		opts: opts, limits: limits, refusing: make(chan struct{}, maxRefusing),
+		seats: seats.New(limits.connections), shares: relay.NewShares(limits.connections, limits.streams),
 		main:      newSite(opts.Rules.Compile(&snapshot.Site{})),
 		listeners: map[net.Listener]struct{}{}, extra: map[netip.AddrPort]*listener{},
 	}
-	n := runtime.GOMAXPROCS(0)
-	for range n {
-		d.workers = append(d.workers, relay.Start(relay.Limits{
-			Connections: opts.MaxConnections/n + 1, Streams: max(streamLimit(opts.MaxConnections)/n, 2*http2.MaxStreams),
-			Window: uploadWindow(opts.MaxConnections), Buffers: bufferBudget() / n,
-			Head: opts.HeaderTimeout, Idle: opts.IdleTimeout, Stall: opts.StallTimeout,
-		}))
+	for range workers {
+		d.workers = append(d.workers, relay.Start(limits.worker, d.shares))
 	}
 	d.registerMetrics()
 	return d
@@ -108,6 +101,7 @@ func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
 	changed := s != d.applied
 	if d.applied = s; changed {
 		d.main.router.Store(d.opts.Rules.Compile(&s.Site))
+		d.shares.Divided.Store(servesSeveralPools(s))
 	}
 	return d.applyListeners(s.Listeners, changed)
 }

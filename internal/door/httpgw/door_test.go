@@ -28,6 +28,7 @@ import (
 	"limpet.dev/limpet/internal/echo"
 	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestGRPC(t *testing.T) {
@@ -40,20 +41,20 @@ func TestGRPC(t *testing.T) {
 		r.http: insecure.NewCredentials(), r.https: credentials.NewTLS(&tls.Config{InsecureSkipVerify: true}),
 	} {
 		conn, err := grpc.NewClient(addr, grpc.WithTransportCredentials(creds))
-		check(t, err)
+		process.Check(t, err)
 		defer conn.Close()
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		defer cancel()
 		client := healthpb.NewHealthClient(conn)
 		for range 50 { // a status without a message must stay one frame, whatever the timing
 			_, err = client.Check(ctx, &healthpb.HealthCheckRequest{})
-			check(t, err)
+			process.Check(t, err)
 			if _, err = client.Check(ctx, &healthpb.HealthCheckRequest{Service: "none"}); status.Code(err) != codes.NotFound {
 				t.Fatalf("got %v, want NotFound", err)
 			}
 		}
 		watch, err := client.Watch(ctx, &healthpb.HealthCheckRequest{Service: addr})
-		check(t, err)
+		process.Check(t, err)
 		for _, next := range []healthpb.HealthCheckResponse_ServingStatus{
 			healthpb.HealthCheckResponse_SERVICE_UNKNOWN, healthpb.HealthCheckResponse_SERVING,
 		} {
@@ -71,24 +72,24 @@ func TestWebSocket(t *testing.T) {
 		for _, front := range []string{"http1", "tls"} {
 			route := r.route(front)
 			conn, _, err := websocket.Dial(t.Context(), route.url, &websocket.DialOptions{HTTPClient: route.client})
-			check(t, err)
+			process.Check(t, err)
 			for _, size := range []int{1, 30000} {
-				check(t, conn.Write(t.Context(), websocket.MessageBinary, noise(size)))
+				process.Check(t, conn.Write(t.Context(), websocket.MessageBinary, noise(size)))
 				if _, got, err := conn.Read(t.Context()); string(got) != "web-0" {
 					t.Fatalf("got %q, %v", got, err)
 				}
 			}
-			check(t, conn.Close(websocket.StatusNormalClosure, ""))
+			process.Check(t, conn.Close(websocket.StatusNormalClosure, ""))
 		}
 	}
 }
 
 func certificate(t *testing.T, host, label string) snapshot.Certificate {
 	public, private, err := ed25519.GenerateKey(nil)
-	check(t, err)
+	process.Check(t, err)
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: label}, DNSNames: []string{host}}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	check(t, err)
+	process.Check(t, err)
 	return snapshot.Certificate{Host: host, Pair: &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}}
 }
 
@@ -100,7 +101,7 @@ func TestCertificatesReloadAndConnectionsStay(t *testing.T) {
 		r.apply()
 		for host, highest := range map[string]uint16{"a": tls.VersionTLS12, "b": tls.VersionTLS13} {
 			conn, err := tls.Dial("tcp", r.https, &tls.Config{ServerName: host, InsecureSkipVerify: true, MaxVersion: highest})
-			check(t, err)
+			process.Check(t, err)
 			if got := conn.ConnectionState().PeerCertificates[0].Subject.CommonName; got != host+version {
 				t.Errorf("got certificate %s, want %s", got, host+version)
 			}
@@ -154,8 +155,8 @@ func TestListenersFollowTheSnapshot(t *testing.T) {
 	if found := r.door.Apply(&r.snap); len(found) != 1 || found[0].Code != httpgw.CodeListenFailed {
 		t.Fatalf("a port in use gives %v", found)
 	}
-	check(t, busy.Close())
-	eventually(t, "the port", func() bool { return len(r.door.Apply(&r.snap)) == 0 })
+	process.Check(t, busy.Close())
+	process.Eventually(t, "the port", func() bool { return len(r.door.Apply(&r.snap)) == 0 })
 	client, bystander := dial(t, addr), dial(t, r.http)
 	want(t, client.send(getRoot).response(), 404, "*")
 	r.snap.Listeners[0].Site = r.snap.Site
@@ -190,7 +191,7 @@ func TestShutdownLetsRequestsFinish(t *testing.T) {
 				close(release)
 			}()
 			want(t, r.get("/slow"), 200, "hello")
-			check(t, await(t, "the shutdown", done))
+			process.Check(t, await(t, "the shutdown", done))
 			idle.wantClosed()
 		})
 	}

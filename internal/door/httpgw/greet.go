@@ -41,13 +41,13 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 		d.refuse(l, conn)
 		return
 	}
-	if l.tls && !d.weigh(seat, d.heavy, conn) {
+	if l.tls && !d.weigh(seat, d.limits.handshakeWeight, conn) {
 		return
 	}
 	d.tasks.Go(func() {
 		client := relay.Client{Router: &l.site.router, Seat: seat}
 		g := greeting{conn: &eventloop.Conn{Conn: conn}, info: &client.Conn}
-		_ = conn.SetDeadline(time.Now().Add(d.opts.HeaderTimeout))
+		_ = conn.SetDeadline(time.Now().Add(d.limits.worker.Head))
 		if err := d.greet(l, &g); err != nil {
 			if seat.Leave(); !errors.Is(err, errTaken) {
 				_ = conn.Close()
@@ -57,7 +57,7 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 		_ = conn.SetDeadline(time.Time{})
 		weight := 1
 		if g.http2 {
-			weight = d.heavy
+			weight = d.limits.http2Weight
 		}
 		if (l.tls || g.http2) && !d.weigh(seat, weight, conn) {
 			return
@@ -146,8 +146,7 @@ func (d *Door) greet(l *listener, g *greeting) error {
 		}
 		return d.badGreeting(reasonHandshake, g, err)
 	}
-	state := g.secure.ConnectionState()
-	g.info.TLS, g.info.ServerName, g.http2 = true, state.ServerName, state.NegotiatedProtocol == "h2"
+	g.info.TLS, g.http2 = true, g.secure.ConnectionState().NegotiatedProtocol == "h2"
 	return nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestBadRequestsReachNoPod(t *testing.T) {
@@ -145,7 +146,7 @@ func TestPipeliningAndHalfClose(t *testing.T) {
 			want(t, client.response(), 400, "*")
 			want(t, client.response(), 200, "b/y")
 		}
-		check(t, client.send(getRoot).Conn.(*net.TCPConn).CloseWrite())
+		process.Check(t, client.send(getRoot).Conn.(*net.TCPConn).CloseWrite())
 		want(t, client.response(), 200, "a/")
 		client.wantClosed()
 	}
@@ -186,7 +187,7 @@ func TestHTTP10(t *testing.T) {
 	pod.head()
 	pod.send("HTTP/1.1 200 OK|Transfer-Encoding: chunked||2|hi|")
 	client.until("hi")
-	check(t, pod.Close())
+	process.Check(t, pod.Close())
 	if _, err := client.rest(); err == nil {
 		t.Error("a cut body ends like a whole one")
 	}
@@ -199,7 +200,7 @@ func TestBodyUntilCloseKeepsTheClient(t *testing.T) {
 		client.send(getRoot)
 		pod := accept(t, l)
 		pod.head()
-		check(t, pod.send("HTTP/1.0 200 OK||hello").Close())
+		process.Check(t, pod.send("HTTP/1.0 200 OK||hello").Close())
 		want(t, client.response(), 200, "hello")
 	}
 }
@@ -216,7 +217,7 @@ func TestEarlyResponse(t *testing.T) {
 		want(t, client.response(), 200, "hello")
 		client.send("cd")
 		pod.until("cd")
-		check(t, pod.Conn.(*net.TCPConn).CloseWrite())
+		process.Check(t, pod.Conn.(*net.TCPConn).CloseWrite())
 		pod.wantClosed()
 	})
 	t.Run("refused during a large upload", func(t *testing.T) {
@@ -224,7 +225,7 @@ func TestEarlyResponse(t *testing.T) {
 		go func() { _, _ = client.Write(make([]byte, 16<<20)) }()
 		pod := accept(t, l)
 		pod.head()
-		check(t, pod.send("HTTP/1.1 401 No|Content-Length: 2||no").Close())
+		process.Check(t, pod.send("HTTP/1.1 401 No|Content-Length: 2||no").Close())
 		want(t, client.response(), 401, "no")
 	})
 	t.Run("refused before Continue", func(t *testing.T) {
@@ -257,11 +258,11 @@ func openTunnel(t *testing.T, r *rig, l net.Listener) (client, pod *line) {
 func TestTunnelHalfCloses(t *testing.T) {
 	l := listen(t)
 	client, pod := openTunnel(t, start(t, l.Addr(), func(r *rig) { r.rule.Filters.MaxBody = 1 }), l)
-	check(t, client.send("bye").Conn.(*net.TCPConn).CloseWrite())
+	process.Check(t, client.send("bye").Conn.(*net.TCPConn).CloseWrite())
 	if got, err := pod.rest(); got != "bye" || err != nil {
 		t.Errorf("the pod got %q, %v", got, err)
 	}
-	check(t, pod.send("farewell").Close())
+	process.Check(t, pod.send("farewell").Close())
 	if got, err := client.rest(); got != "farewell" || err != nil {
 		t.Errorf("the client got %q, %v", got, err)
 	}

@@ -1,69 +1,70 @@
 package httpgw
 
 import (
-	"runtime/debug"
+	"cmp"
 
-	"github.com/prometheus/client_golang/prometheus"
+	"limpet.dev/limpet/internal/budget"
+	"limpet.dev/limpet/internal/door/httpgw/http2"
+	"limpet.dev/limpet/internal/door/httpgw/relay"
+	"limpet.dev/limpet/internal/snapshot"
 )
 
 const (
-	// memoryPerConnection is what a connection is taken to need, with its share of the rest.
-	memoryPerConnection = 32 << 10
-	memoryPerStream     = 128 << 10
-	// memoryPerHeavy is what a peer can make a TLS handshake or an HTTP/2 connection hold.
-	memoryPerHeavy  = 256 << 10
-	mostConnections = 1 << 20
-	defaultBuffers  = 256 << 20
+	// What a peer can make each of these hold.
+	memoryPerHandshake = 256 << 10
+	memoryPerHTTP2     = 64 << 10
+
+	// An HTTP/2 client may send a quarter of its connection's memory ahead, up to this.
+	maxUploadWindow = 1 << 20
 )
 
-// defaultConnections leaves each client a descriptor for its pod, and heeds GOMEMLIMIT.
-func defaultConnections() int {
-	byDescriptors := descriptorLimit() / 4 // the other half is for the stream door, pipes, listeners and files
-	return int(max(min(byDescriptors, debug.SetMemoryLimit(-1)/memoryPerConnection, mostConnections), 64))
+// limits are what a door makes of its options and its share of the process.
+type limits struct {
+	connections int
+	// How many seats a TLS handshake and an HTTP/2 connection take: one, unless memory is short.
+	handshakeWeight, http2Weight int
+	streams                      int
+	worker                       relay.Limits
 }
 
-// heavyWeight is how many seats a TLS handshake or an HTTP/2 connection takes: one, unless memory is short.
-func heavyWeight(connections int) int {
-	perSeat := max(debug.SetMemoryLimit(-1)/int64(connections), memoryPerConnection)
-	return int((memoryPerHeavy-1)/perSeat + 1)
-}
-
-// uploadWindow is how much of its bodies an HTTP/2 connection may send ahead: a quarter of its memory.
-func uploadWindow(connections int) int {
-	return int(min(max(debug.SetMemoryLimit(-1)/int64(connections), memoryPerHeavy)/4, 1<<20))
-}
-
-// streamLimit bounds HTTP/2 requests, each of which may need a connection to a pod.
-func streamLimit(connections int) int {
-	return int(min(int64(connections), debug.SetMemoryLimit(-1)/memoryPerStream))
-}
-
-func bufferBudget() int { return int(min(debug.SetMemoryLimit(-1)/8, defaultBuffers)) }
-
-// Why a connection was closed before it had a request.
-const (
-	reasonFull        = "full"
-	reasonShed        = "shed"
-	reasonProxyHeader = "proxy-header"
-	reasonHandshake   = "tls-handshake"
-)
-
-func (d *Door) registerMetrics() {
-	d.refused = prometheus.NewCounterVec(prometheus.CounterOpts{
-		Name: "limpet_http_connections_refused_total",
-		Help: "Client connections that the HTTP door closed, by reason: full (at the limit), shed (slow or idle, to make room), proxy-header, tls-handshake.",
-	}, []string{"reason"})
-	for _, reason := range []string{reasonFull, reasonShed, reasonProxyHeader, reasonHandshake} {
-		d.refused.WithLabelValues(reason)
+func limitsFor(opts Options, b budget.Budget, workers int) limits {
+	connections := cmp.Or(opts.MaxConnections, b.HTTPConnections)
+	perSeat := max(b.HTTPMemory/int64(connections), budget.HTTPConnection)
+	streams := int(min(int64(connections), b.HTTPMemory/relay.StreamMemory)) // each may need a connection to a pod
+	return limits{
+		connections:     connections,
+		handshakeWeight: int((memoryPerHandshake-1)/perSeat + 1),
+		http2Weight:     int((memoryPerHTTP2-1)/perSeat + 1),
+		streams:         max(streams, 2*http2.MaxStreams),
+		worker: relay.Limits{
+			Connections: connections/workers + 1,
+			Window:      int(min(perSeat/4, maxUploadWindow)), Buffers: b.HTTPBuffers / workers,
+			Head:  cmp.Or(opts.HeaderTimeout, DefaultHeaderTimeout),
+			Idle:  cmp.Or(opts.IdleTimeout, DefaultIdleTimeout),
+			Stall: cmp.Or(opts.StallTimeout, DefaultStallTimeout),
+		},
 	}
-	if d.opts.Metrics == nil {
-		return
+}
+
+func servesSeveralPools(s *snapshot.Snapshot) bool {
+	first := ""
+	other := func(site *snapshot.Site) bool {
+		for _, host := range site.Hosts {
+			for _, rule := range host.Rules {
+				for i := range rule.Backends {
+					pool := rule.Backends[i].Pool
+					if first = cmp.Or(first, pool); pool != "" && pool != first {
+						return true
+					}
+				}
+			}
+		}
+		return false
 	}
-	d.opts.Metrics.MustRegister(d.refused,
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "limpet_http_connections", Help: "Open client connections of the HTTP door.",
-		}, func() float64 { return float64(d.seats.Len()) }),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "limpet_http_connections_limit", Help: "The most client connections that the HTTP door keeps open.",
-		}, func() float64 { return float64(d.opts.MaxConnections) }))
+	for i := range s.Listeners {
+		if other(&s.Listeners[i].Site) {
+			return true
+		}
+	}
+	return other(&s.Site)
 }

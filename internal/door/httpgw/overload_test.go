@@ -12,6 +12,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestSlowClientsTimeOut(t *testing.T) {
@@ -87,7 +88,7 @@ func TestFloodLosesItsSeatsAndTunnelsKeepTheirs(t *testing.T) {
 	for range 5 * limit {
 		dial(t, r.http).send("GET / HT")
 	}
-	eventually(t, "a seat", func() bool {
+	process.Eventually(t, "a seat", func() bool {
 		resp, err := http.ReadResponse(dial(t, r.http).send("OPTIONS * HTTP/1.1|Host: a||").in, nil)
 		return err == nil && resp.StatusCode == http.StatusOK
 	})
@@ -102,7 +103,7 @@ func TestFullDoorSaysSoAndRecovers(t *testing.T) {
 	const ping = "OPTIONS * HTTP/1.1|Host: a||"
 	want(t, dial(t, r.http).send(ping).response(), 503, "limpet: too many connections\n")
 	_, _ = client.Close(), pod.Close()
-	eventually(t, "a seat", func() bool { return dial(t, r.http).send(ping).response().StatusCode == http.StatusOK })
+	process.Eventually(t, "a seat", func() bool { return dial(t, r.http).send(ping).response().StatusCode == http.StatusOK })
 }
 
 func TestHungPodLeavesRoomForOtherPools(t *testing.T) {
@@ -110,9 +111,7 @@ func TestHungPodLeavesRoomForOtherPools(t *testing.T) {
 	limit := 16 * runtime.GOMAXPROCS(0)
 	r := start(t, listen(t).Addr(), func(r *rig) {
 		r.opts.MaxConnections = limit
-		r.pools["well"] = affinity.NewPool("well", affinity.Options{})
-		r.pools["well"].Update([]affinity.Pod{podAt("well-0", servePod(t, snapshot.HTTP1, hello))})
-		r.snap.Site.Hosts = append(r.snap.Site.Hosts, snapshot.Host{Name: "well", Rules: []*snapshot.Rule{ruleFor("well")}})
+		addWellPool(r)
 	})
 	shed := make(chan int, limit)
 	for range limit {
@@ -129,7 +128,7 @@ func TestHungPodLeavesRoomForOtherPools(t *testing.T) {
 			t.Fatalf("got %d", status)
 		}
 	}
-	eventually(t, "the other pool", func() bool {
+	process.Eventually(t, "the other pool", func() bool {
 		return dial(t, r.http).send("GET / HTTP/1.1|Host: well||").response().StatusCode == http.StatusOK
 	})
 }
@@ -163,4 +162,42 @@ func TestCrowdGetsItsOwnAnswers(t *testing.T) {
 		}
 		clients.Wait()
 	}
+}
+
+func TestOnePoolsTunnelsLeaveRoomForOtherPools(t *testing.T) {
+	const limit = 18
+	l := listen(t)
+	r := start(t, l.Addr(), func(r *rig) { r.opts.MaxConnections = limit })
+	for range limit * 8 / 9 {
+		openTunnel(t, r, l)
+	}
+	client, pod := openTunnel(t, r, l) // alone, a pool may have more than that
+	_, _ = client.Close(), pod.Close()
+
+	addWellPool(r)
+	r.apply()
+	process.Eventually(t, "the pool's share", func() bool {
+		client := dial(t, r.http)
+		defer client.Close()
+		return client.send(askUpgrade).response().Header.Get("Limpet-Error") == "pool-crowded"
+	})
+	process.Eventually(t, "the other pool", func() bool {
+		client := dial(t, r.http)
+		defer client.Close()
+		return client.send("GET / HTTP/1.1|Host: well||").response().StatusCode == http.StatusOK
+	})
+}
+
+func addWellPool(r *rig) {
+	r.pools["well"] = affinity.NewPool("well", affinity.Options{})
+	r.pools["well"].Update([]affinity.Pod{podAt("well-0", servePod(r.t, snapshot.HTTP1, hello))})
+	r.snap.Site.Hosts = append(r.snap.Site.Hosts, snapshot.Host{Name: "well", Rules: []*snapshot.Rule{ruleFor("well")}})
+}
+
+func TestHTTP2ClientsThatReadNothingLoseTheirSeats(t *testing.T) {
+	t.Parallel()
+	r := start(t, servePod(t, snapshot.HTTP1, hello), func(r *rig) { r.opts.MaxConnections = 1 })
+	stalled := dial2(t, r, streamWindow(0)).head(1, true, get2).want("1 200")
+	process.Eventually(t, "a seat", func() bool { return dial(t, r.http).send(getRoot).response().StatusCode == http.StatusOK })
+	stalled.want("closed")
 }

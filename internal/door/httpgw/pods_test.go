@@ -10,6 +10,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 // warm leaves the door with an idle connection to the pod, on the client's worker.
@@ -40,7 +41,7 @@ func TestOnlyIdempotentRequestsAreReplayed(t *testing.T) {
 		for attempt := 0; attempt == 0 || attempt == 1 && replayed; attempt++ {
 			pod := accept(t, l)
 			pod.head()
-			check(t, pod.Close())
+			process.Check(t, pod.Close())
 		}
 		want(t, client.response(), 502, "*") // another attempt would wait for this test
 	}
@@ -51,7 +52,7 @@ func TestRequestThatCrossesAnIdleCloseIsReplayed(t *testing.T) {
 	client, pod := warm(t, start(t, l.Addr()), l)
 	client.send(getRoot)
 	pod.head()
-	check(t, pod.Close())
+	process.Check(t, pod.Close())
 	pod = accept(t, l)
 	pod.head()
 	pod.send(okHello)
@@ -146,9 +147,9 @@ func TestSlowRequestHoldsItsSession(t *testing.T) {
 	member := r.pools["web"].Members()[0]
 	dial(t, r.http).send(getRoot)
 	pod := accept(t, l)
-	eventually(t, "a hold", func() bool { return member.Connections() == 1 })
+	process.Eventually(t, "a hold", func() bool { return member.Connections() == 1 })
 	pod.send(okHello)
-	eventually(t, "its release", func() bool { return member.Connections() == 0 })
+	process.Eventually(t, "its release", func() bool { return member.Connections() == 0 })
 }
 
 func TestLearnedPinPrecedesTheResponse(t *testing.T) {

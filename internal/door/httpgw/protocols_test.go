@@ -16,6 +16,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"limpet.dev/limpet/test/process"
 )
 
 type opener = func(http.HandlerFunc, ...func(*rig)) route
@@ -118,7 +120,7 @@ func TestFullDuplexWithTrailers(t *testing.T) {
 				t.Fatalf("line %d came back as %q (%v)", i, got, err)
 			}
 		}
-		check(t, upload.Close())
+		process.Check(t, upload.Close())
 		want(t, resp, 200, "")
 		if got := fmt.Sprint(resp.Trailer); got != "map[X-Declared:[42] X-Late:[late]]" {
 			t.Errorf("the trailer is %s", got)

@@ -23,6 +23,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -108,7 +109,7 @@ func (l opaqueListener) Accept() (net.Conn, error) {
 func listen(t *testing.T) net.Listener {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
+	process.Check(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
 }
@@ -177,14 +178,14 @@ func everyRoute(t *testing.T, test func(t *testing.T, open func(http.HandlerFunc
 
 func (r route) request(method, path string, body io.Reader) *http.Request {
 	req, err := http.NewRequest(method, r.url+path, body)
-	check(r.t, err)
+	process.Check(r.t, err)
 	return req
 }
 
 func (r route) do(req *http.Request) *http.Response {
 	r.t.Helper()
 	resp, err := r.client.Do(req)
-	check(r.t, err)
+	process.Check(r.t, err)
 	r.t.Cleanup(func() { _ = resp.Body.Close() })
 	return resp
 }
@@ -203,23 +204,23 @@ type line struct {
 
 func newLine(t *testing.T, conn net.Conn) *line {
 	t.Cleanup(func() { _ = conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	process.Check(t, conn.SetDeadline(time.Now().Add(patience)))
 	return &line{t, conn, bufio.NewReader(conn)}
 }
 
 func dial(t *testing.T, addr string) *line {
 	t.Helper()
 	conn, err := net.Dial("tcp", addr)
-	check(t, err)
+	process.Check(t, err)
 	return newLine(t, conn)
 }
 
 // accept plays the pod.
 func accept(t *testing.T, l net.Listener) *line {
 	t.Helper()
-	check(t, l.(*net.TCPListener).SetDeadline(time.Now().Add(patience)))
+	process.Check(t, l.(*net.TCPListener).SetDeadline(time.Now().Add(patience)))
 	conn, err := l.Accept()
-	check(t, err)
+	process.Check(t, err)
 	return newLine(t, conn)
 }
 
@@ -227,7 +228,7 @@ func accept(t *testing.T, l net.Listener) *line {
 func (l *line) send(text string) *line {
 	l.t.Helper()
 	_, err := io.WriteString(l, strings.ReplaceAll(text, "|", "\r\n"))
-	check(l.t, err)
+	process.Check(l.t, err)
 	return l
 }
 
@@ -250,7 +251,7 @@ func (l *line) head() string { l.t.Helper(); return l.until("||") }
 func (l *line) response() *http.Response {
 	l.t.Helper()
 	resp, err := http.ReadResponse(l.in, nil)
-	check(l.t, err)
+	process.Check(l.t, err)
 	return resp
 }
 
@@ -287,13 +288,6 @@ func want(t *testing.T, resp *http.Response, status int, body string) {
 	}
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func await[T any](t *testing.T, what string, c <-chan T) T {
 	t.Helper()
 	select {
@@ -302,14 +296,5 @@ func await[T any](t *testing.T, what string, c <-chan T) T {
 	case <-time.After(patience):
 		t.Fatalf("timed out waiting for %s", what)
 		panic("unreachable")
-	}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting for %s", what)
-		}
 	}
 }

@@ -5,7 +5,6 @@ package http2
 
 import (
 	"bytes"
-	"errors"
 
 	frames "golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
@@ -39,11 +38,12 @@ type Wire interface {
 // A Scratch is the working memory that the connections of one goroutine share, so
 // that an idle one holds little.
 type Scratch struct {
-	input  bytes.Reader
-	framer *frames.Framer
-	list   fieldList
-	block  bytes.Buffer
-	names  map[string]string // of responses' fields, to their lower case
+	input   bytes.Reader
+	framer  *frames.Framer
+	head    block
+	list    fieldList
+	encoded bytes.Buffer
+	names   map[string]string // of responses' fields, to their lower case
 }
 
 // NewScratch returns a Scratch.
@@ -80,7 +80,9 @@ type Conn struct {
 	lastSeen    uint32
 	lastOpened  uint32
 	lastIgnored uint32 // frames of a stream that was reset or refused may be on their way
-	block       block
+
+	measured int // of the input: the frames of a head that is incomplete
+	inHead   bool
 
 	in                inflow
 	streamIn          int
@@ -93,7 +95,7 @@ func NewConn(wire Wire, scratch *Scratch, window int, open func(*Stream)) *Conn 
 	window = max(window, firstWindow)
 	c := &Conn{
 		wire: wire, scratch: scratch, open: open, streams: map[uint32]*Stream{},
-		encoder: hpack.NewEncoder(&scratch.block),
+		encoder: hpack.NewEncoder(&scratch.encoded),
 		in:      newInflow(window), out: firstWindow, newStreamOut: firstWindow,
 		streamIn: max(window/4*3, firstWindow), // one stream whose pod is stuck leaves room for the others
 	}
@@ -107,162 +109,8 @@ func NewConn(wire Wire, scratch *Scratch, window int, open func(*Stream)) *Conn 
 	return c
 }
 
-// Step acts on the next frame of the input, and reports false if that has not all come.
-// After an error the client has been told, and the connection is aborted.
-func (c *Conn) Step() (more bool, err error) {
-	if c.phase == aborted {
-		return false, nil
-	}
-	if more, err = c.step(); err == nil {
-		return more, nil
-	}
-	code, ok := errors.AsType[frames.ConnectionError](err)
-	if !ok { // a frame was too short for its type
-		code = errFrameSize
-	}
-	c.writeGoAway(c.lastOpened, frames.ErrCode(code))
-	c.Abort(code)
-	return false, code
-}
-
-const (
-	errProtocol    = frames.ConnectionError(frames.ErrCodeProtocol)
-	errFrameSize   = frames.ConnectionError(frames.ErrCodeFrameSize)
-	errFlowControl = frames.ConnectionError(frames.ErrCodeFlowControl)
-	errCompression = frames.ConnectionError(frames.ErrCodeCompression)
-	errCalm        = frames.ConnectionError(frames.ErrCodeEnhanceYourCalm)
-)
-
-func (c *Conn) step() (bool, error) {
-	input := c.wire.Input()
-	if c.phase == beforePreface {
-		if n := min(len(input), len(Preface)); string(input[:n]) != Preface[:n] {
-			return false, errProtocol
-		} else if n < len(Preface) {
-			return false, nil
-		}
-		c.wire.Discard(len(Preface))
-		c.phase = beforeSettings
-		return true, nil
-	}
-	if len(input) < frameHead {
-		return false, nil
-	}
-	size := frameHead + (int(input[0])<<16 | int(input[1])<<8 | int(input[2]))
-	if size > frameHead+maxFrame {
-		return false, errFrameSize
-	} else if size > len(input) {
-		return false, nil
-	}
-	c.scratch.input.Reset(input[:size])
-	head, err := c.scratch.framer.ReadFrameHeader()
-	if err != nil {
-		return false, err
-	}
-	if !c.expects(head) {
-		return false, errProtocol
-	}
-	frame, err := c.scratch.framer.ReadFrameForHeader(head)
-	c.wire.Discard(size) // now, since the frame is a copy and owners may read other sockets
-	if err == nil {
-		return true, c.act(frame)
-	}
-	if bad, ok := errors.AsType[frames.StreamError](err); ok {
-		return false, frames.ConnectionError(bad.Code) // a head that is not decoded spoils all later ones
-	}
-	return false, err
-}
-
-// expects reports whether a frame may come now.
-func (c *Conn) expects(f frames.FrameHeader) bool {
-	switch {
-	case c.phase == beforeSettings:
-		return f.Type == frames.FrameSettings && !f.Flags.Has(frames.FlagSettingsAck)
-	case c.block.stream != 0:
-		return f.Type == frames.FrameContinuation && f.StreamID == c.block.stream
-	}
-	switch f.Type {
-	case frames.FrameContinuation, frames.FramePushPromise:
-		return false
-	case frames.FrameHeaders:
-		return f.StreamID%2 == 1
-	case frames.FrameData, frames.FrameRSTStream, frames.FrameWindowUpdate:
-		return f.StreamID == 0 || f.StreamID%2 == 1 && f.StreamID <= c.lastSeen
-	default:
-		return true
-	}
-}
-
-func (c *Conn) act(frame frames.Frame) error {
-	switch f := frame.(type) {
-	case *frames.HeadersFrame:
-		if f.HasPriority() && f.Priority.StreamDep == f.StreamID {
-			return errProtocol
-		}
-		c.block = block{stream: f.StreamID, last: f.StreamEnded()}
-		return c.takeFragment(f.HeaderBlockFragment(), f.HeadersEnded())
-	case *frames.ContinuationFrame:
-		return c.takeFragment(f.HeaderBlockFragment(), f.HeadersEnded())
-	case *frames.DataFrame:
-		return c.takeData(f)
-	case *frames.WindowUpdateFrame:
-		return c.takeWindowUpdate(f)
-	case *frames.RSTStreamFrame:
-		if s := c.streams[f.StreamID]; s != nil {
-			s.forget(errCancelled)
-			s.Owner.Receive(nil)
-		}
-	case *frames.SettingsFrame:
-		return c.takeSettings(f)
-	case *frames.PingFrame:
-		if !f.IsAck() {
-			c.write(frames.FramePing, frames.FlagPingAck, 0, f.Data[:])
-		} else if f.Data == leavingPing && c.phase == leaving {
-			c.Leave()
-		}
-	case *frames.GoAwayFrame:
-		c.Leave()
-	case *frames.PriorityFrame: // otherwise ignored: streams take turns
-		if f.StreamDep == f.StreamID {
-			return errProtocol
-		}
-	}
-	return nil
-}
-
-func (c *Conn) takeSettings(f *frames.SettingsFrame) error {
-	if f.IsAck() {
-		return nil
-	}
-	if f.NumSettings() > maxSettings {
-		return errCalm
-	}
-	before := c.newStreamOut
-	for i := range f.NumSettings() {
-		setting := f.Setting(i)
-		if err := setting.Valid(); err != nil {
-			return err
-		}
-		if setting.ID == frames.SettingHeaderTableSize {
-			c.encoder.SetMaxDynamicTableSize(setting.Val) // it keeps to 4 KiB at most
-		} else if setting.ID == frames.SettingInitialWindowSize {
-			c.newStreamOut = int64(setting.Val)
-		}
-	}
-	if change := c.newStreamOut - before; change != 0 {
-		for _, s := range c.streams {
-			if s.out += change; s.out > maxWindow {
-				return errFlowControl
-			}
-		}
-	}
-	c.phase = max(c.phase, serving)
-	c.write(frames.FrameSettings, frames.FlagSettingsAck, 0, nil)
-	return nil
-}
-
 // Arriving reports whether the client is in the middle of its greeting or of a head.
-func (c *Conn) Arriving() bool { return c.phase < serving || c.block.stream != 0 }
+func (c *Conn) Arriving() bool { return c.phase < serving || c.inHead }
 
 // GoAway asks the client to start no more requests. Those on their way are still served.
 func (c *Conn) GoAway() {
@@ -291,7 +139,7 @@ func (c *Conn) Left() bool { return c.phase >= left }
 
 // Abort fails every stream without calling its owner, and sends nothing from then on.
 func (c *Conn) Abort(err error) {
-	c.phase, c.block = aborted, block{}
+	c.phase = aborted
 	for _, s := range c.streams {
 		s.forget(err)
 	}

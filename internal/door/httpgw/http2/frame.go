@@ -12,6 +12,11 @@ const (
 	maxFrame = 16 << 10
 )
 
+// peekFrame reads the frameHead bytes that b starts with. size includes them.
+func peekFrame(b []byte) (size int, kind frames.FrameType, flags frames.Flags) {
+	return frameHead + int(binary.BigEndian.Uint32(b)>>8), frames.FrameType(b[3]), frames.Flags(b[4])
+}
+
 // appendFrame writes into the wire's own space, which saves the copy that a Framer makes.
 func appendFrame(b []byte, kind frames.FrameType, flags frames.Flags, stream uint32, payload []byte) []byte {
 	n := len(payload)

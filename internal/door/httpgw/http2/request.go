@@ -24,12 +24,11 @@ var (
 	chunked  = message.Field{Name: []byte("Transfer-Encoding"), Value: []byte("chunked")}
 )
 
-// A block is a head or a trailer whose frames are arriving.
+// A block is a head or a trailer whose frames are being read.
 type block struct {
 	stream uint32
 	last   bool // nothing follows it on its stream
 	coded  []byte
-	size   int // of its frames, so that empty ones count
 }
 
 // A fieldList is the block that was decoded last.
@@ -90,21 +89,14 @@ func (l *fieldList) isRequest() bool {
 }
 
 func (c *Conn) takeFragment(coded []byte, whole bool) error {
-	b := &c.block
-	if b.size += frameHead + len(coded); b.size > maxBlock {
-		return errCalm
-	}
-	if !whole || len(b.coded) > 0 {
-		b.coded = append(b.coded, coded...)
-		coded = b.coded
-	}
-	if !whole {
+	b, list := &c.scratch.head, &c.scratch.list
+	if b.coded = append(b.coded, coded...); !whole {
 		return nil
 	}
-	id, last, list := b.stream, b.last, &c.scratch.list
-	*b, *list = block{}, fieldList{fields: list.fields[:0]}
+	id, last := b.stream, b.last
+	b.stream, *list = 0, fieldList{fields: list.fields[:0]}
 	c.decoder.SetEmitEnabled(true)
-	if _, err := c.decoder.Write(coded); err != nil || c.decoder.Close() != nil {
+	if _, err := c.decoder.Write(b.coded); err != nil || c.decoder.Close() != nil {
 		return errCompression
 	}
 	if id > c.lastSeen {

@@ -73,7 +73,7 @@ func (s *Scratch) lower(name []byte) string {
 // sendBlock sends what has been encoded.
 func (s *Stream) sendBlock(last bool) {
 	c := s.conn
-	b, rest := c.wire.Draft(), c.scratch.block.Bytes()
+	b, rest := c.wire.Draft(), c.scratch.encoded.Bytes()
 	kind, flags := frames.FrameHeaders, frames.Flags(0)
 	if s.finished = last; last {
 		flags = frames.FlagHeadersEndStream
@@ -83,6 +83,6 @@ func (s *Stream) sendBlock(last bool) {
 		kind, flags = frames.FrameContinuation, 0
 	}
 	c.wire.WriteDraft(appendFrame(b, kind, flags|frames.FlagHeadersEndHeaders, s.id, rest))
-	c.scratch.block.Reset()
+	c.scratch.encoded.Reset()
 	s.retire()
 }

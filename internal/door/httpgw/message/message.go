@@ -33,7 +33,6 @@ type Conn struct {
 	// Peer and Local are the socket's, or those of a trusted PROXY header.
 	Peer, Local netip.AddrPort
 	TLS         bool
-	ServerName  string
 }
 
 // A Field is one line of a header.

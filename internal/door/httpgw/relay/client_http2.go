@@ -23,6 +23,7 @@ type clientStream struct {
 	stream *http2.Stream
 	x      *exchange // nil once released
 	place  int       // in mux.streams
+	weight int       // in the door's limit
 	lost   error     // why the connection closed
 
 	in    eventloop.Buffer

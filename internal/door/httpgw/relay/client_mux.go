@@ -18,6 +18,8 @@ const (
 	// maxUnread is the queued output at which a client's input is left alone. Responses
 	// stop well short of it, so only a client that makes work and reads nothing gets there.
 	maxUnread = 192 << 10
+	// pressedBlock is pressedHead for HTTP/2, where it would cost all of a connection's requests.
+	pressedBlock = 4 * pressedHead
 
 	// A request that is cancelled before its answer costs a connection to a pod, and the
 	// client next to nothing. It may do that cancelBurst times at once, and earns one more
@@ -72,13 +74,17 @@ func (c *clientMux) ready() {
 // receive reads once in a turn, so that one client cannot keep the loop to itself.
 func (c *clientMux) receive() {
 	for filled := false; !c.closed; {
-		if c.socket.Queued() > maxUnread && c.socket.Full() {
+		pressed := c.w.loop.Pressed()
+		if (pressed || c.socket.Queued() > maxUnread) && c.socket.Full() {
 			return
 		}
 		switch more, err := c.conn.Step(); {
 		case err != nil:
 			c.close(err, true)
 		case more || c.closed:
+		case pressed && c.conn.Arriving() && len(c.socket.Input()) > pressedBlock:
+			c.conn.Rebuke()
+			c.close(errPressed, false)
 		case filled:
 			if !c.socket.Drained() {
 				c.socket.Notify()
@@ -100,7 +106,7 @@ func (c *clientMux) open(stream *http2.Stream) {
 	x := c.w.newExchange(s, &c.Client)
 	var err error
 	x.head, err = stream.Request(&x.req, x.head)
-	if c.w.streams++; c.w.streams > c.w.limits.Streams {
+	if s.weight = 1 + cap(x.head)/StreamMemory; !c.w.shares.addStreams(s.weight) {
 		err = errStreams
 	}
 	s.x = x
@@ -112,7 +118,7 @@ func (c *clientMux) remove(s *clientStream) {
 	last := len(c.streams) - 1
 	c.streams[s.place], c.streams[last].place = c.streams[last], s.place
 	c.streams[last], c.streams = nil, c.streams[:last]
-	c.w.streams--
+	c.w.shares.addStreams(-s.weight)
 	c.idleSince = 0
 	c.settle()
 }

@@ -28,9 +28,15 @@ func (e dialError) Unwrap() error { return e.error }
 // forward sends the request to the member that the rules have chosen.
 func (x *exchange) forward() {
 	x.timeouts, x.drainTimeout = x.rules.Timeouts, x.rules.DrainTimeout
-	p := x.w.podOf(x.rules.Member)
+	p := x.w.podOf(x.rules.Member, x.rules.Pool())
 	if p.swamped() {
 		x.shed()
+		return
+	}
+	if !p.share.admits(x) {
+		x.req.Close = true
+		x.rules.Crowded()
+		x.reply(nil)
 		return
 	}
 	p.add(x)
@@ -196,6 +202,7 @@ func (x *exchange) hold() {
 		return
 	}
 	x.held = true
+	x.home.share.count(x, 1)
 	serial := x.serial
 	x.rules.Hold(func() {
 		x.w.loop.Post(func() {

@@ -19,6 +19,7 @@ import (
 type pod struct {
 	w       *Worker
 	member  *affinity.Member
+	share   *share
 	ports   []*port
 	active  []*exchange
 	overdue int
@@ -26,10 +27,10 @@ type pod struct {
 	unwatch func() bool
 }
 
-func (w *Worker) podOf(m *affinity.Member) *pod {
+func (w *Worker) podOf(m *affinity.Member, pool *affinity.Pool) *pod {
 	p := w.pods[m]
 	if p == nil {
-		p = &pod{w: w, member: m}
+		p = &pod{w: w, member: m, share: w.shares.join(pool)}
 		p.unwatch = context.AfterFunc(m.Context(), func() { w.loop.Post(p.end) })
 		w.pods[m] = p
 	}
@@ -42,6 +43,7 @@ func (p *pod) end() {
 		return
 	}
 	p.unwatch()
+	p.share.leave()
 	delete(p.w.pods, p.member)
 	p.endedAt = p.w.loop.Now()
 	for _, port := range p.ports {
@@ -62,12 +64,14 @@ func (p *pod) swamped() bool {
 func (p *pod) add(x *exchange) {
 	x.home, x.place = p, len(p.active)
 	p.active = append(p.active, x)
+	p.share.count(x, 1)
 }
 
 func (p *pod) remove(x *exchange) {
 	last := len(p.active) - 1
 	p.active[x.place], p.active[last].place = p.active[last], x.place
 	p.active[last], p.active = nil, p.active[:last]
+	p.share.count(x, -1)
 	x.home = nil
 }
 

@@ -25,8 +25,6 @@ import (
 type Limits struct {
 	// Connections is its share of the door's clients, and so of connections to pods.
 	Connections int
-	// Streams bounds the open requests of its HTTP/2 clients.
-	Streams int
 	// Window is how much of its bodies an HTTP/2 client may send ahead.
 	Window int
 	// Buffers is the bytes of buffers beyond which it moves data in small pieces.
@@ -50,10 +48,10 @@ const maxSpare = 1024
 type Worker struct {
 	loop   *eventloop.Loop
 	limits Limits
+	shares *Shares
 
 	pods     map[*affinity.Member]*pod
 	podConns int
-	streams  int
 	overdue  int // exchanges that have waited long for a response
 
 	spare        []*exchange
@@ -69,8 +67,11 @@ type Worker struct {
 }
 
 // Start starts a worker.
-func Start(limits Limits) *Worker {
-	return &Worker{loop: eventloop.Start(limits.Buffers), limits: limits, frames: http2.NewScratch(), pods: map[*affinity.Member]*pod{}}
+func Start(limits Limits, shares *Shares) *Worker {
+	return &Worker{
+		loop: eventloop.Start(limits.Buffers), limits: limits, shares: shares,
+		frames: http2.NewScratch(), pods: map[*affinity.Member]*pod{},
+	}
 }
 
 // adopt moves a client's connection to the loop, where serve must give it a handler.

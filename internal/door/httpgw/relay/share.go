@@ -1,0 +1,109 @@
+package relay
+
+import (
+	"bytes"
+	"sync"
+	"sync/atomic"
+
+	"limpet.dev/limpet/affinity"
+)
+
+// A pool may hold this many times what is left free: so one alone stops at 8/9 of the door,
+// and the next at 8/9 of the rest. Past the first, it is refused the requests that are
+// known to last. Past the second it is refused all, since any may turn out to.
+const lastingFactor, anyFactor = 8, 32
+
+// A room is what an exchange takes up while it lasts.
+type room uint8
+
+const (
+	connectionRoom room = iota // an HTTP/1 client's
+	streamRoom                 // an HTTP/2 client's
+	rooms
+)
+
+// Shares counts the held exchanges of each pool, for all of a door's workers. Those never
+// lose their place, so without a share one pool's could keep out the clients of all.
+type Shares struct {
+	// Divided says that the door serves several pools. One alone may have all of it.
+	Divided atomic.Bool
+
+	size [rooms]int64
+	held [rooms]atomic.Int64
+	// streams is the weight of all open HTTP/2 requests, held or not.
+	streams atomic.Int64
+
+	mu    sync.Mutex
+	pools map[*affinity.Pool]*share
+}
+
+// A share is one pool's.
+type share struct {
+	all   *Shares
+	pool  *affinity.Pool
+	held  [rooms]atomic.Int64
+	users int // guarded by all.mu
+}
+
+// NewShares divides a door that takes so many connections and HTTP/2 requests.
+func NewShares(connections, streams int) *Shares {
+	return &Shares{size: [rooms]int64{int64(connections), int64(streams)}, pools: map[*affinity.Pool]*share{}}
+}
+
+// StreamMemory is what an HTTP/2 request stands for. One with a larger head counts as several.
+const StreamMemory = 32 << 10
+
+// addStreams reports whether the open HTTP/2 requests are still within their limit.
+func (all *Shares) addStreams(weight int) bool {
+	return all.streams.Add(int64(weight)) <= all.size[streamRoom]
+}
+
+func (all *Shares) join(pool *affinity.Pool) *share {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	s := all.pools[pool]
+	if s == nil {
+		s = &share{all: all, pool: pool}
+		all.pools[pool] = s
+	}
+	s.users++
+	return s
+}
+
+func (s *share) leave() {
+	s.all.mu.Lock()
+	defer s.all.mu.Unlock()
+	if s.users--; s.users == 0 {
+		delete(s.all.pools, s.pool)
+	}
+}
+
+// count adds n for an exchange, if it is held.
+func (s *share) count(x *exchange, n int64) {
+	if x.held {
+		s.held[x.room()].Add(n)
+		s.all.held[x.room()].Add(n)
+	}
+}
+
+func (s *share) admits(x *exchange) bool {
+	r := x.room()
+	own := s.held[r].Load()
+	if own == 0 || !s.all.Divided.Load() {
+		return true
+	}
+	free := s.all.size[r] - s.all.held[r].Load()
+	return own < lastingFactor*free || own < anyFactor*free && !x.asksToLast()
+}
+
+func (x *exchange) room() room {
+	if x.client.wire() == nil {
+		return streamRoom
+	}
+	return connectionRoom
+}
+
+func (x *exchange) asksToLast() bool {
+	accept, _ := x.req.Header.Get("Accept")
+	return len(x.req.Upgrade) > 0 || bytes.Contains(accept, []byte("text/event-stream"))
+}
