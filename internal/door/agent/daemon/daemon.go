@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/internal/admin"
+	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/door/agent"
 	"limpet.dev/limpet/internal/finding"
@@ -90,14 +91,8 @@ func serveAdmin(ctx context.Context, group *errgroup.Group, opts Options, handle
 		return fmt.Errorf("--admin: %w; give a free HOST:PORT, or off", err)
 	}
 	opts.Log.Info("listening", "door", "admin", "addr", listener.Addr().String())
-	server := admin.NewServer(handler)
-	group.Go(func() error {
-		defer context.AfterFunc(ctx, func() { server.Close() })()
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
-	})
+	limits := admin.Limits{Connections: budget.Process().AdminConnections, HeadBytes: admin.HeadBytes}
+	group.Go(func() error { return admin.Serve(ctx, listener, handler, limits, opts.Log) })
 	return nil
 }
 
