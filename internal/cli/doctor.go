@@ -88,6 +88,8 @@ func (f *doctorFlags) run(cmd *cobra.Command, args []string) ([]finding.Finding,
 		return nil, fmt.Errorf("doctor takes no argument; write -f %s for manifests, or --url for an endpoint", args[0])
 	case f.output != "text" && f.output != "json":
 		return nil, fmt.Errorf("--output: %q is not text or json", f.output)
+	case f.probe.URL == "" && f.forURL.Changed("url"):
+		return nil, errors.New("--url is empty; write one that starts with http:// or https://")
 	case f.probe.URL == "" && firstGiven(f.forURL) != "":
 		return nil, fmt.Errorf("--%s needs --url URL", firstGiven(f.forURL))
 	case f.probe.URL != "" && firstGiven(f.forObjects) != "":

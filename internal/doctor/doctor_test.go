@@ -188,6 +188,18 @@ func TestEveryRunSaysTheSame(t *testing.T) {
 	}
 }
 
+// Doctor knows these findings by compile's words.
+func TestManifestsNeedNoSecrets(t *testing.T) {
+	manifests := service("web", "", "") + strings.Replace(routed("a", "limpet", nginxPrefix+"auth-type: basic, "+nginxPrefix+"auth-secret: users"),
+		"rules:", "tls: [{hosts: [shop.example.com], secretName: tls}], rules:", 1)
+	if found, text := examine(t, manifests); len(found) > 0 {
+		t.Error(text)
+	}
+	if report, err := Files([]string{"-"}, strings.NewReader(manifests), Options{AsLimpet: true}); err != nil || len(report.Findings) != 2 {
+		t.Errorf("as Limpet, want both Secrets missed; got %+v, %v", report, err)
+	}
+}
+
 // Doctor cuts these words from compile's findings.
 func TestOnlyLimpetsRoutesAreSaidToClose(t *testing.T) {
 	for _, config := range []string{`{"default": "missing"}`, `{`} {
