@@ -32,6 +32,7 @@ func TestCommonPathsDoNotAllocate(t *testing.T) {
 	g.peer = "10.0.0.1:1"
 	for name, send := range map[string]func(){
 		"cookie":  g.repeat("/", "Cookie: a=b; "+cookie),
+		"split":   g.repeat("/", "cookie: a=b", "cookie: "+cookie),
 		"path":    g.repeat("http://Example.COM:8080/rooms/%37/../7"),
 		"query":   g.repeat("/q?a=1&room=a%20b"),
 		"proxied": g.repeat("/", "Cookie: "+cookie, "X-Forwarded-For: 198.51.100.1, 10.0.0.2", "X-Forwarded-Proto: https"),

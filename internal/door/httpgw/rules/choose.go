@@ -100,8 +100,8 @@ func (x *Exchange) canarySide(h home, lot uint64) *backend {
 }
 
 func (x *Exchange) canaryWish(c *snapshot.Canary) string {
-	if value, ok := x.req.Header.Get(c.Header.Name); ok {
-		switch wish := view(value); {
+	if wish, ok := x.firstValue(c.Header.Name); ok {
+		switch {
 		case c.Header.Value != "" || c.Header.Regex != nil:
 			if valueMatches(&c.Header, wish) {
 				return "always"

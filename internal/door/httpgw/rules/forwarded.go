@@ -41,7 +41,7 @@ func (x *Exchange) identify() {
 
 func isProxyClaim(name string) bool {
 	const prefix = "x-forwarded-"
-	if name == "" || lower(name[0]) != 'x' {
+	if name == "" || message.Lower(name[0]) != 'x' {
 		return len(name) == len("forwarded") && sameName(name, "forwarded")
 	}
 	return len(name) > len(prefix) && sameName(name[:len(prefix)], prefix) || sameName(name, "x-real-ip") || sameName(name, "x-scheme")
@@ -53,7 +53,7 @@ func sameName(a, b string) bool {
 		return false
 	}
 	for i := range len(a) {
-		if p, q := lower(a[i]), lower(b[i]); p != q && (p != '_' || q != '-') && (p != '-' || q != '_') {
+		if p, q := message.Lower(a[i]), message.Lower(b[i]); p != q && (p != '_' || q != '-') && (p != '-' || q != '_') {
 			return false
 		}
 	}

@@ -73,22 +73,30 @@ func (x *Exchange) checkAddress(g *snapshot.Guard) verdict {
 	return passed
 }
 
-// passwords remembers a digest of each user's last good password, so that only
-// a user's first request pays for the hash.
-type passwords struct {
-	// decoy is hashed for unknown users, who would otherwise be refused sooner.
-	decoy string
+// maxPasswords bounds what a long run of changed Secrets leaves behind.
+const maxPasswords = 1 << 16
 
+// passwords remembers, for a stored hash, a digest of the password that matched it,
+// so that only a user's first request pays for the hash, whatever the rule or snapshot.
+type passwords struct {
 	mu   sync.RWMutex
 	good map[string][sha256.Size]byte
 }
 
-func newPasswords(auth *snapshot.BasicAuth) *passwords {
-	p := &passwords{good: map[string][sha256.Size]byte{}}
-	for _, p.decoy = range auth.Users {
-		break
+func (p *passwords) has(hash string, digest [sha256.Size]byte) bool {
+	p.mu.RLock()
+	good := p.good[hash]
+	p.mu.RUnlock()
+	return subtle.ConstantTimeCompare(good[:], digest[:]) == 1
+}
+
+func (p *passwords) add(hash string, digest [sha256.Size]byte) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.good == nil || len(p.good) == maxPasswords {
+		p.good = map[string][sha256.Size]byte{}
 	}
-	return p
+	p.good[strings.Clone(hash)] = digest // a part of its Secret would keep the whole
 }
 
 func (x *Exchange) checkPassword(g *snapshot.Guard) verdict {
@@ -99,11 +107,12 @@ func (x *Exchange) checkPassword(g *snapshot.Guard) verdict {
 	if err != nil || !ok || !strings.EqualFold(scheme, "Basic") || len(password) > htpasswd.MaxPassword {
 		return x.deny(unauthorized, nil)
 	}
-	p, digest := x.rule.passwords, sha256.Sum256(decoded)
-	p.mu.RLock()
-	good := p.good[user]
-	p.mu.RUnlock()
-	if x.basicPassed = subtle.ConstantTimeCompare(good[:], digest[:]) == 1; x.basicPassed {
+	hash, known := g.Basic.Users[user]
+	if !known {
+		hash = x.rule.decoy
+	}
+	passwords, digest := &x.router.rules.passwords, sha256.Sum256(bytesOf(password))
+	if x.basicPassed = passwords.has(hash, digest) && known; x.basicPassed {
 		return passed
 	}
 	if x.ctx == nil {
@@ -116,15 +125,9 @@ func (x *Exchange) checkPassword(g *snapshot.Guard) verdict {
 	case <-x.ctx.Done():
 		return x.deny(clientLeft, nil)
 	}
-	hash, known := g.Basic.Users[user]
-	if !known {
-		hash = p.decoy
-	}
 	if x.basicPassed = htpasswd.Matches(hash, password) && known; !x.basicPassed {
 		return x.deny(unauthorized, nil)
 	}
-	p.mu.Lock()
-	p.good[user] = digest
-	p.mu.Unlock()
+	passwords.add(hash, digest)
 	return passed
 }

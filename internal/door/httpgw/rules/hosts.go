@@ -2,6 +2,8 @@ package rules
 
 import (
 	"strings"
+
+	"limpet.dev/limpet/internal/door/httpgw/message"
 )
 
 // maxHost is the longest DNS name with its dot and a port.
@@ -84,7 +86,7 @@ func (x *Exchange) splitHost(header string) (name, port string, ok bool) {
 	}
 	start := len(x.buf)
 	for i := range len(name) {
-		x.buf = append(x.buf, lower(name[i]))
+		x.buf = append(x.buf, message.Lower(name[i]))
 	}
 	name = view(x.since(start))
 	if len(name) > 2 && name[0] == '[' && name[len(name)-1] == ']' {

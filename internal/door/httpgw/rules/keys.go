@@ -57,8 +57,8 @@ func (x *Exchange) value(source snapshot.Source) string {
 		if strings.EqualFold(source.Name, "Host") {
 			return x.host
 		}
-		value, _ := x.req.Header.Get(source.Name)
-		return view(value)
+		value, _ := x.firstValue(source.Name)
+		return value
 	case snapshot.AppCookie, snapshot.LearnCookie:
 		for value := range x.cookies(source.Name) {
 			return value
@@ -116,6 +116,16 @@ func (x *Exchange) parameter(name string) (string, bool) {
 	return "", false
 }
 
+// firstValue returns a request header's first line. Cookie is one line however it
+// came, since HTTP/2 lets a client split it.
+func (x *Exchange) firstValue(name string) (string, bool) {
+	if strings.EqualFold(name, "Cookie") {
+		return x.fieldValue(name)
+	}
+	value, ok := x.req.Header.Get(name)
+	return view(value), ok
+}
+
 // fieldValue returns a request header's lines as one list.
 func (x *Exchange) fieldValue(name string) (value string, ok bool) {
 	if strings.EqualFold(name, "Host") {
@@ -133,7 +143,11 @@ func (x *Exchange) fieldValue(name string) (value string, ok bool) {
 			start = len(x.buf)
 			x.buf = append(x.buf, value...)
 		}
-		x.buf = append(append(x.buf, ','), f.Value...)
+		separator := ","
+		if f.Is("Cookie") {
+			separator = "; "
+		}
+		x.join(separator, view(f.Value))
 		value = view(x.since(start))
 	}
 	return value, ok

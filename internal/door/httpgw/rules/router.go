@@ -28,9 +28,10 @@ type rule struct {
 	path     string // Match.Path, decoded as a request's is
 	backends []backend
 	weight   uint64
-	// passwords and authRule serve Filters.Guard.
-	passwords *passwords
-	authRule  *rule
+	// decoy is a hash to try for unknown users, who would otherwise be refused sooner.
+	decoy string
+	// authRule leads to the service of Filters.Guard.External, if any does.
+	authRule *rule
 }
 
 type backend struct {
@@ -91,14 +92,16 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 		b := &spec.Backends[i]
 		scope := b.Policy.Cookie.Scope
 		if slices.ContainsFunc(r.backends, func(o backend) bool { return o.Pool == b.Pool && o.Port != b.Port }) {
-			scope += "\x00" + b.Port // the session must stay on its port too
+			scope += "\x00" + b.Port // the session must stay on its port too; cookies in use are bound to this
 		}
 		r.backends = append(r.backends, c.backend(b, scope))
 		r.weight += uint64(max(spec.Backends[i].Weight, 0))
 	}
 	c.compiled[spec] = r
 	if g := spec.Filters.Guard; g != nil && g.Basic != nil {
-		r.passwords = newPasswords(g.Basic)
+		for _, r.decoy = range g.Basic.Users {
+			break
+		}
 	}
 	if g := spec.Filters.Guard; g != nil && g.External != nil && g.External.Rule != nil {
 		r.authRule = c.rule(g.External.Rule)

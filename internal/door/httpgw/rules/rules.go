@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
-	"unsafe"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -32,10 +31,11 @@ type Options struct {
 
 // Rules compile sites into routers, which share its log and metrics.
 type Rules struct {
-	opts   Options
-	meters *meters
-	access *accessLog // nil when off
-	auth   *authClient
+	opts      Options
+	meters    *meters
+	access    *accessLog // nil when off
+	auth      *authClient
+	passwords passwords
 	// hashing has a slot for each password that may be hashed at one time.
 	hashing    chan struct{}
 	selfSigned func() (*tls.Certificate, error)
@@ -69,9 +69,3 @@ func (r *Rules) Flush(ctx context.Context) error {
 	}
 	return r.access.flush(ctx)
 }
-
-// view reads b as a string without a copy. The string must not outlive the exchange.
-func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
-
-// bytesOf is the reverse of [view]: nothing writes into the bytes of a message.
-func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

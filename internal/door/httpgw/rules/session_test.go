@@ -41,6 +41,20 @@ func TestKeySourcesMeet(t *testing.T) {
 	equal(t, "longer key", g.get("/?room="+strings.Repeat("x", MaxKey+1)).outcome(), "400 key-too-long")
 }
 
+// An HTTP/2 client may send each cookie as a field of its own, and names in lower case.
+func TestSplitCookiesReadAsOneField(t *testing.T) {
+	whole := snapshot.ValueMatch{Name: "Cookie", Value: "a=1; b=2"}
+	canary := &snapshot.Rule{
+		Match: snapshot.Match{Path: "/canary"}, Backends: []snapshot.Backend{backendOf("old", 1), backendOf("new", 0)}, Canary: &snapshot.Canary{Header: whole},
+	}
+	g := newGateway(t, Options{})
+	g.serve(canary, to("/key", "keyed", keyed(snapshot.Header, "Cookie")), matching(snapshot.Match{Path: "/", Headers: []snapshot.ValueMatch{whole}}, "matched"))
+	for _, cookies := range []string{"Cookie: a=1; b=2", "cookie: a=1 | accept: */* | cookie: b=2"} {
+		g.expect(map[string]string{"/ | " + cookies: "matched /", "/canary | " + cookies: "new /canary", "/key | " + cookies: "keyed /key"})
+	}
+	equal(t, "pins", g.Pool("keyed").Stats().Pins, 1)
+}
+
 func TestLearnedKeys(t *testing.T) {
 	g := newGateway(t, Options{})
 	g.serve(to("/", "web", snapshot.Policy{Sources: []snapshot.Source{{Kind: snapshot.LearnHeader, Name: "Session"}, {Kind: snapshot.LearnCookie, Name: "sid"}}}))

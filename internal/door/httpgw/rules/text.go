@@ -3,6 +3,9 @@ package rules
 import (
 	"strconv"
 	"strings"
+	"unsafe"
+
+	"limpet.dev/limpet/internal/door/httpgw/message"
 )
 
 const (
@@ -29,13 +32,6 @@ func (s *set) all(text string) bool {
 		}
 	}
 	return true
-}
-
-func lower(c byte) byte {
-	if 'A' <= c && c <= 'Z' {
-		return c + 'a' - 'A'
-	}
-	return c
 }
 
 // trim removes HTTP's optional white space.
@@ -73,7 +69,7 @@ func escapeAt(s string, i int) (byte, bool) {
 }
 
 func unhex(c byte) int {
-	switch c = lower(c); {
+	switch c = message.Lower(c); {
 	case '0' <= c && c <= '9':
 		return int(c - '0')
 	case 'a' <= c && c <= 'f':
@@ -148,3 +144,9 @@ func (x *Exchange) number(n int64) string {
 	x.buf = strconv.AppendInt(x.buf, n, 10)
 	return view(x.since(start))
 }
+
+// view reads b as a string without a copy. The string must not outlive the exchange.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// bytesOf is the reverse of [view]: nothing writes into the bytes of a message.
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -31,7 +32,7 @@ func (t *pathTree) add(rank int, r *rule) {
 		key = literalPrefix(r.Match.Regex)
 	}
 	for i, c := range key {
-		key[i] = lower(c)
+		key[i] = message.Lower(c)
 	}
 	t = t.node(string(key))
 	t.rules = append(t.rules, ranked{rank, r})
@@ -81,13 +82,13 @@ func (t *pathTree) next(rest string) *pathTree {
 	if rest == "" || t.initials == "" {
 		return nil
 	}
-	i := strings.IndexByte(t.initials, lower(rest[0]))
+	i := strings.IndexByte(t.initials, message.Lower(rest[0]))
 	if i < 0 || len(t.children[i].label) > len(rest) {
 		return nil
 	}
 	child := t.children[i]
 	for j := 1; j < len(child.label); j++ {
-		if child.label[j] != lower(rest[j]) {
+		if child.label[j] != message.Lower(rest[j]) {
 			return nil
 		}
 	}
