@@ -26,8 +26,6 @@ const (
 	maxAgentSourceRanges = 256
 )
 
-const labelServiceProxyName = "service.kubernetes.io/service-proxy-name"
-
 // An agentService is what follows from a Service's own object: no pods, and
 // frontends only as claims.
 type agentService struct {
@@ -82,8 +80,8 @@ func (r *reporter) asksForAgent(s *service) bool {
 }
 
 func (r *reporter) isPlainService(s *service) bool {
-	if _, ok := s.object.Labels[labelServiceProxyName]; ok {
-		r.fail(CodeAgentLeft, s.at("metadata.labels["+labelServiceProxyName+"]"), "another proxy owns this Service, so the node agent leaves it alone",
+	if _, ok := s.object.Labels[objects.LabelServiceProxyName]; ok {
+		r.fail(CodeAgentLeft, s.at("metadata.labels["+objects.LabelServiceProxyName+"]"), "another proxy owns this Service, so the node agent leaves it alone",
 			"remove the label, or use the stream door")
 		return false
 	}

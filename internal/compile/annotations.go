@@ -3,6 +3,7 @@ package compile
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -131,4 +132,37 @@ func parseDuration(text string, limit time.Duration) (time.Duration, *problem) {
 		}
 	}
 	return d, nil
+}
+
+// splitList splits at commas, and drops white space and empty elements.
+func splitList(text string) (items []string) {
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+func parseRegex(text string) (*regexp.Regexp, *problem) {
+	re, err := regexp.Compile(text)
+	if err != nil {
+		return nil, &problem{fmt.Sprintf("%.200s", err), "write it in RE2 syntax, which has no lookaround or backreferences"}
+	}
+	return re, nil
+}
+
+// checked turns a check into a parser.
+func checked(check func(string) *problem) func(string) (string, *problem) {
+	return func(text string) (string, *problem) { return text, check(text) }
+}
+
+func wholeNumber(least, most int64) func(string) (int64, *problem) {
+	return func(text string) (int64, *problem) {
+		n, err := strconv.ParseInt(text, 10, 64)
+		if err != nil || n < least || n > most {
+			return 0, &problem{fmt.Sprintf("%.60q is not a whole number from %d to %d", text, least, most), "write one, without a unit"}
+		}
+		return n, nil
+	}
 }

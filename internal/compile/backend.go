@@ -1,8 +1,8 @@
 package compile
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -116,18 +116,35 @@ func closedBackend(cause string) snapshot.Backend {
 	return snapshot.Backend{Weight: 1, Status: http.StatusServiceUnavailable, Cause: cause}
 }
 
+// maxHints bounds the missing Services of one namespace for which a near name is
+// sought, since each search reads all that it has.
+const maxHints = 20
+
+// serviceHints finds what a missing Service's name may have meant, in one namespace.
+type serviceHints struct {
+	names []string // sorted
+	fixes map[string]string
+}
+
 func (b *builder) suggestService(namespace, name string) string {
-	var names []string
-	for ref := range maps.Keys(b.services) {
-		if ref.Namespace == namespace {
-			names = append(names, ref.Name)
+	const plain = "create it, or correct the name"
+	h := b.hints[namespace]
+	if h == nil {
+		h = &serviceHints{fixes: map[string]string{}}
+		all := b.snapshot.Services // by namespace and name
+		i, _ := slices.BinarySearchFunc(all, namespace, func(s snapshot.Service, namespace string) int { return cmp.Compare(s.Namespace, namespace) })
+		for ; i < len(all) && all[i].Namespace == namespace; i++ {
+			h.names = append(h.names, all[i].Name)
+		}
+		b.hints[namespace] = h
+	}
+	if h.fixes[name] == "" && len(h.fixes) < maxHints {
+		h.fixes[name] = plain
+		if nearest, edits := finding.Nearest(name, h.names); nearest != "" && edits <= 3 {
+			h.fixes[name] = fmt.Sprintf("create it, or use %q", nearest)
 		}
 	}
-	slices.Sort(names)
-	if nearest, edits := finding.Nearest(name, names); nearest != "" && edits <= 3 {
-		return fmt.Sprintf("create it, or use %q", nearest)
-	}
-	return "create it, or correct the name"
+	return cmp.Or(h.fixes[name], plain)
 }
 
 // podBackend sends every request to one Pod.

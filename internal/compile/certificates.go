@@ -21,30 +21,27 @@ type CertificateCache struct {
 type parsedSecret struct {
 	secret *corev1.Secret
 	pair   *tls.Certificate
+	err    error
 }
 
 func (c *CertificateCache) parse(secret *corev1.Secret) (*tls.Certificate, error) {
 	ref := objects.Secret.RefOf(secret)
-	if c != nil && c.parsed[ref].secret == secret {
-		return c.parsed[ref].pair, nil
-	}
-	pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
-	if err != nil {
-		return nil, err
-	}
-	if c != nil {
+	p := c.parsed[ref]
+	if p.secret != secret {
+		pair, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
+		if p = (parsedSecret{secret: secret, err: err}); err == nil {
+			p.pair = &pair
+		}
 		if c.parsed == nil {
 			c.parsed = map[finding.Ref]parsedSecret{}
 		}
-		c.parsed[ref] = parsedSecret{secret, &pair}
+		c.parsed[ref] = p
 	}
-	return &pair, nil
+	return p.pair, p.err
 }
 
 func (c *CertificateCache) keep(used map[finding.Ref]bool) {
-	if c != nil {
-		maps.DeleteFunc(c.parsed, func(ref finding.Ref, _ parsedSecret) bool { return !used[ref] })
-	}
+	maps.DeleteFunc(c.parsed, func(ref finding.Ref, _ parsedSecret) bool { return !used[ref] })
 }
 
 // certificate returns a Secret's key pair, or nil after reporting why there is none.
@@ -80,12 +77,7 @@ func (b *builder) ingressCertificates(ingresses []*ingress) {
 				continue
 			}
 			pair := b.certificate(in.Namespace, spec.SecretName, in.tlsField(i).child(".secretName"))
-			hosts := spec.Hosts
-			if len(hosts) == 0 {
-				for _, rule := range in.Spec.Rules {
-					hosts = append(hosts, rule.Host)
-				}
-			}
+			hosts := in.tlsHosts(spec)
 			if len(hosts) == 0 && b.mayCatchAll(in) {
 				hosts = []string{""}
 			}

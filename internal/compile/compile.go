@@ -69,6 +69,10 @@ type builder struct {
 	catchAll    string // the namespace that gets requests for hosts that nobody names
 	secrets     map[finding.Ref]bool
 	podBackends map[finding.Ref]bool
+	hints       map[string]*serviceHints // by namespace
+	userFiles   map[userSource]*userFile
+	// ownPaths counts the rules at the start of each Ingress host that name it, and not a wider one.
+	ownPaths map[string]int
 }
 
 // A service is a Service with what its annotations compiled to.
@@ -81,6 +85,9 @@ type service struct {
 // Compile returns what the objects ask for. A bad object gives findings, and
 // changes nothing for the others.
 func Compile(set *objects.Set, opts Options) *Result {
+	if opts.Certificates == nil { // many Ingresses may name one Secret
+		opts.Certificates = new(CertificateCache)
+	}
 	b := &builder{
 		reporter:    reporter{set: set},
 		opts:        opts,
@@ -88,6 +95,9 @@ func Compile(set *objects.Set, opts Options) *Result {
 		services:    map[finding.Ref]*service{},
 		secrets:     map[finding.Ref]bool{},
 		podBackends: map[finding.Ref]bool{},
+		hints:       map[string]*serviceHints{},
+		userFiles:   map[userSource]*userFile{},
+		ownPaths:    map[string]int{},
 	}
 	b.compileServices()
 
@@ -97,7 +107,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	b.settleCatchAll(ingresses)
 	routes := b.ingressRoutes(ingresses)
 	b.gke(routes)
-	routes = b.nginx(routes)
+	routes = b.nginx(ingresses, routes)
 	routes = b.limpetAnnotations(routes)
 	routes = b.passthroughs(routes)
 	b.assembleHosts(routes)

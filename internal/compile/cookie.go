@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/snapshot"
 )
@@ -43,7 +45,7 @@ func parseCookie(text string) (snapshot.Cookie, *problem) {
 			return c, p
 		}
 	}
-	if strings.HasPrefix(c.Name, "__Host-") && (c.Domain != "" || c.Path != "/") {
+	if _, hostOnly := dialect.CookiePrefix(c.Name); hostOnly && (c.Domain != "" || c.Path != "/") {
 		return c, &problem{"browsers refuse a __Host- cookie with a Domain or a Path other than /", "remove them, or rename the cookie"}
 	}
 	return c, nil
@@ -120,18 +122,41 @@ func checkCookieDomain(domain string) *problem {
 // gateway can tell that the client used TLS.
 func (r *reporter) secureIfNeeded(c *snapshot.Cookie, at field) {
 	var why string
-	switch {
+	switch prefixed, _ := dialect.CookiePrefix(c.Name); {
 	case c.Secure:
 		return
 	case c.SameSite == "None":
 		why = "SameSite=None"
 	case c.Partitioned:
 		why = "Partitioned"
-	case strings.HasPrefix(c.Name, "__Host-") || strings.HasPrefix(c.Name, "__Secure-"):
+	case prefixed:
 		why = "that name"
 	default:
 		return
 	}
 	c.SecureOnTLS = true
 	r.fail(CodeInsecureCookie, at, "browsers drop a cookie with "+why+" unless it is Secure", `add "; Secure"`)
+}
+
+// separateCookies renames a dialect's cookie where two pools would share one in
+// a browser: each would overwrite the other's, and neither session would hold.
+func (b *builder) separateCookies(routes []*route) {
+	type jar struct{ namespace, site, name, path string }
+	first := map[jar]string{}
+	for _, r := range routes {
+		if len(r.rule.Backends) == 0 || !r.rule.Backends[0].Policy.Has(snapshot.IssuedCookie) || r.ingress.has(AnnotationCookie) ||
+			r.service == nil || r.service.notes().has(AnnotationCookie) {
+			continue
+		}
+		backend := &r.rule.Backends[0]
+		c := &backend.Policy.Cookie
+		slot := jar{r.ingress.Namespace, cmp.Or(strings.TrimPrefix(c.Domain, "."), r.host), c.Name, c.Path}
+		if pool, taken := first[slot]; !taken {
+			first[slot] = backend.Pool
+		} else if pool != backend.Pool {
+			c.Name += strings.TrimPrefix(defaultPolicy(backend.Pool).Cookie.Name, "limpet")
+			b.warn(CodeCookieClash, r.at, fmt.Sprintf("Service %s has the cookie %s for the same host and path, so this route's is %s", pool, slot.name, c.Name),
+				"give one of the two another cookie name or path")
+		}
+	}
 }

@@ -12,7 +12,7 @@ import (
 	"limpet.dev/limpet/internal/source/files"
 )
 
-func setOf(t *testing.T, documents ...string) *objects.Set {
+func setOf(t testing.TB, documents ...string) *objects.Set {
 	t.Helper()
 	changes, findings := files.Decode("test.yaml", []byte(strings.Join(documents, "\n---\n")))
 	if len(findings) > 0 {

@@ -35,18 +35,6 @@ func (b gatewayCore) Foreign(host, namespace string) bool {
 	return found
 }
 
-// reported returns the first error that do reports, or nil.
-func (r *reporter) reported(do func()) *finding.Finding {
-	before := len(r.findings)
-	do()
-	for _, f := range r.findings[before:] {
-		if f.Severity == finding.Error {
-			return &f
-		}
-	}
-	return nil
-}
-
 func gatewayClaims(plan *gatewayapi.Plan) (claims []claim) {
 	for _, c := range plan.Claims() {
 		claims = append(claims, claim{host: c.Host, anyDepth: strings.HasPrefix(c.Host, "*"), by: c.Object, at: field{c.Ref, c.Field}, route: c})
@@ -69,7 +57,10 @@ func (b *builder) gateway(plan *gatewayapi.Plan) {
 	for _, host := range built.Site.Hosts {
 		i, both := ofIngresses[host.Name]
 		if both {
-			site.Hosts[i].Rules = interleave(host.Rules, site.Hosts[i].Rules)
+			// What names the host itself, in either dialect, outranks what it falls through to.
+			routes, ownRoutes := host.Rules, built.OwnRules[host.Name]
+			ingresses, ownPaths := site.Hosts[i].Rules, b.ownPaths[host.Name]
+			site.Hosts[i].Rules = append(interleave(routes[:ownRoutes], ingresses[:ownPaths]), interleave(routes[ownRoutes:], ingresses[ownPaths:])...)
 		}
 		// An Ingress's wildcard stands for one label, and leaves deeper names to the routes.
 		if !both || host.AnyDepth {
@@ -83,7 +74,7 @@ func (b *builder) gateway(plan *gatewayapi.Plan) {
 func interleave(routes, ingresses []*snapshot.Rule) (all []*snapshot.Rule) {
 	length := func(r *snapshot.Rule) int {
 		if r.Match.Regex != nil {
-			return len(r.Match.Regex.String())
+			return len(r.Match.Regex.String()) - len(regexStart+regexEnd)
 		}
 		return len(r.Match.Path)
 	}

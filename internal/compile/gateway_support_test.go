@@ -6,12 +6,43 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/source/files"
 )
 
+// gatewaySupport is the rows of docs/compatibility.md, which the samples below hold to the code.
+var gatewaySupport = []Support{
+	{"GatewayClass parametersRef", Unsupported, "The class is not accepted, and its Gateways are not served."},
+	{"Gateway listeners: HTTP, HTTPS", Different, "Ports 80 and 443 are served on `--http` and `--https`; others need `--gateway-ports`."},
+	{"Gateway listeners: TLS, TCP, UDP", Unsupported, "Use `limpet.dev/tls-passthrough` or `limpet.dev/listen`."},
+	{"Gateway listeners: hostname, allowedRoutes", Supported, ""},
+	{"Gateway listeners: tls.options", Unneeded, ""},
+	{"Gateway addresses", Different, "Only those of `--publish-address` or `--gateway-addresses`."},
+	{"Gateway infrastructure: labels, annotations", Unneeded, "Limpet creates no objects for a Gateway."},
+	{"Gateway infrastructure: parametersRef", Unsupported, "The Gateway is not served."},
+	{"Gateway tls.frontend", Unsupported, "A listener that asks for client certificates is not served."},
+	{"Gateway tls.backend", Unsupported, "Pods are shown no client certificate."},
+	{"Gateway allowedListeners", Unsupported, "ListenerSets are not read."},
+	{"Gateway defaultScope", Unsupported, ""},
+	{"route parentRefs: sectionName, port", Supported, ""},
+	{"route hostnames", Different, "The oldest namespace owns a host. An HTTPRoute and a GRPCRoute conflict only on an equal hostname."},
+	{"route matches: path, method, headers, queryParams", Supported, "Expressions are RE2 and match the whole value. For paths they rank between Exact and PathPrefix."},
+	{"route backendRefs: Service, weight", Supported, "In another namespace with a ReferenceGrant."},
+	{"route backendRefs: other kinds", Unsupported, "Their share gets 500."},
+	{"route timeouts", Supported, "The shorter of the two bounds the whole exchange."},
+	{"route retry", Unsupported, "Only failed dials are retried, as `limpet.dev/on-failure` says."},
+	{"route sessionPersistence", Supported, "See [Gateway API](gateway-api.md#session-persistence)."},
+	{"filter RequestHeaderModifier, ResponseHeaderModifier", Supported, "On rules and backends. Not for headers of the connection or its framing."},
+	{"filter RequestRedirect, URLRewrite, CORS", Supported, "On rules."},
+	{"filter RequestRedirect, URLRewrite, CORS on a backend", Closes, ""},
+	{"filter RequestMirror", Closes, ""},
+	{"filter ExternalAuth", Closes, ""},
+	{"filter ExtensionRef", Closes, ""},
+	{"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence", Supported, ""},
+	{"XBackendTrafficPolicy retryConstraint", Unsupported, ""},
+	{"BackendTLSPolicy", Unsupported, "Pods get plain text or, with `appProtocol: https`, TLS that is not verified."},
+}
+
 // A gatewaySample is the fields that it adds to each part of a sound configuration.
-type gatewaySample struct{ class, gateway, listener, parent, route, rule, backend, policy string }
+type gatewaySample struct{ class, gateway, listener, parent, route, rule, backend, policy, object string }
 
 var gatewaySamples = map[string]gatewaySample{
 	"GatewayClass parametersRef":                  {class: "parametersRef: {kind: K, name: p}"},
@@ -46,10 +77,13 @@ var gatewaySamples = map[string]gatewaySample{
 	"filter ExtensionRef":                                       {rule: "filters: [{type: ExtensionRef}]"},
 	"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence": {policy: "sessionPersistence: {}"},
 	"XBackendTrafficPolicy retryConstraint":                     {policy: "retryConstraint: {}"},
+	"BackendTLSPolicy": {
+		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}]}}",
+	},
 }
 
-func (s gatewaySample) manifests() []byte {
-	return fmt.Appendf(nil, `apiVersion: v1
+func (s gatewaySample) manifests() string {
+	return fmt.Sprintf(`apiVersion: v1
 kind: List
 items:
 - {apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}}
@@ -63,15 +97,10 @@ items:
 func TestGatewaySupportIsWhatCompileDoes(t *testing.T) {
 	for _, row := range gatewaySupport {
 		sample, ok := gatewaySamples[row.Name]
-		changes, broken := files.Decode("sample.yaml", sample.manifests())
-		if !ok || len(broken) > 0 {
-			t.Fatalf("%s has no sound sample: %v", row.Name, broken)
+		if !ok {
+			t.Fatalf("%s has no sample", row.Name)
 		}
-		var set objects.Set
-		for _, c := range changes {
-			set.Apply(c)
-		}
-		r, level := Compile(&set, Options{}), Supported
+		r, level := Compile(setOf(t, sample.manifests(), sample.object), Options{}), Supported
 		for _, f := range r.Findings {
 			switch {
 			case f.Code == CodeGuardClosed && r.Snapshot.Site.Hosts[0].Rules[0].Status == http.StatusServiceUnavailable:

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
@@ -39,14 +40,15 @@ var gkeAnnotations = []Support{
 	{"kubernetes.io/ingress.global-static-ip-name kubernetes.io/ingress.regional-static-ip-name", Unneeded, "The address is that of Limpet's own Service or balancer."},
 }
 
-// A gkeReader reads each Service port's settings once, however many routes use it.
+// A gkeReader reads each Service port's settings and each BackendConfig once, however many use it.
 type gkeReader struct {
 	*builder
-	ports map[*corev1.ServicePort]*backendConfig
+	ports   map[*corev1.ServicePort]*backendConfig
+	configs map[*unstructured.Unstructured]*backendConfig
 }
 
 func (b *builder) gke(all []*route) {
-	g := gkeReader{b, map[*corev1.ServicePort]*backendConfig{}}
+	g := gkeReader{b, map[*corev1.ServicePort]*backendConfig{}, map[*unstructured.Unstructured]*backendConfig{}}
 	for _, routes := range byIngress(all) {
 		n := routes[0].ingress.notes
 		for _, s := range gkeAnnotations {
@@ -116,6 +118,18 @@ type configNames struct {
 	Ports   map[string]string
 }
 
+func (c configNames) of(port *corev1.ServicePort) string {
+	return cmp.Or(c.Ports[port.Name], c.Ports[strconv.Itoa(int(port.Port))], c.Default)
+}
+
+// BackendConfigName returns the BackendConfig that a Service names for a port, or ""
+// if it names none or its annotation cannot be read.
+func BackendConfigName(s *corev1.Service, port *corev1.ServicePort) string {
+	n := notes{objects.Service.RefOf(s), s.Annotations}
+	names, _ := annotation(&reporter{set: new(objects.Set)}, n, n.firstOf(gkeBackendConfig, gkeBetaBackendConfig), parseConfigNames)
+	return names.of(port)
+}
+
 func parseConfigNames(text string) (names configNames, p *problem) {
 	const example = `{"default": "NAME"} or {"ports": {"80": "NAME"}}`
 	if p = decodeJSON(text, &names, example); p == nil && names.Default == "" && len(names.Ports) == 0 {
@@ -153,7 +167,7 @@ func (g gkeReader) findConfig(s *service, port *corev1.ServicePort) *backendConf
 			g.fail(CodePortMissing, n.field(key), fmt.Sprintf("the Service has no port %.60q; %s", listed, s.describePorts()), "use the name or number of one of its ports")
 		}
 	}
-	name := cmp.Or(names.Ports[port.Name], names.Ports[strconv.Itoa(int(port.Port))], names.Default)
+	name := names.of(port)
 	if name == "" {
 		return nil
 	}
@@ -164,7 +178,10 @@ func (g gkeReader) findConfig(s *service, port *corev1.ServicePort) *backendConf
 			"create it, or correct or remove the annotation")
 		return &backendConfig{closed: cause}
 	}
-	config := g.backendConfig(object)
+	if g.configs[object] == nil {
+		g.configs[object] = g.backendConfig(object)
+	}
+	config := g.configs[object]
 	if config.closed != "" { // in a cluster, people look at the Service
 		g.fail(CodeGuardClosed, n.field(key), "the port's routes answer 503: "+config.closed, "enforce that in front of Limpet, then remove it from the BackendConfig")
 	}

@@ -12,7 +12,8 @@ import (
 
 // hostRoutes are the routes that name one host.
 type hostRoutes struct {
-	paths    []*route // in order of precedence
+	paths    []*route            // in order of precedence
+	pathsOf  map[string][]*route // the same, by namespace
 	fallback *route
 }
 
@@ -27,33 +28,42 @@ func (b *builder) assembleHosts(routes []*route) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(hosts)) {
-		own := hosts[name]
-		chain := []*hostRoutes{own}
-		for _, wider := range []string{"*." + parentOf(name), ""} {
-			if h := hosts[wider]; h != nil && wider != name {
-				chain = append(chain, h)
-			}
-		}
-		// A host's other paths must not fall into the hands of another namespace.
-		owner := b.owners.byHost[name].at.object.Namespace
-		var paths, fallbacks []*snapshot.Rule
-		for _, h := range chain {
-			usable := func(r *route) bool { return h == own || b.shared(name) || r.ingress.Namespace == owner }
-			for _, r := range h.paths {
-				if usable(r) {
-					paths = append(paths, r.rule)
-				}
-			}
-			if h.fallback != nil && usable(h.fallback) {
-				fallbacks = append(fallbacks, h.fallback.rule)
-			}
-		}
-		rules := append(paths, fallbacks...)
-		if all := slices.IndexFunc(rules, matchesAll); all >= 0 {
-			rules = rules[:all+1]
-		}
-		b.snapshot.Site.Hosts = append(b.snapshot.Site.Hosts, snapshot.Host{Name: name, Rules: rules})
+		b.snapshot.Site.Hosts = append(b.snapshot.Site.Hosts, snapshot.Host{Name: name, Rules: b.hostRules(name, hosts)})
 	}
+}
+
+// hostRules returns a host's own paths, those of wider hosts, and then the default
+// backends, up to the first that matches every request.
+func (b *builder) hostRules(name string, hosts map[string]*hostRoutes) (rules []*snapshot.Rule) {
+	own := hosts[name]
+	paths, fallbacks := [][]*route{own.paths}, []*route{own.fallback}
+	// A host's other paths must not fall into the hands of another namespace.
+	owner, shared := b.owners.byHost[name].at.object.Namespace, b.shared(name)
+	for _, wider := range []string{"*." + parentOf(name), ""} {
+		h := hosts[wider]
+		switch {
+		case h == nil || wider == name:
+			continue
+		case shared:
+			paths = append(paths, h.paths)
+		default:
+			paths = append(paths, h.pathsOf[owner])
+		}
+		if h.fallback != nil && (shared || h.fallback.ingress.Namespace == owner) {
+			fallbacks = append(fallbacks, h.fallback)
+		}
+	}
+	for i, routes := range append(paths, slices.DeleteFunc(fallbacks, func(r *route) bool { return r == nil })) {
+		for _, r := range routes {
+			if rules = append(rules, r.rule); i == 0 {
+				b.ownPaths[name]++
+			}
+			if matchesAll(r.rule) {
+				return rules
+			}
+		}
+	}
+	return rules
 }
 
 func matchesAll(r *snapshot.Rule) bool {
@@ -91,6 +101,10 @@ func (b *builder) settleRoutes(routes []*route) map[string]*hostRoutes {
 		slices.SortStableFunc(h.paths, func(x, y *route) int {
 			return cmp.Or(cmp.Compare(len(y.matched()), len(x.matched())), cmp.Compare(x.rank(), y.rank()))
 		})
+		h.pathsOf = map[string][]*route{}
+		for _, r := range h.paths {
+			h.pathsOf[r.ingress.Namespace] = append(h.pathsOf[r.ingress.Namespace], r)
+		}
 	}
 	return hosts
 }

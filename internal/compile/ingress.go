@@ -21,6 +21,8 @@ const classAnnotation = "kubernetes.io/ingress.class"
 type ingress struct {
 	*networkingv1.Ingress
 	notes
+	// hosts are those that its rules name and that it has won.
+	hosts []string
 }
 
 // A route is one path of an Ingress on its way through the dialects.
@@ -42,6 +44,8 @@ type route struct {
 	// guarded says that the rule restricts access, which a passthrough cannot enforce.
 	guarded bool
 }
+
+func (r *route) isExact() bool { return r.pathType == networkingv1.PathTypeExact }
 
 // ClassOf returns the class that an Ingress names, or "".
 func ClassOf(object *networkingv1.Ingress) string {
@@ -65,7 +69,7 @@ func (b *builder) servedIngresses() []*ingress {
 	var served []*ingress
 	for _, object := range objects.Ingress.All(b.set) {
 		if class := ClassOf(object); everything || slices.Contains(classes, class) || class == "" && weAreDefault {
-			in := &ingress{object, notes{objects.Ingress.RefOf(object), object.Annotations}}
+			in := &ingress{Ingress: object, notes: notes{objects.Ingress.RefOf(object), object.Annotations}}
 			b.checkNames(in.notes)
 			served = append(served, in)
 			b.result.Ingresses = append(b.result.Ingresses, object)
@@ -78,12 +82,23 @@ func (in *ingress) ruleField(i int) field { return field{in.object, fmt.Sprintf(
 
 func (in *ingress) tlsField(i int) field { return field{in.object, fmt.Sprintf("spec.tls[%d]", i)} }
 
+// tlsHosts returns an entry's hosts as written. One that lists none is for those of the rules.
+func (in *ingress) tlsHosts(spec networkingv1.IngressTLS) (hosts []string) {
+	if len(spec.Hosts) > 0 {
+		return spec.Hosts
+	}
+	for _, rule := range in.Spec.Rules {
+		hosts = append(hosts, rule.Host)
+	}
+	return hosts
+}
+
 func ingressClaims(ingresses []*ingress) (claims []claim) {
 	for _, in := range ingresses {
-		var hosts []string
+		claimed := map[string]bool{}
 		add := func(text string, at field) {
-			if host, p := parseHost(text); p == nil && !slices.Contains(hosts, host) {
-				hosts = append(hosts, host)
+			if host, p := parseHost(text); p == nil && !claimed[host] {
+				claimed[host] = true
 				claims = append(claims, claim{host: host, by: in.Ingress, at: at})
 			}
 		}
@@ -115,10 +130,8 @@ func (b *builder) mayCatchAll(in *ingress) bool { return in.Namespace == b.catch
 // ingressRoutes returns a route for each path and default backend, oldest Ingress first.
 func (b *builder) ingressRoutes(ingresses []*ingress) (routes []*route) {
 	for _, in := range ingresses {
-		var hosts []string
-		if b.mayCatchAll(in) {
-			hosts = []string{""}
-		} else if in.Spec.DefaultBackend != nil && len(in.Spec.Rules) == 0 {
+		named := map[string]bool{}
+		if !b.mayCatchAll(in) && in.Spec.DefaultBackend != nil && len(in.Spec.Rules) == 0 {
 			b.fail(CodeHostTaken, field{in.object, "spec.defaultBackend"}, "namespace "+b.catchAll+" already gets the requests that match no host",
 				"add a rule with a host, or have Limpet started with --shared-hosts '*'")
 		}
@@ -130,8 +143,8 @@ func (b *builder) ingressRoutes(ingresses []*ingress) (routes []*route) {
 			if p != nil || !b.owns(in.object, host) {
 				continue
 			}
-			if !slices.Contains(hosts, host) {
-				hosts = append(hosts, host)
+			if !named[host] {
+				named[host], in.hosts = true, append(in.hosts, host)
 			}
 			if rule.HTTP == nil {
 				continue
@@ -147,6 +160,10 @@ func (b *builder) ingressRoutes(ingresses []*ingress) (routes []*route) {
 			}
 		}
 		if backend := in.Spec.DefaultBackend; backend != nil {
+			hosts := in.hosts
+			if b.mayCatchAll(in) && !named[""] {
+				hosts = append([]string{""}, hosts...)
+			}
 			for _, host := range hosts {
 				r := &route{ingress: in, at: field{in.object, "spec.defaultBackend"}, host: host, path: "/", pathType: networkingv1.PathTypePrefix, fallback: true}
 				routes = append(routes, b.withBackend(r, snapshot.Match{Path: "/"}, *backend, r.at))

@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -131,6 +132,24 @@ func TestBackends(t *testing.T) {
 	}
 }
 
+func TestOnlyTheFirstMissingServicesGetAHint(t *testing.T) {
+	documents := []string{serviceDoc("x/web", "", ""), serviceDoc("y/web", "", "")}
+	missing := func(id, service string) {
+		documents = append(documents, ingressDoc(id, "", strings.Replace(rulesFor(strings.Replace(id, "/", ".", 1), "/"), "web", service, 1)))
+	}
+	for i := range maxHints + 5 {
+		missing(fmt.Sprint("x/a", i), fmt.Sprint("web", i))
+	}
+	missing("y/z", "wbe")
+	hints := map[string]int{}
+	for _, f := range Compile(setOf(t, documents...), allClasses).Findings {
+		hints[f.Object.Namespace] += strings.Count(f.Fix, `use "web"`)
+	}
+	if hints["x"] != maxHints || hints["y"] != 1 {
+		t.Errorf("hints by namespace: %v", hints)
+	}
+}
+
 func TestPerPodRoutes(t *testing.T) {
 	compile := func(annotations, spec string) *Result {
 		return Compile(setOf(t, serviceDoc("x/web", "", ""), ingressDoc("x/a", annotations, spec)), allClasses)
@@ -160,8 +179,9 @@ func TestPassthrough(t *testing.T) {
 	result := Compile(setOf(t, serviceDoc("x/web", "limpet.dev/proxy-protocol: v2", ""),
 		ingressDoc("x/a", `limpet.dev/tls-passthrough: "true", limpet.dev/pod-host: "{pod}.db.example.com"`, rulesFor("*.db.example.com", "/")),
 		ingressDoc("x/b", `limpet.dev/tls-passthrough: "true"`, rulesFor("", "/")),
+		ingressDoc("x/c", `limpet.dev/proxy-protocol: v1`, rulesFor("example.org", "/")),
 	), allClasses)
-	expectFindings(t, result.Findings, "the rule has no host")
+	expectFindings(t, result.Findings, "the rule has no host", "only TLS passthrough sends a PROXY header")
 	p := result.Snapshot.Passthroughs
 	if len(p) != 1 || p[0].Host != "*.db.example.com" || p[0].Target.Pod == nil || p[0].ProxyProtocol != 2 || p[0].Closed != "" {
 		t.Errorf("got %+v", p)

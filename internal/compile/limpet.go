@@ -30,6 +30,9 @@ func (b *builder) limpetAnnotations(all []*route) (out []*route) {
 		if n.has(AnnotationCookie) && !issuesCookie {
 			b.warn(CodeUnusedAnnotation, n.field(AnnotationCookie), "no route of this Ingress issues a cookie", "add "+AnnotationAffinity+": cookie")
 		}
+		if n.has(AnnotationProxyProtocol) && !routes[0].passthrough {
+			b.warn(CodeUnusedAnnotation, n.field(AnnotationProxyProtocol), "for an Ingress, only TLS passthrough sends a PROXY header", "add "+AnnotationPassthrough+`: "true", or remove this`)
+		}
 		b.podHost(n, routes)
 		out = append(append(out, b.podPath(n, routes)...), routes...)
 	}
@@ -140,6 +143,7 @@ func (b *builder) podPath(n notes, routes []*route) (added []*route) {
 		}
 		return nil
 	}
+	places := map[string]int{} // in added, by host
 	for _, r := range routes {
 		start := strings.TrimRight(strings.TrimSuffix(r.path, "*"), "/") + "/"
 		if r.pathType == networkingv1.PathTypeExact || !strings.HasPrefix(selector.Prefix, start) {
@@ -150,9 +154,9 @@ func (b *builder) podPath(n notes, routes []*route) (added []*route) {
 		rule.Backends = slices.Clone(rule.Backends)
 		rule.Match = snapshot.Match{PathKind: snapshot.PathStartsWith, Path: selector.Prefix}
 		selectPod(&rule, selector)
-		switch i := slices.IndexFunc(added, func(other *route) bool { return other.host == r.host }); {
-		case i < 0:
-			added = append(added, &perPod)
+		switch i, found := places[r.host]; {
+		case !found:
+			places[r.host], added = len(added), append(added, &perPod)
 		case len(r.path) > len(added[i].path):
 			added[i] = &perPod
 		}

@@ -4,13 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"golang.org/x/net/http/httpguts"
-	networkingv1 "k8s.io/api/networking/v1"
 
 	"limpet.dev/limpet/internal/snapshot"
 )
@@ -33,6 +28,7 @@ type NginxOptions struct {
 type nginxIngress struct {
 	*builder
 	notes
+	hosts  []string
 	routes []*route
 	// speaks is set if the Ingress was written for ingress-nginx, and so gets its defaults.
 	speaks bool
@@ -49,12 +45,15 @@ type hostKey struct{ namespace, host string }
 
 func (r *route) hostKey() hostKey { return hostKey{r.ingress.Namespace, r.host} }
 
-func (b *builder) nginx(all []*route) (routes []*route) {
+func (b *builder) nginx(ingresses []*ingress, all []*route) (routes []*route) {
 	b.checkServicesForNginx()
+	routesOf := map[*ingress][]*route{}
+	for _, r := range all {
+		routesOf[r.ingress] = append(routesOf[r.ingress], r)
+	}
 	var primaries, canaries []*nginxIngress
-	for _, group := range byIngress(all) {
-		in := group[0].ingress
-		x := &nginxIngress{builder: b, notes: in.notes, routes: group, speaks: ClassOf(in.Ingress) == nginxClass}
+	for _, in := range ingresses { // one without a path can still guard its hosts
+		x := &nginxIngress{builder: b, notes: in.notes, hosts: in.hosts, routes: routesOf[in], speaks: ClassOf(in.Ingress) == nginxClass}
 		for key := range x.values {
 			x.speaks = x.speaks || strings.HasPrefix(key, nginxPrefix)
 		}
@@ -66,7 +65,7 @@ func (b *builder) nginx(all []*route) (routes []*route) {
 		}
 	}
 
-	secured := b.securedHosts()
+	secured := securedHosts(ingresses)
 	for _, x := range primaries {
 		if x.speaks {
 			x.proxy()
@@ -78,12 +77,9 @@ func (b *builder) nginx(all []*route) (routes []*route) {
 		}
 	}
 	routes = nginxPaths(primaries)
-	byHost := map[hostKey][]*route{}
-	for _, r := range routes {
-		byHost[r.hostKey()] = append(byHost[r.hostKey()], r)
-	}
+	index := newRouteIndex(routes)
 	for _, x := range primaries {
-		x.locateAuth(byHost)
+		x.locateAuth(index)
 	}
 	b.separateCookies(routes)
 	mergeCanaries(routes, canaries)
@@ -102,15 +98,11 @@ func (b *builder) checkServicesForNginx() {
 }
 
 // securedHosts returns the hosts that some Ingress lists under tls.
-func (b *builder) securedHosts() map[hostKey]bool {
+func securedHosts(ingresses []*ingress) map[hostKey]bool {
 	secured := map[hostKey]bool{}
-	for _, in := range b.result.Ingresses {
+	for _, in := range ingresses {
 		for _, tls := range in.Spec.TLS {
-			hosts := slices.Clone(tls.Hosts)
-			for i := 0; len(tls.Hosts) == 0 && i < len(in.Spec.Rules); i++ {
-				hosts = append(hosts, in.Spec.Rules[i].Host)
-			}
-			for _, text := range hosts {
+			for _, text := range in.tlsHosts(tls) {
 				if host, p := parseHost(text); p == nil {
 					secured[hostKey{in.Namespace, host}] = true
 				}
@@ -125,8 +117,11 @@ func closeNginxRoutes(routes []*route, ingresses []*nginxIngress) {
 	own, hosts := map[*snapshot.Rule]string{}, map[hostKey]string{}
 	for _, x := range ingresses {
 		for _, r := range x.routes {
-			if own[r.rule] = x.closed; x.closesHost {
-				hosts[r.hostKey()] = x.closed
+			own[r.rule] = x.closed
+		}
+		if x.closesHost {
+			for _, host := range x.hosts {
+				hosts[hostKey{x.object.Namespace, host}] = x.closed
 			}
 		}
 	}
@@ -178,71 +173,3 @@ func (x *nginxIngress) unused(without string, names ...string) {
 		}
 	}
 }
-
-// checked turns a check into a parser.
-func checked(check func(string) *problem) func(string) (string, *problem) {
-	return func(text string) (string, *problem) { return text, check(text) }
-}
-
-func wholeNumber(least, most int64) func(string) (int64, *problem) {
-	return func(text string) (int64, *problem) {
-		n, err := strconv.ParseInt(text, 10, 64)
-		if err != nil || n < least || n > most {
-			return 0, &problem{fmt.Sprintf("%.60q is not a whole number from %d to %d", text, least, most), "write one, without a unit"}
-		}
-		return n, nil
-	}
-}
-
-func (x *nginxIngress) proxy() {
-	timeouts := snapshot.Timeouts{
-		Connect: nginxValue(x, "proxy-connect-timeout", 5*time.Second, parseTimeout),
-		Read:    nginxValue(x, "proxy-read-timeout", time.Minute, parseTimeout),
-		Send:    nginxValue(x, "proxy-send-timeout", time.Minute, parseTimeout),
-	}
-	maxBody := nginxValue(x, "proxy-body-size", 1<<20, parseBodySize)
-	host := nginxValue(x, "upstream-vhost", "", parseVirtualHost)
-	passthrough := x.enabled("ssl-passthrough", false)
-	protocol, named := annotation(&x.reporter, x.notes, nginxPrefix+"backend-protocol", parseBackendProtocol)
-	if strings.EqualFold(x.text("backend-protocol"), "FCGI") {
-		x.closed = cmp.Or(x.closed, x.object.String()+" asks for FastCGI")
-	}
-	for _, r := range x.routes {
-		timeouts.Total = r.rule.Timeouts.Total
-		r.rule.Timeouts, r.rule.Filters.MaxBody, r.rule.Filters.Host, r.passthrough = timeouts, maxBody, host, passthrough
-		if named {
-			r.rule.Backends[0].Protocol = protocol
-		}
-	}
-}
-
-func parseBackendProtocol(text string) (snapshot.BackendProtocol, *problem) {
-	return oneOf(map[string]snapshot.BackendProtocol{
-		"HTTP": snapshot.HTTP1, "AUTO_HTTP": snapshot.HTTP1, "HTTPS": snapshot.HTTP1TLS, "GRPC": snapshot.H2C, "GRPCS": snapshot.H2TLS,
-	})(strings.ToUpper(text))
-}
-
-// parseBodySize reads nginx's sizes, where 0 is no limit.
-func parseBodySize(text string) (int64, *problem) {
-	digits, shift := text, 0
-	if i := strings.IndexAny(text, "kKmMgG"); i >= 0 && i == len(text)-1 {
-		digits, shift = text[:i], 10*(1+strings.Index("kmg", strings.ToLower(text[i:])))
-	}
-	n, err := strconv.ParseUint(digits, 10, 63-shift)
-	if err != nil {
-		return 0, &problem{fmt.Sprintf("%.60q is not a size", text), "write one such as 512k, 8m or 1g, or 0 for no limit"}
-	}
-	return int64(n) << shift, nil
-}
-
-func parseVirtualHost(text string) (string, *problem) {
-	if text == "$host" || text == "$http_host" {
-		return "", nil
-	}
-	if text == "" || !httpguts.ValidHostHeader(text) || strings.Contains(text, "$") {
-		return "", &problem{fmt.Sprintf("%.60q is not a host", text), "write a name, with a port if need be and without variables"}
-	}
-	return text, nil
-}
-
-func (r *route) isExact() bool { return r.pathType == networkingv1.PathTypeExact }

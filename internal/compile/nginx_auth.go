@@ -131,7 +131,7 @@ func (x *nginxIngress) authService(host string, port int32, useTLS bool) *snapsh
 // locateAuth handles auth URLs on a route's own host, as oauth2-proxy's are. If
 // another route of that host serves the URL, the subrequest goes straight to it.
 // A host that the client chose is never dialled.
-func (x *nginxIngress) locateAuth(byHost map[hostKey][]*route) {
+func (x *nginxIngress) locateAuth(index routeIndex) {
 	for _, r := range x.routes {
 		g := r.rule.Filters.Guard
 		if g == nil || g.External == nil || g.External.Rule != nil || g.External.Host != "" && g.External.Host != r.host {
@@ -140,14 +140,7 @@ func (x *nginxIngress) locateAuth(byHost map[hostKey][]*route) {
 		auth := *g.External
 		g.External = &auth
 		path, _, _ := strings.Cut(auth.Target[0].Text, "?")
-		var best *route
-		for _, other := range byHost[r.hostKey()] {
-			// A route for everything would answer 200 to anything.
-			if other.serves(path) && !other.serves("/") && (best == nil || len(other.path) > len(best.path)) {
-				best = other
-			}
-		}
-		switch {
+		switch best := index.serving(r.hostKey(), path); {
 		case best != nil:
 			auth.Rule = best.rule
 		case r.host != "" && r.host[0] != '*':
@@ -158,6 +151,41 @@ func (x *nginxIngress) locateAuth(byHost map[hostKey][]*route) {
 			r.rule.Status, r.rule.Cause = http.StatusServiceUnavailable, "the client would choose the auth service's host"
 		}
 	}
+}
+
+// A routeIndex searches a host's routes once for a path, however many of them ask.
+type routeIndex struct {
+	byHost map[hostKey][]*route
+	found  map[hostPath]*route
+}
+
+type hostPath struct {
+	hostKey
+	path string
+}
+
+func newRouteIndex(routes []*route) routeIndex {
+	index := routeIndex{map[hostKey][]*route{}, map[hostPath]*route{}}
+	for _, r := range routes {
+		index.byHost[r.hostKey()] = append(index.byHost[r.hostKey()], r)
+	}
+	return index
+}
+
+// serving returns the host's longest route that serves the path, or nil.
+func (index routeIndex) serving(host hostKey, path string) *route {
+	best, known := index.found[hostPath{host, path}]
+	if known {
+		return best
+	}
+	for _, r := range index.byHost[host] {
+		// A route for everything would answer 200 to anything.
+		if r.serves(path) && !r.serves("/") && (best == nil || len(r.path) > len(best.path)) {
+			best = r
+		}
+	}
+	index.found[hostPath{host, path}] = best
+	return best
 }
 
 func (r *route) serves(path string) bool {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -51,14 +50,6 @@ func (x *nginxIngress) canary() (c snapshot.Canary, weight, total int32) {
 	}
 	total = int32(max(nginxValue(x, "canary-weight-total", 100, wholeNumber(0, math.MaxInt32)), 100))
 	return c, min(int32(nginxValue(x, "canary-weight", 0, wholeNumber(0, math.MaxInt32))), total), total
-}
-
-func parseRegex(text string) (*regexp.Regexp, *problem) {
-	re, err := regexp.Compile(text)
-	if err != nil {
-		return nil, &problem{fmt.Sprintf("%.200s", err), "write it in RE2 syntax, which has no lookaround or backreferences"}
-	}
-	return re, nil
 }
 
 // inherits reports the annotations in which a canary differs from its main

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -61,16 +59,6 @@ func parseOrigins(text string) (*regexp.Regexp, *problem) {
 	return parseRegex("(?i)^(?:" + strings.Join(origins, "|") + ")$")
 }
 
-// splitList splits at commas, and drops white space and empty elements.
-func splitList(text string) (items []string) {
-	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
-}
-
 // parseTokens reads a list of methods or header names as a header value.
 func parseTokens(text string) (string, *problem) {
 	tokens := splitList(text)
@@ -83,27 +71,4 @@ func parseTokens(text string) (string, *problem) {
 		return strings.Join(tokens, ", "), nil
 	}
 	return text, checkHeaderValue(text)
-}
-
-func checkHeaderName(name string) *problem {
-	if !httpguts.ValidHeaderFieldName(name) {
-		return &problem{fmt.Sprintf("%.60q is not a valid name", name), "use letters, digits, - and _"}
-	}
-	return nil
-}
-
-func checkHeaderValue(value string) *problem {
-	if !httpguts.ValidHeaderFieldValue(value) {
-		return &problem{fmt.Sprintf("%.60q has a line break or another control character", value), "write it on one line"}
-	}
-	return nil
-}
-
-// checkEditableHeader refuses the fields that frame or address a message.
-func checkEditableHeader(name string) *problem {
-	reserved := []string{"host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer", "keep-alive", "proxy-connection", "expect"}
-	if slices.Contains(reserved, strings.ToLower(name)) {
-		return &problem{name + " belongs to the connection, and cannot be set", "leave it out"}
-	}
-	return checkHeaderName(name)
 }

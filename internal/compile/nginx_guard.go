@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"limpet.dev/limpet/internal/htpasswd"
 	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/snapshot"
@@ -85,7 +87,7 @@ func (x *nginxIngress) basicAuth() *snapshot.BasicAuth {
 	}
 }
 
-// users reads a Secret of hashes. Its findings never quote one, nor a line that may hold a password.
+// users returns the hashes in a Secret, by user.
 func (x *nginxIngress) users(ref string, isMap bool) (map[string]string, *problem) {
 	namespace := x.object.Namespace
 	name := strings.TrimPrefix(ref, namespace+"/")
@@ -97,29 +99,53 @@ func (x *nginxIngress) users(ref string, isMap bool) (map[string]string, *proble
 	if !ok {
 		return nil, &problem{fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix}
 	}
-	users := map[string]string{}
-	add := func(where, user, hash string) {
-		if err := htpasswd.Check(hash); err != nil {
-			x.fail(CodeBadValue, x.at("auth-secret"), fmt.Sprintf("%s of Secret %s lets nobody in: %v", where, name, err), "hash the password again with htpasswd -B")
-			return
-		}
-		users[user] = cmp.Or(users[user], hash)
+	source := userSource{secret, isMap}
+	if x.userFiles[source] == nil { // many Ingresses may name one Secret
+		x.userFiles[source] = source.read()
 	}
-	if isMap {
-		for _, user := range slices.Sorted(maps.Keys(secret.Data)) {
-			add("the key "+user, user, strings.TrimSpace(string(secret.Data[user])))
-		}
-	} else {
-		for i, line := range strings.Split(string(secret.Data["auth"]), "\n") {
-			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
-				user, rest, _ := strings.Cut(line, ":")
-				hash, _, _ := strings.Cut(rest, ":")
-				add(fmt.Sprintf("line %d", i+1), user, hash)
-			}
-		}
+	file := x.userFiles[source]
+	for _, cause := range file.unusable {
+		x.fail(CodeBadValue, x.at("auth-secret"), cause, "hash the password again with htpasswd -B")
 	}
-	if len(users) == 0 {
+	if len(file.users) == 0 {
 		return nil, &problem{fmt.Sprintf("Secret %s has no user with a usable hash", name), fix}
 	}
-	return users, nil
+	return file.users, nil
+}
+
+// A userSource is a Secret with an htpasswd file, or else with a key for each user.
+type userSource struct {
+	secret *corev1.Secret
+	isMap  bool
+}
+
+type userFile struct {
+	users map[string]string
+	// unusable never quotes a hash, nor a line that may hold a password.
+	unusable []string
+}
+
+func (s userSource) read() *userFile {
+	file := &userFile{users: map[string]string{}}
+	add := func(where, user, hash string) {
+		if err := htpasswd.Check(hash); err != nil {
+			file.unusable = append(file.unusable, fmt.Sprintf("%s of Secret %s lets nobody in: %v", where, s.secret.Name, err))
+			return
+		}
+		file.users[user] = cmp.Or(file.users[user], hash)
+	}
+	if s.isMap {
+		for _, user := range slices.Sorted(maps.Keys(s.secret.Data)) {
+			add("the key "+user, user, strings.TrimSpace(string(s.secret.Data[user])))
+		}
+		return file
+	}
+	for i, line := range strings.Split(string(s.secret.Data["auth"]), "\n") {
+		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			user, rest, _ := strings.Cut(line, ":")
+			hash, _, _ := strings.Cut(rest, ":")
+			add(fmt.Sprintf("line %d", i+1), user, hash)
+		}
+	}
+	return file
 }

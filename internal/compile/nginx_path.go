@@ -109,11 +109,14 @@ func nginxPaths(ingresses []*nginxIngress) (routes []*route) {
 	return routes
 }
 
+// A path that is an expression matches from the start, in any letter case.
+const regexStart, regexEnd = "(?i)^(?:", ")"
+
 // useRegex reports false if the route has to go.
 func (x *nginxIngress) useRegex(r *route) bool {
 	re, p := parseRegex(r.path)
 	if p == nil {
-		re, p = parseRegex("(?i)^(?:" + r.path + ")")
+		re, p = parseRegex(regexStart + r.path + regexEnd)
 	}
 	switch {
 	case p == nil:

@@ -17,7 +17,7 @@ const (
 	noRetry   = "Failed dials follow `limpet.dev/on-failure`."
 	noVerify  = "Certificates of pods are not verified."
 	noLimits  = "Limit rates in front of Limpet or in the application."
-	wholeHost = "Closes the whole host, which it would have guarded."
+	wholeHost = "Closes each host that the Ingress's rules name, on every path."
 )
 
 // nginxSupport is every annotation of ingress-nginx 1.15, without its prefix.

@@ -39,16 +39,16 @@ func (c claim) excludes(other claim) bool {
 type hostOwners struct {
 	// byHost holds the oldest claim on each host.
 	byHost map[string]claim
-	// on and below hold the claims on each host and under each domain, but only one
-	// of those that have the same rivals.
+	// on and below hold the claims on each host and under each domain. Of those that
+	// differ only in their namespace they hold two: one is foreign to any other claim.
 	on, below map[string][]claim
-	listed    map[listing]bool
+	listed    map[listing][]string // those namespaces
 	refused   map[refusal]bool
 }
 
 type listing struct {
-	name, namespace string
-	via             gatewayapi.Via
+	name string
+	via  gatewayapi.Via
 	// below tells the two lists apart. deep is a wildcard of any depth in the one, and
 	// a host several labels down in the other.
 	below, deep bool
@@ -64,7 +64,7 @@ type refusal struct {
 func (b *builder) settleHosts(claims []claim) {
 	b.owners = hostOwners{
 		byHost: map[string]claim{}, on: map[string][]claim{}, below: map[string][]claim{},
-		listed: map[listing]bool{}, refused: map[refusal]bool{},
+		listed: map[listing][]string{}, refused: map[refusal]bool{},
 	}
 	slices.SortStableFunc(claims, func(x, y claim) int { return objects.ByAge(x.by, y.by) })
 	for _, c := range claims {
@@ -136,8 +136,9 @@ func (o *hostOwners) grant(c claim) {
 		o.byHost[c.host] = c
 	}
 	list := func(lists map[string][]claim, name string, below, deep bool) {
-		if key := (listing{name, c.at.object.Namespace, c.via(), below, deep}); !o.listed[key] {
-			o.listed[key], lists[name] = true, append(lists[name], c)
+		key, namespace := listing{name, c.via(), below, deep}, c.at.object.Namespace
+		if listed := o.listed[key]; len(listed) < 2 && !slices.Contains(listed, namespace) {
+			o.listed[key], lists[name] = append(listed, namespace), append(lists[name], c)
 		}
 	}
 	list(o.on, c.host, false, c.anyDepth)

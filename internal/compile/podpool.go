@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/finding"
@@ -21,10 +20,8 @@ func PodPool(set *objects.Set, ref finding.Ref) ([]affinity.Pod, []finding.Findi
 	// Problems of slices are reported with their own Service's pool.
 	quiet, r := reporter{set: set}, reporter{set: set}
 	var sightings []affinity.Pod
-	for _, slice := range set.SlicesIn(ref.Namespace) {
-		if Lists(slice, ref) {
-			sightings = quiet.appendPods(sightings, slice)
-		}
+	for _, slice := range set.SlicesListing(ref) {
+		sightings = quiet.appendPods(sightings, slice)
 	}
 	name := ref.Namespace + "/" + ref.Name
 	pods := merge(slices.DeleteFunc(sightings, func(p affinity.Pod) bool { return p.Name != name }))
@@ -37,13 +34,6 @@ func PodPool(set *objects.Set, ref finding.Ref) ([]affinity.Pod, []finding.Findi
 			"declare a containerPort, or put the Pod behind a Service")
 	}
 	return pods, r.findings
-}
-
-// Lists reports whether a slice has an endpoint for the Pod.
-func Lists(slice *discoveryv1.EndpointSlice, pod finding.Ref) bool {
-	return slice.Namespace == pod.Namespace && slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool {
-		return len(e.Addresses) > 0 && PodName(slice, &e) == pod.Namespace+"/"+pod.Name
-	})
 }
 
 func keepHTTPPort(pod *affinity.Pod) (found bool) {
@@ -78,11 +68,17 @@ func podOf(object *corev1.Pod) affinity.Pod {
 			pod.Endpoints = append(pod.Endpoints, affinity.Endpoint{Addr: addr, Ports: ports})
 		}
 	}
-	ready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
-	if len(pod.Endpoints) > 0 && slices.ContainsFunc(object.Status.Conditions, ready) {
+	if len(pod.Endpoints) > 0 && PodReady(object) {
 		if pod.State = affinity.Ready; pod.Terminating {
 			pod.State = affinity.Draining
 		}
 	}
 	return pod
+}
+
+// PodReady reports whether a Pod has the condition Ready.
+func PodReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"limpet.dev/limpet/affinity"
@@ -31,8 +32,8 @@ func Pods(set *objects.Set, namespace, service string) ([]affinity.Pod, []findin
 	return merge(sightings), finding.Sort(r.findings)
 }
 
-// PodName returns the identity of a slice's endpoint, which has an address.
-func PodName(slice *discoveryv1.EndpointSlice, e *discoveryv1.Endpoint) string {
+// podName returns the identity of a slice's endpoint, which has an address.
+func podName(slice *discoveryv1.EndpointSlice, e *discoveryv1.Endpoint) string {
 	pod := objects.PodOf(slice, e)
 	return pod.Namespace + "/" + pod.Name
 }
@@ -56,22 +57,27 @@ func (r *reporter) appendPods(pods []affinity.Pod, slice *discoveryv1.EndpointSl
 			continue
 		}
 		pod := affinity.Pod{
-			Name: PodName(slice, e), Hostname: orZero(e.Hostname), Node: orZero(e.NodeName),
+			Name: podName(slice, e), Hostname: orZero(e.Hostname), Node: orZero(e.NodeName),
 			State: stateOf(e.Conditions), Terminating: orZero(e.Conditions.Terminating),
 			Endpoints: []affinity.Endpoint{{Addr: addr, Ports: ports}},
 		}
 		if e.TargetRef != nil {
 			pod.UID = string(e.TargetRef.UID)
-			if object, ok := objects.Pod.Get(r.set, slice.Namespace, e.TargetRef.Name); ok {
-				n := notes{objects.Pod.RefOf(object), object.Annotations}
-				if drain, _ := annotation(r, n, AnnotationDrain, parseSwitch); drain {
-					pod.State = min(pod.State, affinity.Draining)
-				}
+			if object, ok := objects.Pod.Get(r.set, slice.Namespace, e.TargetRef.Name); ok && r.drains(object) {
+				pod.State = min(pod.State, affinity.Draining)
 			}
 		}
 		pods = append(pods, pod)
 	}
 	return pods
+}
+
+// Drains reports whether a Pod is marked to take no new sessions.
+func Drains(pod *corev1.Pod) bool { return (&reporter{set: new(objects.Set)}).drains(pod) }
+
+func (r *reporter) drains(pod *corev1.Pod) bool {
+	drain, _ := annotation(r, notes{objects.Pod.RefOf(pod), pod.Annotations}, AnnotationDrain, parseSwitch)
+	return drain
 }
 
 // stateOf looks at terminating first, because publishNotReadyAddresses reports

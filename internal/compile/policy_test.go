@@ -61,6 +61,8 @@ func TestABadAnnotationSaysHowToFixIt(t *testing.T) {
 		`limpet.dev/cookie: "id=1"`:                       "write only its name",
 		`limpet.dev/cookie: "id; Path=/\r\nX: y"`:         "not a valid cookie path",
 		`limpet.dev/cookie: "id; MaxAge=5"`:               `the nearest is "Max-Age"`,
+		`limpet.dev/cookie: "__secure-id"`:                `add "; Secure"`,
+		`limpet.dev/cookie: "__HOST-id; Secure; Path=/a"`: "browsers refuse",
 		`limpet.dev/cookie: "id; SameSite=None"`:          `add "; Secure"`,
 		`limpet.dev/cookie: ` + strings.Repeat("x", 5000): "within 4096",
 	} {

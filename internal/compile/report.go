@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -10,9 +11,7 @@ const (
 	CodeUnknownAnnotation   finding.Code = "unknown-annotation"
 	CodeMisplacedAnnotation finding.Code = "misplaced-annotation"
 	CodeUnusedAnnotation    finding.Code = "unused-annotation"
-	CodeBadValue            finding.Code = "bad-value"
 	CodeInsecureCookie      finding.Code = "cookie-needs-secure"
-	CodeServiceMissing      finding.Code = "service-missing"
 	CodePortMissing         finding.Code = "port-missing"
 	CodeBackendRefused      finding.Code = "backend-refused"
 	CodeBadEndpoint         finding.Code = "bad-endpoint"
@@ -21,6 +20,15 @@ const (
 	CodeRouteConflict       finding.Code = "route-conflict"
 	CodePortTaken           finding.Code = "port-taken"
 	CodePortNotAllowed      finding.Code = "port-not-allowed"
+)
+
+// The findings that Gateway API makes too.
+const (
+	CodeBadValue       = dialect.CodeBadValue
+	CodeServiceMissing = dialect.CodeServiceMissing
+	CodeUnsupported    = dialect.CodeUnsupported
+	CodeGuardClosed    = dialect.CodeGuardClosed
+	CodeCookieClash    = dialect.CodeCookieClash
 )
 
 // A reporter collects findings.
@@ -36,7 +44,7 @@ type field struct {
 }
 
 func annotationField(object finding.Ref, name string) field {
-	return field{object, "metadata.annotations[" + name + "]"}
+	return field{object, finding.AnnotationField(name)}
 }
 
 func (f field) child(path string) field { return field{f.object, f.path + path} }
@@ -61,3 +69,15 @@ func (r *reporter) add(severity finding.Severity, code finding.Code, at field, c
 type problem struct{ cause, fix string }
 
 func (r *reporter) badValue(at field, p *problem) { r.fail(CodeBadValue, at, p.cause, p.fix) }
+
+// reported returns the first error that do reports, or nil.
+func (r *reporter) reported(do func()) *finding.Finding {
+	before := len(r.findings)
+	do()
+	for _, f := range r.findings[before:] {
+		if f.Severity == finding.Error {
+			return &f
+		}
+	}
+	return nil
+}

@@ -24,13 +24,6 @@ const defaultDrainTimeout = 30 * time.Second
 // PoolName returns the name of a Service's pool.
 func PoolName(namespace, service string) string { return namespace + "/" + service }
 
-// Service compiles one Service, without its listen annotation.
-func Service(set *objects.Set, object *corev1.Service) (snapshot.Service, []finding.Finding) {
-	r := reporter{set: set}
-	s := r.service(object)
-	return s.Service, finding.Sort(r.findings)
-}
-
 func (b *builder) compileServices() {
 	taken := map[streamPort]finding.Ref{}
 	for _, object := range objects.Service.All(b.set) {

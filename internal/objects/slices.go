@@ -83,10 +83,3 @@ func (x sliceIndex) remove(ref finding.Ref, slice *discoveryv1.EndpointSlice) {
 		}
 	}
 }
-
-// SlicesIn returns the EndpointSlices of a namespace, by name.
-func (s *Set) SlicesIn(namespace string) []*discoveryv1.EndpointSlice {
-	all := slices.DeleteFunc(EndpointSlice.All(s), func(slice *discoveryv1.EndpointSlice) bool { return slice.Namespace != namespace })
-	slices.SortFunc(all, bySliceName)
-	return all
-}

@@ -157,4 +157,12 @@ func TestHostWideGuardsCloseTheHost(t *testing.T) {
 	s.apply(s.service("web", 0), ingress("mtls", notes{"auth-tls-secret": "default/ca"}, "h /a web"), ingress("beside", nil, "h /b web", "other /b web"),
 		ingress("off", notes{"auth-tls-secret": "default/ca", "auth-tls-verify-client": "off", "enable-modsecurity": "false"}, "off / web"))
 	s.expect(map[string]string{"h/a": "503", "h/b": "503", "other/b": "web /b", "off/": "web /"})
+
+	snippet, beside := notes{"server-snippet": "deny all;"}, ingress("beside", nil, "h /b web")+`  - {http: {paths: [{path: /b, backend: {service: {name: web, port: {number: 80}}}}]}}`
+	s.apply(s.service("web", 0), ingress("pathless", snippet)+"  - {host: h}", beside)
+	s.found("Ingress default/pathless", "hosts answer 503")
+	s.expect(map[string]string{"h/b": "503", "other/b": "web /b"})
+
+	s.apply(s.service("web", 0), ingress("default", snippet, "h /a web")+"  defaultBackend: {service: {name: web, port: {number: 80}}}", beside)
+	s.expect(map[string]string{"h/b": "503", "other/b": "web /b", "other/c": "503"})
 }

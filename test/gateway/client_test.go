@@ -15,16 +15,9 @@ import (
 	"limpet.dev/limpet/test/process"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func secretFile(t *testing.T) string {
 	path := filepath.Join(t.TempDir(), "secret")
-	check(t, os.WriteFile(path, []byte(rand.Text()+rand.Text()), 0o600))
+	process.Check(t, os.WriteFile(path, []byte(rand.Text()+rand.Text()), 0o600))
 	return path
 }
 
@@ -50,10 +43,10 @@ func (b *browser) get(t *testing.T, replica, path string) *http.Response {
 	t.Helper()
 	client := http.Client{Jar: b.jar, Timeout: process.Patience}
 	response, err := client.Do(&http.Request{URL: &url.URL{Scheme: "http", Host: replica, Path: path}, Header: b.header.Clone()})
-	check(t, err)
+	process.Check(t, err)
 	defer response.Body.Close()
 	_, err = io.Copy(io.Discard, response.Body)
-	check(t, err)
+	process.Check(t, err)
 	return response
 }
 

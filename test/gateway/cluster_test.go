@@ -23,7 +23,7 @@ func TestCluster(t *testing.T) {
 	limpet.WaitFor("msg=ready")
 
 	module := strings.TrimSpace(process.Run(t, goTool(t), "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/gateway-api"))
-	for _, crd := range []string{"gatewayclasses", "gateways", "httproutes", "grpcroutes", "referencegrants", "xbackendtrafficpolicies"} {
+	for _, crd := range []string{"gatewayclasses", "gateways", "httproutes", "grpcroutes", "referencegrants", "xbackendtrafficpolicies", "backendtlspolicies"} {
 		c.ApplyFiles(filepath.Join(module, "config", "crd", "experimental", "*_"+crd+".yaml"))
 	}
 	t.Run("conformance", func(t *testing.T) { testConformance(t, c.For(t)) })
@@ -33,6 +33,6 @@ func TestCluster(t *testing.T) {
 
 func goTool(t *testing.T) string {
 	path, err := exec.LookPath("go")
-	check(t, err)
+	process.Check(t, err)
 	return path
 }

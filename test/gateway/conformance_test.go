@@ -40,11 +40,11 @@ var gatewayRange = netip.PrefixFrom(cluster.Nth(cluster.ClientRange, 256), 24)
 // testConformance runs every test of the features that Limpet's GatewayClass claims.
 func testConformance(t *testing.T, c *cluster.Cluster) {
 	log.SetLogger(logr.Discard())
-	check(t, gatewayv1.Install(scheme.Scheme))
-	check(t, gatewayv1beta1.Install(scheme.Scheme))
-	check(t, apiextensionsv1.AddToScheme(scheme.Scheme))
+	process.Check(t, gatewayv1.Install(scheme.Scheme))
+	process.Check(t, gatewayv1beta1.Install(scheme.Scheme))
+	process.Check(t, apiextensionsv1.AddToScheme(scheme.Scheme))
 	api, err := client.New(c.Config, client.Options{})
-	check(t, err)
+	process.Check(t, err)
 
 	c.Apply(`{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {name: limpet}, spec: {controllerName: limpet.dev/gateway}}`)
 	timeouts := config.DefaultTimeoutConfig()
@@ -65,7 +65,7 @@ func testConformance(t *testing.T, c *cluster.Cluster) {
 		Client: api, Clientset: c.Client, RestConfig: rest.CopyConfig(c.Config),
 		ManifestFS: []fs.FS{&conformance.Manifests},
 	})
-	check(t, err)
+	process.Check(t, err)
 
 	// Setup waits for ready Pods, so they are made and started first.
 	applier := kubernetes.Applier{GatewayClass: "limpet", ManifestFS: s.ManifestFS}
@@ -74,7 +74,7 @@ func testConformance(t *testing.T, c *cluster.Cluster) {
 	s.Setup(t, tests.ConformanceTests)
 
 	start := time.Now()
-	t.Run("tests", func(t *testing.T) { check(t, s.Run(t, tests.ConformanceTests)) })
+	t.Run("tests", func(t *testing.T) { process.Check(t, s.Run(t, tests.ConformanceTests)) })
 	t.Logf("the suite took %v", time.Since(start).Round(time.Second))
 	if !t.Failed() {
 		t.Run("docs", func(t *testing.T) { checkDocs(t, s) })
@@ -84,9 +84,9 @@ func testConformance(t *testing.T, c *cluster.Cluster) {
 // checkDocs keeps the results in the manual equal to this run's.
 func checkDocs(t *testing.T, s *suite.ConformanceTestSuite) {
 	page, err := os.ReadFile(filepath.Join(process.Root(t), "docs", "gateway-api.md"))
-	check(t, err)
+	process.Check(t, err)
 	report, err := s.Report()
-	check(t, err)
+	process.Check(t, err)
 	for _, p := range report.ProfileReports {
 		profile := suite.GatewayHTTPConformanceProfile
 		if p.Name != string(profile.Name) {

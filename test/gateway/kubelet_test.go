@@ -44,7 +44,7 @@ func (k *kubelet) runPods() {
 	ctx := k.t.Context()
 	process.Eventually(k.t, "every Deployment to be ready", func() bool {
 		pods, err := k.cluster.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
-		check(k.t, err)
+		process.Check(k.t, err)
 		for _, pod := range pods.Items {
 			if !k.started[pod.UID] && pod.Spec.NodeName == "" {
 				k.started[pod.UID] = true
@@ -52,7 +52,7 @@ func (k *kubelet) runPods() {
 			}
 		}
 		deployments, err := k.cluster.Client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{})
-		check(k.t, err)
+		process.Check(k.t, err)
 		for _, d := range deployments.Items {
 			if d.Status.ReadyReplicas != *d.Spec.Replicas {
 				return false
@@ -69,13 +69,13 @@ func (k *kubelet) start(ctx context.Context, pod *corev1.Pod) {
 		k.runEcho(pod, addr)
 	}
 	pods := k.cluster.Client.CoreV1().Pods(pod.Namespace)
-	check(k.t, pods.Bind(ctx, &corev1.Binding{
+	process.Check(k.t, pods.Bind(ctx, &corev1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Name: pod.Name},
 		Target:     corev1.ObjectReference{Kind: "Node", Name: cluster.NodeName},
 	}, metav1.CreateOptions{}))
 	status := fmt.Sprintf(`{"status": {"phase": "Running", "podIP": %q, "podIPs": [{"ip": %[1]q}], "conditions": [{"type": "Ready", "status": "True"}]}}`, addr)
 	_, err := pods.Patch(ctx, pod.Name, types.MergePatchType, []byte(status), metav1.PatchOptions{}, "status")
-	check(k.t, err)
+	process.Check(k.t, err)
 }
 
 // runEcho gives the server ports of its own, since it listens on every address, and
@@ -101,7 +101,7 @@ func dialLocal(port uint16) (net.Conn, error) { return net.Dial("tcp", fmt.Sprin
 
 func (k *kubelet) relay(from netip.AddrPort, to uint16) {
 	l, err := net.Listen("tcp", from.String())
-	check(k.t, err)
+	process.Check(k.t, err)
 	k.t.Cleanup(func() { _ = l.Close() })
 	pipe := func(dst, src net.Conn) {
 		_, _ = io.Copy(dst, src)

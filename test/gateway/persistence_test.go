@@ -40,8 +40,8 @@ func newSite(t *testing.T) *site {
 
 func (s *site) write(name, manifests string) {
 	hidden := filepath.Join(s.dir, "."+name)
-	check(s.t, os.WriteFile(hidden, []byte("# "+name+"\n"+manifests), 0o600))
-	check(s.t, os.Rename(hidden, filepath.Join(s.dir, name+".yaml")))
+	process.Check(s.t, os.WriteFile(hidden, []byte("# "+name+"\n"+manifests), 0o600))
+	process.Check(s.t, os.Rename(hidden, filepath.Join(s.dir, name+".yaml")))
 }
 
 func (s *site) addService(name, annotations string) {
@@ -53,7 +53,7 @@ func (s *site) addService(name, annotations string) {
 
 func (s *site) addPod(service string, i int) {
 	pod, err := echo.Start(fmt.Sprint(service, "-", i), netip.MustParseAddr("127.0.0.1"), 0)
-	check(s.t, err)
+	process.Check(s.t, err)
 	s.t.Cleanup(pod.Close)
 	s.write(pod.Name, fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: %s, labels: {kubernetes.io/service-name: %s}},
   addressType: IPv4, ports: [{port: %d}], endpoints: [{addresses: [127.0.0.1], targetRef: {kind: Pod, name: %[1]s}}]}`, pod.Name, service, pod.TCP[0].Port()))

@@ -102,6 +102,11 @@ func testReplicas(t *testing.T, c *cluster.Cluster) {
 	await("xbackendtrafficpolicy/sticky", `{.status.ancestors[*].conditions[*].message}`, `"my shop" is not a valid name; fix: `)
 	await("events", `{range .items[*]}{.involvedObject.name} {.message}{end}`, `"my shop" is not a valid name`)
 
+	c.Apply(`{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: verified},
+  spec: {targetRefs: [{group: "", kind: Service, name: green}], validation: {hostname: green.test, wellKnownCACertificates: System}}}`)
+	await("httproute/shop", `{.status.parents[*].conditions[*].message}`, "does not honour BackendTLSPolicy default/verified")
+	await("events", `{range .items[*]}{.involvedObject.kind} {.involvedObject.name} {end}`, "BackendTLSPolicy verified")
+
 	c.Apply(fmt.Sprintf(shopRoute, "elsewhere", 0, 1))
 	await("httproute/shop", parents, "example.com/other:True: .")
 	await("xbackendtrafficpolicy/sticky", `{.status.ancestors}`, "[]")

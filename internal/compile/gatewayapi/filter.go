@@ -10,12 +10,9 @@ import (
 	"golang.org/x/net/http/httpguts"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/snapshot"
 )
-
-// framing are the headers that say where a message ends and what its connection
-// does. An edit could make a pod see other requests than Limpet did.
-var framing = []string{"connection", "content-length", "expect", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
 
 // readFilters compiles the filters of a rule, or of one of its backends. A filter
 // is never skipped: one that cannot run closes the rule.
@@ -76,7 +73,7 @@ func (u *rule) incompatible(field, cause, fix string) {
 }
 
 func (u *rule) refuseFilter(field string, kind gatewayv1.HTTPRouteFilterType) {
-	p := &problem{codeGuardClosed, field, fmt.Sprintf("Limpet cannot run a filter of type %.64q here", kind), "remove the filter, or do its work in front of Limpet or in the pod"}
+	p := &problem{dialect.CodeGuardClosed, field, fmt.Sprintf("Limpet cannot run a filter of type %.64q here", kind), "remove the filter, or do its work in front of Limpet or in the pod"}
 	u.close(http.StatusServiceUnavailable, gatewayv1.RouteReasonUnsupportedValue, p)
 	if kind == gatewayv1.HTTPRouteFilterExtensionRef {
 		u.route.unresolved.add(fail(u.route.subject, gatewayv1.RouteReasonInvalidKind, p))
@@ -118,7 +115,7 @@ func (u *rule) readHeaders(list string, specs []gatewayv1.HTTPHeader) (fields []
 }
 
 func checkHeaderName(field, name string) *problem {
-	if slices.Contains(framing, strings.ToLower(name)) {
+	if dialect.Frames(name) {
 		return invalid(field, fmt.Sprintf("%s belongs to the connection", name), "leave it to Limpet, which passes WebSocket upgrades by itself")
 	}
 	return checkToken(field, name)

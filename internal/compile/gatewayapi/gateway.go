@@ -7,6 +7,7 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/objects"
 )
 
@@ -34,7 +35,7 @@ func (g *gateway) unserved() fault {
 func (g *gateway) served() bool { return g.unserved().none() }
 
 func noParameters(field string) *problem {
-	return &problem{codeUnsupported, field, "Limpet takes no parameters from objects", "remove the field, and use the flags of limpet serve"}
+	return &problem{dialect.CodeUnsupported, field, "Limpet takes no parameters from objects", "remove the field, and use the flags of limpet serve"}
 }
 
 // readClasses returns Limpet's classes by name.
@@ -85,17 +86,17 @@ func (g *gateway) read() {
 			g.refused.add(fail(g.subject, gatewayv1.GatewayReasonInvalidParameters, noParameters("spec.infrastructure.parametersRef")))
 		}
 		if len(infra.Labels)+len(infra.Annotations) > 0 {
-			g.warn(&problem{codeUnsupported, "spec.infrastructure", "Limpet creates no objects for a Gateway", "put the labels and annotations on Limpet's own Service"})
+			g.warn(&problem{dialect.CodeUnsupported, "spec.infrastructure", "Limpet creates no objects for a Gateway", "put the labels and annotations on Limpet's own Service"})
 		}
 	}
 	if g.spec.TLS != nil && g.spec.TLS.Backend != nil {
-		g.without(&problem{codeUnsupported, "spec.tls.backend", "Limpet shows pods no client certificate", "remove the field"})
+		g.without(&problem{dialect.CodeUnsupported, "spec.tls.backend", "Limpet shows pods no client certificate", "remove the field"})
 	}
 	if a := g.spec.AllowedListeners; a != nil && a.Namespaces != nil && or(a.Namespaces.From, gatewayv1.NamespacesFromNone) != gatewayv1.NamespacesFromNone {
-		g.without(&problem{codeUnsupported, "spec.allowedListeners", "Limpet does not read ListenerSets", "move their listeners to spec.listeners"})
+		g.without(&problem{dialect.CodeUnsupported, "spec.allowedListeners", "Limpet does not read ListenerSets", "move their listeners to spec.listeners"})
 	}
 	if g.spec.DefaultScope == gatewayv1.GatewayDefaultScopeAll {
-		g.without(&problem{codeUnsupported, "spec.defaultScope", "Limpet has no default Gateways", "name this Gateway in each route's parentRefs"})
+		g.without(&problem{dialect.CodeUnsupported, "spec.defaultScope", "Limpet has no default Gateways", "name this Gateway in each route's parentRefs"})
 	}
 	size := cmp.Or(tooMany("spec.listeners", len(g.spec.Listeners), maxListeners), tooMany("spec.addresses", len(g.spec.Addresses), maxAddresses))
 	if len(g.spec.Listeners) == 0 {

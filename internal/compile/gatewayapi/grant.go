@@ -12,8 +12,11 @@ import (
 
 type grant = gatewayv1.ReferenceGrantSpec
 
+// A grantee is the objects of one kind and namespace, as they refer to another namespace.
+type grantee struct{ kind, namespace, into string }
+
 func (p *Plan) readGrants() {
-	p.grants = map[string][]grant{}
+	p.grants = map[grantee][]*grant{}
 	for _, s := range p.subjects(objects.ReferenceGrant) {
 		spec, unknown, ok := decode[grant](s)
 		for _, u := range unknown {
@@ -21,22 +24,24 @@ func (p *Plan) readGrants() {
 			u.cause = "Limpet does not know this field, so the grant is left out"
 			fail(s, "", u)
 		}
-		if ok && len(unknown) == 0 {
-			p.grants[s.ref.Namespace] = append(p.grants[s.ref.Namespace], spec)
+		if !ok || len(unknown) > 0 {
+			continue
+		}
+		for _, from := range spec.From {
+			if who := (grantee{string(from.Kind), string(from.Namespace), s.ref.Namespace}); from.Group == group {
+				p.grants[who] = append(p.grants[who], &spec)
+			}
 		}
 	}
 }
 
 // forbidden says why from may not refer to an object of the core group, if so.
 func (p *Plan) forbidden(field string, from, to finding.Ref) *problem {
-	isFrom := func(f gatewayv1.ReferenceGrantFrom) bool {
-		return f.Group == group && string(f.Kind) == from.Kind && string(f.Namespace) == from.Namespace
-	}
 	isTo := func(t gatewayv1.ReferenceGrantTo) bool {
 		return t.Group == "" && string(t.Kind) == to.Kind && (t.Name == nil || string(*t.Name) == to.Name)
 	}
-	covers := func(g grant) bool { return slices.ContainsFunc(g.From, isFrom) && slices.ContainsFunc(g.To, isTo) }
-	if from.Namespace == to.Namespace || slices.ContainsFunc(p.grants[to.Namespace], covers) {
+	covers := func(g *grant) bool { return slices.ContainsFunc(g.To, isTo) }
+	if from.Namespace == to.Namespace || slices.ContainsFunc(p.grants[grantee{from.Kind, from.Namespace, to.Namespace}], covers) {
 		return nil
 	}
 	return &problem{CodeNoGrant, field,

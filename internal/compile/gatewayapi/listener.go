@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/objects"
 )
 
@@ -49,7 +50,7 @@ func (g *gateway) readListener(field string, spec gatewayv1.Listener) *listener 
 	l := &listener{Listener: spec, gateway: g, field: field, host: string(or(spec.Hostname, "")),
 		namespaces: labels.Nothing(), bindings: map[string][]*binding{}, routes: map[*route]bool{}}
 	if spec.Protocol != gatewayv1.HTTPProtocolType && !l.secure() {
-		l.refuse(gatewayv1.ListenerReasonUnsupportedProtocol, &problem{codeUnsupported, field + ".protocol",
+		l.refuse(gatewayv1.ListenerReasonUnsupportedProtocol, &problem{dialect.CodeUnsupported, field + ".protocol",
 			fmt.Sprintf("Limpet does not serve %.64q listeners", spec.Protocol),
 			"use HTTP or HTTPS; for TCP and UDP put limpet.dev/listen on the Service"})
 		return l
@@ -83,7 +84,7 @@ func (l *listener) readKinds(kinds []gatewayv1.RouteGroupKind) {
 	for i, k := range kinds {
 		switch name := string(k.Kind); {
 		case or(k.Group, group) != group || !slices.Contains(routeKinds, name):
-			l.badKinds.add(fail(l.gateway.subject, gatewayv1.ListenerReasonInvalidRouteKinds, &problem{codeUnsupported,
+			l.badKinds.add(fail(l.gateway.subject, gatewayv1.ListenerReasonInvalidRouteKinds, &problem{dialect.CodeUnsupported,
 				index(l.field+".allowedRoutes.kinds", i), fmt.Sprintf("Limpet does not serve routes of kind %.64q", name), "use HTTPRoute or GRPCRoute"}))
 		case !slices.Contains(l.kinds, name):
 			l.kinds = append(l.kinds, name)
@@ -127,12 +128,12 @@ func (l *listener) readTLS(spec gatewayv1.ListenerTLSConfig) {
 			"use Terminate; to leave TLS to the pod, use an Ingress with limpet.dev/tls-passthrough"))
 	}
 	if l.wantsClientCertificates() {
-		l.refuse(gatewayv1.ListenerReasonUnsupportedValue, &problem{codeUnsupported, "spec.tls.frontend",
+		l.refuse(gatewayv1.ListenerReasonUnsupportedValue, &problem{dialect.CodeUnsupported, "spec.tls.frontend",
 			fmt.Sprintf("Limpet cannot verify client certificates, so listener %q is not served", l.Name),
 			"verify them in front of Limpet or in the pod, and remove the field"})
 	}
 	if len(spec.Options) > 0 {
-		g.warn(&problem{codeUnsupported, field + ".options", "Limpet has no TLS options", "remove the field"})
+		g.warn(&problem{dialect.CodeUnsupported, field + ".options", "Limpet has no TLS options", "remove the field"})
 	}
 	if len(spec.CertificateRefs) == 0 {
 		l.failCertificate(gatewayv1.ListenerReasonInvalidCertificateRef, invalid(field+".certificateRefs", "an HTTPS listener needs a certificate", "name a TLS Secret"))
@@ -158,7 +159,7 @@ func (l *listener) wantsClientCertificates() bool {
 func (l *listener) readCertificate(field string, ref gatewayv1.SecretObjectReference) {
 	g := l.gateway
 	if or(ref.Group, "") != "" || or(ref.Kind, "Secret") != "Secret" {
-		l.failCertificate(gatewayv1.ListenerReasonInvalidCertificateRef, &problem{codeUnsupported, field,
+		l.failCertificate(gatewayv1.ListenerReasonInvalidCertificateRef, &problem{dialect.CodeUnsupported, field,
 			"Limpet reads certificates only from Secrets", "name a TLS Secret, and leave out group and kind"})
 		return
 	}

@@ -11,6 +11,7 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/snapshot"
 )
@@ -189,11 +190,10 @@ func (u *rule) cookieFor(p *persistence) snapshot.Cookie {
 		c.Name, c.Path = "limpet-"+u.scope[:suffixLength], cmp.Or(c.Path, "/")
 	}
 	// Browsers drop a cookie whose attributes break the promise of its prefix.
-	name := strings.ToLower(c.Name)
-	if strings.HasPrefix(name, "__host-") {
-		c.Secure, c.Path = true, "/"
+	var hostOnly bool
+	if c.Secure, hostOnly = dialect.CookiePrefix(c.Name); hostOnly {
+		c.Path = "/"
 	}
-	c.Secure = c.Secure || strings.HasPrefix(name, "__secure-")
 	c.Path = cmp.Or(c.Path, commonPath(u.matches))
 	return c
 }
@@ -241,7 +241,7 @@ func separateCookies(entries []*entry) {
 				continue
 			}
 			renamed := c.Name + "-" + u.scope[:suffixLength]
-			u.route.degraded.add(u.route.warn(&problem{codeCookieClash, u.field,
+			u.route.degraded.add(u.route.warn(&problem{dialect.CodeCookieClash, u.field,
 				fmt.Sprintf("%s of %s has the cookie %s on path %s, and rules never share sessions, so this rule's is %s", holder.field, holder.route.ref, c.Name, c.Path, renamed),
 				"give each rule its own cookie name, or none"}))
 			c.Name = renamed

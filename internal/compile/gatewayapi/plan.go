@@ -60,14 +60,15 @@ type Plan struct {
 	core      Core
 	fromFiles bool
 
-	classes    []*class
-	gateways   []*gateway // Limpet's own, oldest first
-	routes     []*route   // everyone's, oldest first
-	policies   []*backendPolicy
-	grants     map[string][]grant               // by the namespace that grants
-	policiesOf map[finding.Ref][]*backendPolicy // by Service, oldest first
-	claims     []*Claim
-	findings   []finding.Finding
+	classes     []*class
+	gateways    []*gateway // Limpet's own, oldest first
+	routes      []*route   // everyone's, oldest first
+	policies    []*backendPolicy
+	grants      map[grantee][]*grant
+	policiesOf  map[finding.Ref][]*backendPolicy // by Service, oldest first
+	tlsPolicies map[tlsTarget]subject            // the oldest
+	claims      []*Claim
+	findings    []finding.Finding
 }
 
 // Read resolves the Gateway API objects in set. With fromFiles, a Gateway whose
@@ -82,6 +83,7 @@ func Read(set *objects.Set, core Core, options Options, fromFiles bool) *Plan {
 	p.assignAddresses()
 	p.placeListeners()
 	p.readPolicies()
+	p.readTLSPolicies()
 	p.readRoutes()
 	return p
 }
@@ -89,7 +91,9 @@ func Read(set *objects.Set, core Core, options Options, fromFiles bool) *Plan {
 // A Result is what Gateway API adds to a snapshot, and what it reports.
 type Result struct {
 	// Site belongs on --http and --https, beside the Ingresses.
-	Site      snapshot.Site
+	Site snapshot.Site
+	// OwnRules counts the rules at the start of each of its hosts that name it, and not a wider one.
+	OwnRules  map[string]int
 	Listeners []snapshot.Listener
 	Findings  []finding.Finding
 	Statuses  []Status
@@ -98,14 +102,13 @@ type Result struct {
 // Build returns the result, once the caller has settled [Plan.Claims].
 func (p *Plan) Build(owners Owners) Result {
 	p.settleBindings()
-	var r Result
-	r.Site, r.Listeners = p.buildSites(owners)
+	r := p.buildSites(owners)
 	r.Statuses, r.Findings = p.statuses(), p.findings
 	return r
 }
 
-// Features lists, in order, the conformance features that Limpet supports.
-func Features() []string {
+// features lists, in order, the conformance features that Limpet supports.
+func features() []string {
 	return slices.Sorted(slices.Values([]string{
 		"Gateway", "GatewayAddressEmpty", "GatewayHTTPListenerIsolation", "GatewayPort8080", "GatewayStaticAddresses",
 		"GRPCRoute", "GRPCRouteNamedRouteRule", "ReferenceGrant",

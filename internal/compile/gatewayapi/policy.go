@@ -7,6 +7,7 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -77,13 +78,13 @@ func (b *backendPolicy) read() {
 // attach says why the policy does not govern the target, if so.
 func (b *backendPolicy) attach(field string, target gatewayv1.LocalPolicyTargetReference) fault {
 	if target.Group != "" || target.Kind != "Service" {
-		return fail(b.subject, gatewayv1.PolicyReasonInvalid, &problem{codeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
+		return fail(b.subject, gatewayv1.PolicyReasonInvalid, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
 	}
 	p, service := b.plan, objects.Service.Ref(b.ref.Namespace, string(target.Name))
 	older := governing(p.policiesOf[service])
 	p.policiesOf[service] = append(p.policiesOf[service], b)
 	if _, ok := objects.Service.Get(p.set, service.Namespace, service.Name); !ok {
-		return fail(b.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{codeNoService, field, fmt.Sprintf("%s does not exist", service), "create it, or correct the name"})
+		return fail(b.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{dialect.CodeServiceMissing, field, fmt.Sprintf("%s does not exist", service), "create it, or correct the name"})
 	}
 	if older != nil && older != b && b.persistence != nil {
 		return fail(b.subject, gatewayv1.PolicyReasonConflicted, &problem{CodeConflict, field,

@@ -1,6 +1,7 @@
 package gatewayapi_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -103,6 +104,26 @@ func TestRouteFindings(t *testing.T) {
 	}
 }
 
+func TestABackendTLSPolicyIsReportedWhereItWouldApply(t *testing.T) {
+	secure := object("v1", "Service", "secure", "spec: {ports: [{port: 80, appProtocol: https}]}")
+	for spec, want := range map[string]string{
+		`targetRefs: [{group: "", kind: Service, name: web}]`:                     "Service app/web in plain text",
+		`targetRefs: [{group: "", kind: Service, name: web, sectionName: http}]`:  "Service app/web in plain text",
+		`targetRef: {group: "", kind: Service, name: secure}`:                     "Service app/secure in TLS whose certificate is not verified",
+		`targetRefs: [{group: "", kind: Service, name: web, sectionName: other}]`: "",
+		`targetRefs: [{group: "", kind: Service, name: unrouted}]`:                "",
+	} {
+		r := build(t, gateway("edge", plain), secure, api("BackendTLSPolicy", "p", spec+", validation: {hostname: web.test, wellKnownCACertificates: System}"),
+			route("r", "{backendRefs: [{name: web, port: 80}, {name: secure, port: 80}]}"))
+		if want == "" {
+			equal(t, spec, r.Findings, nil)
+			continue
+		}
+		mustFind(t, r, "BackendTLSPolicy app/p: spec: Limpet does not honour BackendTLSPolicy app/p, so its routes reach "+want)
+		equal(t, spec, faults(r), []string{"r limpet.dev/Degraded=True UnsupportedValue"})
+	}
+}
+
 func TestWrongTypes(t *testing.T) {
 	set := load(t, gateway("edge", plain), route("sound", "{"+toWeb+"}"))
 	o := new(unstructured.Unstructured)
@@ -165,12 +186,22 @@ func FuzzRule(f *testing.F) {
 		for _, host := range compile.Compile(set, compile.Options{FromFiles: true}).Snapshot.Site.Hosts {
 			for _, r := range host.Rules {
 				texts := []string{r.Filters.Host}
-				for _, h := range append(r.Filters.RequestHeaders.Set, r.Filters.ResponseHeaders.Add...) {
-					texts = append(texts, h.Name, h.Value)
+				edits := []snapshot.HeaderEdit{r.Filters.RequestHeaders, r.Filters.ResponseHeaders}
+				if c := r.Filters.CORS; c != nil {
+					texts = append(texts, c.Methods, c.Headers, c.Expose)
+				}
+				if to := r.Filters.Redirect; to != nil {
+					texts = append(texts, to.Scheme, to.Host)
 				}
 				for _, b := range r.Backends {
+					edits = append(edits, b.RequestHeaders, b.ResponseHeaders)
 					if c := b.Policy.Cookie; strings.ContainsAny(c.Name+c.Path, "; \r\n") {
 						t.Errorf("cookie %+v", c)
+					}
+				}
+				for _, e := range edits {
+					for _, h := range slices.Concat(e.Set, e.Add) {
+						texts = append(texts, h.Name, h.Value)
 					}
 				}
 				if text := strings.Join(texts, " "); !httpguts.ValidHeaderFieldValue(text) {

@@ -9,6 +9,7 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
@@ -93,7 +94,7 @@ func (r *route) readRule(field string, matches []match, spec RuleBody) *rule {
 }
 
 func noRetries(field string) *problem {
-	return &problem{codeUnsupported, field, "Limpet retries only a request that has not reached a pod",
+	return &problem{dialect.CodeUnsupported, field, "Limpet retries only a request that has not reached a pod",
 		"remove the field; limpet.dev/on-failure on the Service governs failed dials"}
 }
 
@@ -108,7 +109,7 @@ func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot
 	}
 	switch forbidden := r.plan.forbidden(field, r.ref, service); {
 	case or(ref.Group, "") != "" || or(ref.Kind, "Service") != "Service":
-		unresolved(gatewayv1.RouteReasonInvalidKind, &problem{codeUnsupported, field, "Limpet routes only to Services", "name a Service, and leave out group and kind"})
+		unresolved(gatewayv1.RouteReasonInvalidKind, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", "name a Service, and leave out group and kind"})
 		service = finding.Ref{}
 	case forbidden != nil:
 		unresolved(gatewayv1.RouteReasonRefNotPermitted, forbidden)
@@ -131,6 +132,7 @@ func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot
 	case r.grpc() && b.Protocol == snapshot.HTTP1TLS:
 		b.Protocol = snapshot.H2TLS
 	}
+	r.checkTLSPolicy(service, b)
 	filters := u.readFilters(field+".filters", ref.Filters, true)
 	b.RequestHeaders, b.ResponseHeaders = filters.RequestHeaders, filters.ResponseHeaders
 	return b, service

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sort"
 	"strings"
 
 	"limpet.dev/limpet/internal/snapshot"
@@ -12,10 +13,13 @@ import (
 // A site is the listeners on one socket.
 type site struct {
 	socket
-	listeners []*listener
-	bindings  map[string][]*binding // by host
-	hosts     map[string][]*entry   // in order of precedence
+	listeners  []*listener
+	bindings   map[string][]*binding  // by host
+	bindingsOf map[tenancy][]*binding // the same, by namespace too
+	hosts      map[string][]*entry    // in order of precedence
 }
+
+type tenancy struct{ host, namespace string }
 
 // An entry is one match of a rule, on one listener.
 type entry struct {
@@ -26,14 +30,14 @@ type entry struct {
 	breadth int
 }
 
-func (p *Plan) buildSites(owners Owners) (shared snapshot.Site, others []snapshot.Listener) {
+func (p *Plan) buildSites(owners Owners) (r Result) {
 	var sites []*site
 	bySocket := map[socket]*site{}
 	for _, g := range p.gateways {
 		for _, l := range g.listeners {
 			for _, at := range l.sockets {
 				if bySocket[at] == nil {
-					bySocket[at] = &site{socket: at, bindings: map[string][]*binding{}, hosts: map[string][]*entry{}}
+					bySocket[at] = &site{socket: at, bindings: map[string][]*binding{}, bindingsOf: map[tenancy][]*binding{}, hosts: map[string][]*entry{}}
 					sites = append(sites, bySocket[at])
 				}
 				bySocket[at].add(l)
@@ -47,12 +51,20 @@ func (p *Plan) buildSites(owners Owners) (shared snapshot.Site, others []snapsho
 	for _, s := range sites {
 		built, first := snapshot.Site{Hosts: s.buildHosts(), Certificates: s.certificates(owners)}, s.listeners[0]
 		if s.socket == (socket{}) {
-			shared = built
+			r.Site, r.OwnRules = built, s.ownRules()
 		} else if slices.ContainsFunc(s.listeners, (*listener).served) {
-			others = append(others, snapshot.Listener{Owner: first.gateway.ref, Addr: s.addrPort(), TLS: first.secure(), Site: built})
+			r.Listeners = append(r.Listeners, snapshot.Listener{Owner: first.gateway.ref, Addr: s.addrPort(), TLS: first.secure(), Site: built})
 		}
 	}
-	return shared, others
+	return r
+}
+
+func (s *site) ownRules() map[string]int {
+	counts := map[string]int{}
+	for host, entries := range s.hosts {
+		counts[host] = sort.Search(len(entries), func(i int) bool { return entries[i].breadth > 0 })
+	}
+	return counts
 }
 
 func (s *site) add(l *listener) {
@@ -60,6 +72,10 @@ func (s *site) add(l *listener) {
 	if l.served() {
 		for host, bindings := range l.bindings {
 			s.bindings[host] = append(s.bindings[host], bindings...)
+			for _, b := range bindings {
+				at := tenancy{host, b.Ref.Namespace}
+				s.bindingsOf[at] = append(s.bindingsOf[at], b)
+			}
 		}
 	}
 }
@@ -100,19 +116,24 @@ func (s *site) arrange(owners Owners) {
 // kept any route out. Unless the host is open, its other paths go only to the
 // namespaces that serve it and to those of their Gateways.
 func (s *site) entries(host string, open bool) (entries []*entry, isolated bool) {
-	trusted := func(wider *binding) bool {
-		return open || slices.ContainsFunc(s.bindings[host], func(b *binding) bool {
-			return b.reachable() && (wider.Ref.Namespace == b.Ref.Namespace || wider.Ref.Namespace == b.Via.Namespace)
-		})
+	trusted := map[string]bool{}
+	for _, b := range s.bindings[host] {
+		if b.reachable() {
+			trusted[b.Ref.Namespace], trusted[b.Via.Namespace] = true, true
+		}
 	}
 	breadth := 0
 	for pattern := range coverers(host) {
-		for _, b := range s.bindings[pattern] {
+		bindings := s.bindings[pattern]
+		if breadth > 0 && !open {
+			bindings = nil
+			for namespace := range trusted { // in any order: the sort below tells routes apart
+				bindings = append(bindings, s.bindingsOf[tenancy{pattern, namespace}]...)
+			}
+		}
+		for _, b := range bindings {
 			if !b.listener.narrowestFor(host) {
 				isolated = true
-				continue
-			}
-			if breadth > 0 && !trusted(b) {
 				continue
 			}
 			for _, u := range b.route.rules {

@@ -2,6 +2,7 @@ package gatewayapi_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"limpet.dev/limpet/internal/compile"
@@ -34,6 +35,26 @@ func TestHostOwnership(t *testing.T) {
 		"one namespace mixes Ingresses and routes": {
 			[]string{open, ingress("a/in", "shop.test", "/"), ingress("a/deep", "shop.test", "/api/admin"), tenant("a/r", "shop.test", "/api")},
 			[]string{"shop.test: deep/api/admin r/api in/"}, nil,
+		},
+		"an Ingress's own host outranks routes that the host only falls through to": {
+			[]string{open, ingress("a/in", "shop.test", "/"), tenant("a/r", "shop.test", "/api"), tenant("infra/base", "", "/")},
+			[]string{"any: base/", "shop.test: r/api in/ base/"}, nil,
+		},
+		"and a route's own host outranks such Ingresses": {
+			[]string{open, ingress("a/in", "shop.test", "/in"), ingress("a/any", "", "/wide"), tenant("a/r", "shop.test", "/")},
+			[]string{"any: any/wide", "shop.test: in/in r/ any/wide"}, nil,
+		},
+		"an Ingress's expression is as long as it was written": {
+			[]string{open, strings.Replace(ingress("a/in", "shop.test", "/"), "name: in", `name: in, annotations: {nginx.ingress.kubernetes.io/use-regex: "true"}`, 1),
+				tenant("a/r", "shop.test", "/api")},
+			[]string{"shop.test: r/api in"}, nil,
+		},
+		"a listener that many share is still closed to others": {
+			[]string{
+				gateway("infra/edge", listenerFor("l", "shop.test")), tenant("a/one", "", "/a"), tenant("b/two", "", "/b"), tenant("infra/three", "", "/c"),
+				ingress("a/in", "shop.test", "/in"),
+			},
+			[]string{"shop.test: one/a two/b three/c"}, nil,
 		},
 		"a listener's hostname is the Gateway's to share": {
 			[]string{gateway("infra/edge", listenerFor("l", "shop.test")), tenant("a/site", "", "/"), tenant("b/store", "shop.test", "/store")},
@@ -132,19 +153,5 @@ func TestPrecedence(t *testing.T) {
 	equal(t, "order", hosts(r.Snapshot.Site), []string{"any: exact/ regex longer/a/b method/a header/a query/a old/a new/a old/"})
 	if re := rules(r)[1].Match.Regex; !re.MatchString("/b") || re.MatchString("/a/x") || re.MatchString("/x/b") {
 		t.Errorf("%v does not match whole paths", re)
-	}
-}
-
-// BenchmarkCompile has a thousand tenants, each with a host, behind one Gateway.
-func BenchmarkCompile(b *testing.B) {
-	manifests := []string{gateway("infra/edge", listenerFor("l", "*.test")), tenant("infra/base", "", "/")}
-	for i := range 1000 {
-		manifests = append(manifests, service(fmt.Sprintf("n%d/web", i)), tenant(fmt.Sprintf("n%d/r", i), fmt.Sprintf("h%d.test", i), "/a"))
-	}
-	set := load(b, manifests...)
-	for b.Loop() {
-		if r := compile.Compile(set, compile.Options{FromFiles: true}); len(r.Snapshot.Site.Hosts) != 1001 {
-			b.Fatal(r.Findings)
-		}
 	}
 }

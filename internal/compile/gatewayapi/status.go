@@ -90,7 +90,7 @@ func (c *class) status() *gatewayv1.GatewayClassStatus {
 	s := &gatewayv1.GatewayClassStatus{Conditions: []metav1.Condition{
 		holds(c.subject, gatewayv1.GatewayClassConditionStatusAccepted, c.refused),
 	}}
-	for _, name := range Features() {
+	for _, name := range features() {
 		s.SupportedFeatures = append(s.SupportedFeatures, gatewayv1.SupportedFeature{Name: gatewayv1.FeatureName(name)})
 	}
 	return s

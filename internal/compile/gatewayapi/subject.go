@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -16,15 +17,6 @@ const (
 	CodeConflict     finding.Code = "gateway-conflict"
 	CodeNotAttached  finding.Code = "route-not-attached"
 	CodeNoGrant      finding.Code = "reference-not-granted"
-)
-
-// The findings that mean what they do for an Ingress, in package compile.
-const (
-	codeInvalid     finding.Code = "bad-value"
-	codeUnsupported finding.Code = "unsupported"
-	codeGuardClosed finding.Code = "guard-not-enforced"
-	codeCookieClash finding.Code = "cookie-name-clash"
-	codeNoService   finding.Code = "service-missing"
 )
 
 // The limits of the CRDs, which nothing else enforces on files.
@@ -65,7 +57,9 @@ type problem struct {
 	field, cause, fix string
 }
 
-func invalid(field, cause, fix string) *problem { return &problem{codeInvalid, field, cause, fix} }
+func invalid(field, cause, fix string) *problem {
+	return &problem{dialect.CodeBadValue, field, cause, fix}
+}
 
 func tooMany(field string, n, limit int) *problem {
 	if n <= limit {

@@ -9,7 +9,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -108,9 +107,7 @@ func defaultNamespace(n *corev1.Namespace) *corev1.Namespace {
 	return n
 }
 
-func defaultIngress(i *networkingv1.Ingress) *networkingv1.Ingress { return i }
-
-func defaultIngressClass(c *networkingv1.IngressClass) *networkingv1.IngressClass { return c }
+func noDefaults[T any](o *T) *T { return o }
 
 func defaultDeployment(d *appsv1.Deployment) *appsv1.Deployment {
 	orDefault(&d.Spec.Replicas, 1)

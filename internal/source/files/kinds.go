@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -48,9 +49,9 @@ var kinds = []kind{
 	{string(objects.Namespace), core, true, typed(defaultNamespace)},
 	{endpointsKind, core, false, readEndpoints},
 	{string(objects.EndpointSlice), []string{"discovery.k8s.io/v1", "discovery.k8s.io/v1beta1"}, false, typed(defaultSlice)},
-	{string(objects.Ingress), networking[:1], false, typed(defaultIngress)},
+	{string(objects.Ingress), networking[:1], false, typed(noDefaults[networkingv1.Ingress])},
 	{string(objects.Ingress), []string{networking[1], "extensions/v1beta1"}, false, typed(convertIngress)},
-	{string(objects.IngressClass), networking, true, typed(defaultIngressClass)},
+	{string(objects.IngressClass), networking, true, typed(noDefaults[networkingv1.IngressClass])},
 	{string(objects.Deployment), apps, false, typed(defaultDeployment)},
 	{string(objects.StatefulSet), apps[:3], false, typed(defaultStatefulSet)},
 	{string(objects.BackendConfig), []string{"cloud.google.com/"}, false, readCustom},
@@ -60,6 +61,7 @@ var kinds = []kind{
 	{string(objects.GRPCRoute), gateway, false, readCustom},
 	{string(objects.ReferenceGrant), gateway, false, readCustom},
 	{string(objects.BackendLBPolicy), gateway, false, readCustom},
+	{string(objects.BackendTLSPolicy), gateway, false, readCustom},
 	{string(objects.BackendTrafficPolicy), []string{"gateway.networking.x-k8s.io/"}, false, readCustom},
 }
 

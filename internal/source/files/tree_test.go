@@ -15,6 +15,7 @@ import (
 
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/test/process"
 )
 
 func service(name string, port int) string {
@@ -39,17 +40,10 @@ func summary(batch objects.Batch) string {
 	return strings.Join(words, " ")
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func write(t *testing.T, path, text string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	process.Check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	process.Check(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
 // A watched is a tree in the working directory, on a clock of the test's.
@@ -66,7 +60,7 @@ func watch(t *testing.T, files map[string]string, paths ...string) *watched {
 	}
 	w := &watched{newTree(paths), t, time.Now()}
 	_, err := w.start(w.now)
-	must(t, err)
+	process.Check(t, err)
 	return w
 }
 
@@ -103,7 +97,7 @@ func TestOnlyWhatChangedIsSent(t *testing.T) {
 	}
 	w.after(settleGrown, "c:1")
 	write(t, "a.yaml", service("b", 2))
-	must(t, os.RemoveAll("sub"))
+	process.Check(t, os.RemoveAll("sub"))
 	w.after(settleCut, "-a -c")
 }
 
@@ -135,7 +129,7 @@ func TestAFileThatNeverRestsTakesEffect(t *testing.T) {
 
 func TestSaveByRenamingTheOldFile(t *testing.T) {
 	w := watch(t, map[string]string{"a.yaml": service("a", 1)}, ".")
-	must(t, os.Rename("a.yaml", "a.yaml~"))
+	process.Check(t, os.Rename("a.yaml", "a.yaml~"))
 	w.after(time.Second, nothing)
 	write(t, "a.yaml", service("a", 2))
 	w.after(settleGrown, "a:2")
@@ -149,8 +143,8 @@ func TestTheLastGoodObjectsStay(t *testing.T) {
 	w.after(settleGrown, "b:2 manifest-syntax")
 	write(t, "dir/a.yaml", "")
 	w.after(time.Minute, "file-empty")
-	must(t, os.RemoveAll("dir"))
-	must(t, os.Remove("b.txt"))
+	process.Check(t, os.RemoveAll("dir"))
+	process.Check(t, os.Remove("b.txt"))
 	w.after(time.Minute, "file-unreadable file-unreadable")
 	write(t, "dir/a.yaml", service("a", 3))
 	write(t, "b.txt", "# none\n")
@@ -164,7 +158,7 @@ func TestDuplicates(t *testing.T) {
 	if got := w.findings[0].String(); !strings.HasPrefix(got, "a.yaml:2: Service default/a: it is defined again at b.yaml:2, differently") {
 		t.Error(got)
 	}
-	must(t, os.Remove("b.yaml"))
+	process.Check(t, os.Remove("b.yaml"))
 	w.after(settleCut, "a:1")
 }
 
@@ -183,7 +177,7 @@ func TestLoad(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "a.yaml", service("a", 1)+"---\n{")
 	batch, err := Load([]string{".", "-"}, strings.NewReader(service("b", 2)))
-	must(t, err)
+	process.Check(t, err)
 	expectEqual(t, summary(batch), "a:1 b:2 manifest-syntax")
 	if _, err := Load([]string{"none"}, nil); err == nil {
 		t.Error("a missing path is no error")
@@ -197,18 +191,18 @@ func TestConfigMap(t *testing.T) {
 	publish := func(port int) {
 		version := fmt.Sprint("..", port)
 		write(t, filepath.Join(dir, version, "app.yaml"), service("a", port))
-		must(t, os.Symlink(version, filepath.Join(dir, "..data_tmp")))
-		must(t, os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data")))
-		must(t, os.RemoveAll(filepath.Join(dir, fmt.Sprint("..", port-1))))
+		process.Check(t, os.Symlink(version, filepath.Join(dir, "..data_tmp")))
+		process.Check(t, os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data")))
+		process.Check(t, os.RemoveAll(filepath.Join(dir, fmt.Sprint("..", port-1))))
 	}
 	publish(1)
-	must(t, os.Symlink("..data/app.yaml", filepath.Join(dir, "app.yaml")))
-	must(t, os.Symlink(".", filepath.Join(dir, "loop")))
+	process.Check(t, os.Symlink("..data/app.yaml", filepath.Join(dir, "app.yaml")))
+	process.Check(t, os.Symlink(".", filepath.Join(dir, "loop")))
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	var got []string
-	must(t, New([]string{dir}, Options{}).Run(ctx, func(batch objects.Batch) []finding.Ref {
+	process.Check(t, New([]string{dir}, Options{}).Run(ctx, func(batch objects.Batch) []finding.Ref {
 		if got = append(got, summary(batch)); len(got) < 3 {
 			publish(len(got) + 1)
 		} else {
