@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"net"
 	"net/netip"
-	"slices"
 
 	"github.com/miekg/dns"
 )
@@ -19,36 +18,51 @@ const (
 
 // An exchange is one query and its response.
 type exchange struct {
-	query, reply dns.Msg
+	asked question
+	// authenticate is the query's AD bit, which only an upstream server heeds.
+	authenticate bool
+	reply        dns.Msg
 	// name is the one being looked up: the question's, or the target of an alias.
 	name    string
 	qtype   uint16
 	aliases int
 	client  netip.Addr
-	edns    *dns.OPT
-	subnet  *dns.EDNS0_SUBNET // only from a trusted peer
-	size    int               // the most that the client takes
+	trusted bool // the query has a subnet, and it counts
+	size    int  // the most that the client takes
 	source  source
 	// personal says that the answer depends on the client, so no cache may keep it.
 	personal bool
 	// rest, if set, is what remains to be done. It blocks, and must be called.
 	rest func()
+
+	// room is memory for the parts of the usual response.
+	room struct {
+		question      [1]dns.Question
+		answer, extra [1]dns.RR
+		opt           dns.OPT
+		options       [1]dns.EDNS0
+		subnet        dns.EDNS0_LOCAL
+		subnetData    [subnetFixed + net.IPv6len]byte
+	}
 }
 
-// begin does all for a query that takes no waiting. It returns nil if no response is due.
-func (d *Door) begin(packet []byte, from netip.Addr, tcp bool) *exchange {
-	const isResponse = 0x80
-	if len(packet) < headerSize || packet[2]&isResponse != 0 {
+// begin starts x afresh, and does all for a query that takes no waiting. It reports
+// whether a response is due.
+func (d *Door) begin(x *exchange, packet []byte, from netip.Addr, tcp bool) bool {
+	const isResponse, recursionDesired, authenticData, checkingDisabled = 0x8000, 0x100, 0x20, 0x10
+	if len(packet) < headerSize || binary.BigEndian.Uint16(packet[2:])&isResponse != 0 {
 		d.metrics.malformed.Inc()
-		return nil
+		return false
 	}
-	x := &exchange{client: from, size: dns.MinMsgSize}
+	flags := binary.BigEndian.Uint16(packet[2:])
+	*x = exchange{client: from, size: dns.MinMsgSize, authenticate: flags&authenticData != 0}
 	if tcp {
 		x.size = dns.MaxMsgSize
 	}
+	x.reply.Answer = x.room.answer[:0]
 	x.reply.MsgHdr = dns.MsgHdr{
-		Id: binary.BigEndian.Uint16(packet), Response: true,
-		Opcode: int(packet[2] >> 3 & 0xf), RecursionDesired: packet[2]&1 != 0,
+		Id: binary.BigEndian.Uint16(packet), Response: true, Opcode: int(flags >> 11 & 0xf),
+		RecursionDesired: flags&recursionDesired != 0, CheckingDisabled: flags&checkingDisabled != 0,
 		RecursionAvailable: d.upstreams.exist(),
 	}
 	switch x.reply.Rcode = x.parse(packet); x.reply.Rcode {
@@ -58,7 +72,7 @@ func (d *Door) begin(packet []byte, from netip.Addr, tcp bool) *exchange {
 	case dns.RcodeFormatError:
 		d.metrics.malformed.Inc()
 	}
-	return x
+	return true
 }
 
 // parse returns the response code of a query that cannot be looked up, or success.
@@ -66,62 +80,38 @@ func (x *exchange) parse(packet []byte) int {
 	if x.reply.Opcode != dns.OpcodeQuery {
 		return dns.RcodeNotImplemented
 	}
-	count := func(section int) int { return int(binary.BigEndian.Uint16(packet[4+2*section:])) }
-	if count(0) != 1 || count(1) != 0 || count(2) > 1 || count(3) > 2 {
+	q, ok := &x.asked, false
+	if *q, ok = readPlain(packet); !ok {
+		*q, ok = unpack(packet)
+	}
+	if q.Name != "" {
+		x.reply.Question = append(x.room.question[:0], q.Question)
+	}
+	x.name, x.qtype, x.size = q.Name, q.Qtype, max(x.size, min(int(q.udpSize), maxUDP))
+	switch {
+	case !ok:
 		return dns.RcodeFormatError
-	}
-	// Unpack takes a message that ends early for a shorter one.
-	q := &x.query
-	if q.Unpack(packet) != nil || len(q.Question) != 1 || q.Question[0].Qclass == 0 || len(q.Extra) != count(3) {
-		return dns.RcodeFormatError
-	}
-	x.reply.Question, x.reply.CheckingDisabled = q.Question, q.CheckingDisabled
-	x.name, x.qtype = q.Question[0].Name, q.Question[0].Qtype
-	for _, rr := range q.Extra {
-		if opt, ok := rr.(*dns.OPT); ok {
-			if x.edns != nil || opt.Hdr.Name != "." {
-				return dns.RcodeFormatError
-			}
-			x.edns, x.size = opt, max(x.size, min(int(opt.UDPSize()), maxUDP))
-		}
-	}
-	switch class := q.Question[0].Qclass; {
-	case x.edns != nil && x.edns.Version() != 0:
+	case q.version != 0:
 		return dns.RcodeBadVers
-	case class != dns.ClassINET && class != dns.ClassANY, x.qtype == dns.TypeAXFR, x.qtype == dns.TypeIXFR:
+	case q.Qclass != dns.ClassINET && q.Qclass != dns.ClassANY, q.Qtype == dns.TypeAXFR, q.Qtype == dns.TypeIXFR:
 		return dns.RcodeRefused
 	}
 	return dns.RcodeSuccess
 }
 
-// identify takes the client from the query's first client subnet, which is the
-// one that CoreDNS overwrites.
+// identify takes the client from the query's subnet, if its peer may name one.
 func (d *Door) identify(x *exchange) {
-	if x.edns == nil {
+	subnet := x.asked.subnet
+	if !subnet.IsValid() {
 		return
 	}
-	for _, option := range x.edns.Option {
-		subnet, ok := option.(*dns.EDNS0_SUBNET)
-		if !ok {
-			continue
-		}
-		if !d.opts.Trusted.Contains(x.client) {
-			d.metrics.untrustedSubnet.Inc()
-			d.untrusted.Do(func() {
-				d.opts.Log.Warn("ignoring EDNS client subnet: all clients behind this peer get one pod; if it is your cluster DNS, add it to --dns-trusted-proxies", "peer", x.client)
-			})
-			return
-		}
-		x.subnet = subnet
-		ip := subnet.Address.To16()
-		if subnet.Family == 1 {
-			ip = ip.To4()
-		}
-		addr, _ := netip.AddrFromSlice(ip)
-		if prefix, err := addr.Prefix(int(subnet.SourceNetmask)); err == nil && prefix.Bits() > 0 {
-			x.client = prefix.Addr().Unmap()
-		}
-		return
+	if x.trusted = d.opts.Trusted.Contains(x.client); !x.trusted {
+		d.metrics.untrustedSubnet.Inc()
+		d.untrusted.Do(func() {
+			d.opts.Log.Warn("ignoring EDNS client subnet: all clients behind this peer get one pod; if it is your cluster DNS, add it to --dns-trusted-proxies", "peer", x.client)
+		})
+	} else if subnet.Bits() > 0 {
+		x.client = subnet.Addr().Unmap()
 	}
 }
 
@@ -153,10 +143,14 @@ func (d *Door) pack(x *exchange, buf []byte) []byte {
 func (x *exchange) pack(buf []byte) ([]byte, error) {
 	r := &x.reply
 	var opt []dns.RR
-	if x.edns != nil {
-		opt = []dns.RR{x.options()}
+	if x.asked.edns {
+		opt = append(x.room.extra[:0], x.options())
 	}
-	r.Extra = slices.Concat(r.Extra, opt)
+	if len(r.Extra) == 0 {
+		r.Extra = opt
+	} else {
+		r.Extra = append(r.Extra, opt...)
+	}
 	if r.Len() > x.size {
 		// Additional records only save a query, so they go first, and silently.
 		if r.Compress = true; len(r.Extra) > len(opt) && r.Len() > x.size {
@@ -168,14 +162,14 @@ func (x *exchange) pack(buf []byte) ([]byte, error) {
 }
 
 func (x *exchange) options() *dns.OPT {
-	opt := &dns.OPT{Hdr: dns.RR_Header{Name: ".", Rrtype: dns.TypeOPT}}
+	opt := &x.room.opt
+	opt.Hdr = dns.RR_Header{Name: ".", Rrtype: dns.TypeOPT}
 	opt.SetUDPSize(maxUDP)
-	opt.SetDo(x.edns.Do())
-	if x.subnet != nil {
-		if x.subnet.SourceScope = 0; x.personal {
-			x.subnet.SourceScope = x.subnet.SourceNetmask
-		}
-		opt.Option = []dns.EDNS0{x.subnet}
+	opt.SetDo(x.asked.dnssec)
+	if x.trusted {
+		// As plain bytes: the library's own type allocates thrice each time that it is measured.
+		x.room.subnet = dns.EDNS0_LOCAL{Code: dns.EDNS0SUBNET, Data: x.asked.subnet.echo(x.room.subnetData[:0], x.personal)}
+		opt.Option = append(x.room.options[:0], &x.room.subnet)
 	}
 	return opt
 }

@@ -86,8 +86,8 @@ func FuzzQuery(f *testing.F) {
 		f.Add(packed(from("2001:db8::/56", query(name, dns.TypeA))))
 	}
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		x := r.begin(packet, loopback, false)
-		if x == nil {
+		x := new(exchange)
+		if !r.begin(x, packet, loopback, false) {
 			return
 		}
 		var reply dns.Msg
@@ -101,7 +101,8 @@ func FuzzQuery(f *testing.F) {
 func BenchmarkStickyQuery(b *testing.B) {
 	r, packet, buf := newRig(b), packed(from(client(1), query(stickyName, dns.TypeA))), make([]byte, maxUDP)
 	b.ReportAllocs()
-	for b.Loop() {
-		r.pack(r.begin(packet, loopback, false), buf)
+	for x := new(exchange); b.Loop(); {
+		r.begin(x, packet, loopback, false)
+		r.pack(x, buf)
 	}
 }

@@ -115,7 +115,10 @@ func (d *Door) readQuery(conn net.Conn, from netip.Addr) *exchange {
 	if size := binary.BigEndian.Uint16(prefix[:]); size <= maxQuery {
 		packet := make([]byte, size)
 		if _, err := io.ReadFull(conn, packet); err == nil {
-			return d.begin(packet, from, true)
+			if x := new(exchange); d.begin(x, packet, from, true) {
+				return x
+			}
+			return nil
 		}
 	}
 	d.metrics.malformed.Inc()

@@ -12,6 +12,7 @@ func (d *Door) serveUDP(s *datagram.Socket) {
 	reader, writer := datagram.NewReader(batchSize, maxQuery), new(datagram.Writer)
 	buffers := make([][maxUDP]byte, batchSize)
 	replies := make([]datagram.Packet, 0, batchSize)
+	x := new(exchange)
 	for {
 		queries, err := reader.Read(s)
 		if err != nil {
@@ -19,14 +20,15 @@ func (d *Door) serveUDP(s *datagram.Socket) {
 		}
 		replies = replies[:0]
 		for i, q := range queries {
-			switch x := d.begin(q.Data, q.Peer.Addr(), false); {
-			case x == nil:
+			switch {
+			case !d.begin(x, q.Data, q.Peer.Addr(), false):
 			case x.rest == nil:
 				replies = append(replies, datagram.Packet{Path: q.Path, Data: d.pack(x, buffers[i][:])})
 			default:
 				d.later(x, func(reply []byte) {
 					d.metrics.unsent.Add(float64(new(datagram.Writer).Write(s, datagram.Packet{Path: q.Path, Data: reply})))
 				})
+				x = new(exchange)
 			}
 		}
 		d.metrics.unsent.Add(float64(writer.Write(s, replies...)))

@@ -85,9 +85,9 @@ func (d *Door) forward(x *exchange) {
 // upstreamQuery has an ID of its own, and says nothing about the client.
 func (x *exchange) upstreamQuery() *dns.Msg {
 	q := new(dns.Msg).SetQuestion(x.name, x.qtype)
-	q.RecursionDesired = x.query.RecursionDesired || x.aliases > 0
-	q.CheckingDisabled, q.AuthenticatedData = x.query.CheckingDisabled, x.query.AuthenticatedData
-	return q.SetEdns0(maxUDP, x.edns != nil && x.edns.Do())
+	q.RecursionDesired = x.reply.RecursionDesired || x.aliases > 0
+	q.CheckingDisabled, q.AuthenticatedData = x.reply.CheckingDisabled, x.authenticate
+	return q.SetEdns0(maxUDP, x.asked.dnssec)
 }
 
 // ask tries each server, from the last that was heard. It returns nil if none answers.
