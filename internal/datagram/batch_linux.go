@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"limpet.dev/limpet/internal/busy"
 	"limpet.dev/limpet/internal/sockaddr"
 )
 
@@ -97,6 +98,7 @@ type Reader struct {
 	buf     []byte
 	size    int
 	packets []Packet
+	spell   busy.Spell
 	try     func(fd uintptr) bool
 }
 
@@ -108,7 +110,12 @@ func NewReader(count, size int) *Reader {
 		r.envelopes[i].iov.SetLen(size)
 		r.reset(i)
 	}
-	r.try = func(fd uintptr) bool { return len(r.Receive(int(fd))) > 0 }
+	r.try = func(fd uintptr) bool {
+		if len(r.Receive(int(fd))) == 0 {
+			r.spell.End()
+		}
+		return len(r.packets) > 0
+	}
 	return r
 }
 
@@ -120,6 +127,7 @@ func (r *Reader) reset(i int) {
 // Read waits for datagrams, which are valid until the next call. It fails only
 // when the socket is closed.
 func (r *Reader) Read(s *Socket) ([]Packet, error) {
+	r.spell.Yield()
 	if err := s.raw.Read(r.try); err != nil {
 		return nil, err
 	}
