@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"limpet.dev/limpet/internal/splice"
 )
 
 // maxLoops bounds the idle cost on a large machine.
@@ -25,7 +27,7 @@ func fastestEngine(d *Door) engine {
 	e := &loops{door: d}
 	count := min(runtime.GOMAXPROCS(0), maxLoops)
 	for range count {
-		l, err := startLoop(maxPipes / count)
+		l, err := startLoop(splice.NewPool(count))
 		if err != nil {
 			e.close()
 			d.opts.Log.Warn("the stream door has no event loop, and will be slower", "error", err)

@@ -3,6 +3,7 @@ package stream
 import (
 	"bytes"
 	"io"
+	"log/slog"
 	"net"
 	"net/netip"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/splice"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestRepliesLeaveFromTheAddressThatTheClientUsed(t *testing.T) {
@@ -52,7 +55,7 @@ func TestBytesSurviveWhenSlowReadersHaveEveryPipeAndBuffer(t *testing.T) {
 		r := newRig(t, Options{}, fastestEngine)
 		all := r.engine.(*loops).all
 		for _, l := range all {
-			l.do(func() { l.pipes.unopened, l.kept = 0, kept })
+			l.do(func() { l.pipes, l.kept = splice.Pool{}, kept })
 		}
 		mirrorAtEveryPace(r)
 		for _, l := range all {
@@ -65,18 +68,91 @@ func TestBytesSurviveWhenSlowReadersHaveEveryPipeAndBuffer(t *testing.T) {
 	}
 }
 
-func TestBulkDataIsSplicedAndIdleConnectionsHoldNoPipe(t *testing.T) {
-	r := newRig(t, Options{}, fastestEngine)
-	data := make([]byte, 8<<20)
-	r.serve(r.pod("source", func(conn *net.TCPConn) { _, _ = conn.Write(data); _, _ = conn.Read(make([]byte, 1)) }))
-	_, err := io.CopyN(io.Discard, r.connect(tcp, 0), int64(len(data)))
-	r.check(err)
-	all, idle, opened := r.engine.(*loops).all, 0, 0
-	for _, l := range all {
-		l.do(func() { idle, opened = idle+len(l.pipes.idle), opened+maxPipes/len(all)-l.pipes.unopened })
+// inEachTunnel calls f on the tunnel's loop.
+func (r *rig) inEachTunnel(f func(*tunnel)) {
+	for _, l := range r.engine.(*loops).all {
+		l.do(func() {
+			for _, w := range l.watches {
+				if s, ok := w.handler.(*side); ok && s == &s.pod {
+					f(s.tunnel)
+				}
+			}
+		})
 	}
-	if opened == 0 || idle != opened {
-		t.Errorf("%d pipes were opened, and %d are idle", opened, idle)
+}
+
+// until waits for a tunnel of which that holds.
+func (r *rig) until(what string, holds func(*tunnel) bool) {
+	r.Helper()
+	process.Eventually(r, what, func() (found bool) {
+		r.inEachTunnel(func(t *tunnel) { found = found || holds(t) })
+		return found
+	})
+}
+
+func TestASlowReaderHoldsAPipeOnlyWhileItIsBehind(t *testing.T) {
+	r := newRig(t, Options{}, fastestEngine)
+	enough := make(chan struct{})
+	r.serve(r.pod("source", func(conn *net.TCPConn) {
+		for block := make([]byte, 1<<20); ; {
+			select {
+			case <-enough:
+				_ = conn.CloseWrite()
+				_, _ = conn.Read(block)
+				return
+			default:
+				if _, err := conn.Write(block); err != nil {
+					return
+				}
+			}
+		}
+	}))
+	conn := r.connect(tcp, 0)
+	r.until("the bytes wait in a pipe, and the pod's wake nobody", func(t *tunnel) bool { return t.pod.pipe != nil && t.pod.muted })
+	close(enough)
+	_, err := io.Copy(io.Discard, conn)
+	process.Check(t, err)
+	r.until("the pipe is given back", func(t *tunnel) bool { return t.pod.pipe == nil && t.pod.done })
+}
+
+// pairedTunnel is between two sockets whose other ends the test holds. No loop runs it.
+func pairedTunnel(t *testing.T) (_ *tunnel, client, pod int) {
+	pair := func() [2]int {
+		fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
+		process.Check(t, err)
+		t.Cleanup(func() { closeFD(fds[0]); closeFD(fds[1]) })
+		return fds
+	}
+	front, back := pair(), pair()
+	c := &call{route: &route{account: newLedger(Options{Log: slog.Default()}).account("ns/app", tcp)}}
+	tunnel := newTunnel(&loop{epoll: -1, wake: -1}, c, front[0], back[0])
+	tunnel.started, tunnel.client.writable, tunnel.pod.writable = true, true, true
+	return tunnel, front[1], back[1]
+}
+
+func TestAFastConnectionIsOwedOneTurnHoweverManyEventsItHas(t *testing.T) {
+	tunnel, client, pod := pairedTunnel(t)
+	block := make([]byte, readsPerTurn*copySize)
+	for range 3 {
+		if n, errno := send(pod, block, 0); n != len(block) {
+			t.Fatalf("sent %d bytes: %v", n, errno)
+		}
+		tunnel.pod.ready(unix.EPOLLIN)
+		_, _ = receive(client, block, 0)
+	}
+	if owed := len(tunnel.loop.posted); owed != 1 {
+		t.Errorf("it is owed %d turns", owed)
+	}
+}
+
+// Unannounced urgent data may be why the read was short.
+func TestAShortReadFromAMutedSocketIsNotItsEnd(t *testing.T) {
+	tunnel, _, pod := pairedTunnel(t)
+	_, _ = send(pod, []byte("before the mark"), 0)
+	s := &tunnel.pod
+	s.readable, s.finished, s.muted = true, true, true
+	if errno := s.fill(); errno != 0 || s.eof || !s.readable {
+		t.Errorf("eof is %v and readable %v: %v", s.eof, s.readable, errno)
 	}
 }
 

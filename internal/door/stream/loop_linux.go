@@ -1,16 +1,16 @@
 package stream
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
-	"runtime"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"limpet.dev/limpet/internal/busy"
 	"limpet.dev/limpet/internal/datagram"
+	"limpet.dev/limpet/internal/splice"
 )
 
 // A handler owns descriptors in a loop.
@@ -45,13 +45,13 @@ type loop struct {
 
 	buf    [copySize]byte
 	kept   int
-	pipes  pipePool
+	pipes  splice.Pool
 	reader *datagram.Reader
 	writer datagram.Writer
 }
 
-func startLoop(pipes int) (*loop, error) {
-	l := &loop{stopped: make(chan struct{}), dialing: map[*tunnel]time.Time{}, pipes: pipePool{unopened: pipes}}
+func startLoop(pipes splice.Pool) (*loop, error) {
+	l := &loop{stopped: make(chan struct{}), dialing: map[*tunnel]time.Time{}, pipes: pipes}
 	var epollErr, wakeErr error
 	l.epoll, epollErr = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	l.wake, wakeErr = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
@@ -77,8 +77,7 @@ func startLoop(pipes int) (*loop, error) {
 
 // work handles events until there are none.
 func (l *loop) work(events []unix.EpollEvent) {
-	const turn = time.Millisecond
-	for since := time.Now(); ; {
+	for spell := new(busy.Spell); ; spell.Yield() {
 		ready := poll(l.epoll, events)
 		if len(ready) == 0 {
 			return
@@ -87,10 +86,6 @@ func (l *loop) work(events []unix.EpollEvent) {
 			if w := l.watches[e.Fd]; w.serial == e.Pad && w.handler != nil {
 				w.ready(e.Events)
 			}
-		}
-		if time.Since(since) > turn { // the other doors share this processor
-			runtime.Gosched()
-			since = time.Now()
 		}
 	}
 }
@@ -127,8 +122,6 @@ func (l *loop) abortAll() {
 	}
 }
 
-var one = binary.NativeEndian.AppendUint64(nil, 1)
-
 // post has the loop call f, unless it has been stopped.
 func (l *loop) post(f func()) {
 	l.mu.Lock()
@@ -137,7 +130,7 @@ func (l *loop) post(f func()) {
 		return
 	}
 	if l.posted = append(l.posted, f); len(l.posted) == 1 {
-		_, _ = unix.Write(l.wake, one)
+		signal(l.wake)
 	}
 }
 
@@ -174,5 +167,5 @@ func (l *loop) stop() {
 	_ = l.file.Close()
 	<-l.stopped
 	closeFD(l.wake)
-	l.pipes.close()
+	l.pipes.Close()
 }

@@ -15,7 +15,8 @@ import (
 )
 
 // None of these calls blocks. They are raw because the scheduler would otherwise
-// hand a loop's processor to another thread whenever the kernel takes a while.
+// hand a loop's processor to another thread whenever the kernel takes a while, and
+// wake its monitor thread to watch for that.
 
 type socket interface {
 	syscall.Conn
@@ -48,7 +49,8 @@ func closeFD(fd int) {
 }
 
 func resetFD(fd int) {
-	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+	abort := unix.Linger{Onoff: 1}
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&abort)), unix.SizeofLinger, 0)
 	closeFD(fd)
 }
 
@@ -117,13 +119,10 @@ func transfer(trap uintptr, fd int, b []byte, flags int) (int, unix.Errno) {
 	}
 }
 
-func splice(from, to, size int) (int, unix.Errno) {
-	for {
-		n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(size), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK)
-		if errno != unix.EINTR {
-			return max(int(n), 0), errno
-		}
-	}
+// signal adds one to an eventfd.
+func signal(fd int) {
+	one := uint64(1)
+	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
 }
 
 func closeWrite(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0) }

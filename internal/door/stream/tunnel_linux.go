@@ -6,13 +6,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sys/unix"
+
+	"limpet.dev/limpet/internal/splice"
 )
 
 const (
 	streamEvents = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
+	// Every segment is announced as urgent data too, and only then looked at.
+	mutedEvents = streamEvents &^ (unix.EPOLLIN | unix.EPOLLPRI)
 	// copySize is the most that is read into user space at once. Larger bursts are spliced.
-	copySize   = 16 << 10
-	spliceSize = 16 << 20
+	copySize = 16 << 10
 	// maxKept bounds the bytes that a loop keeps for slow readers. Past it, bytes
 	// stay in the kernel until they have been sent, which costs a call more.
 	maxKept = 2 << 20
@@ -42,14 +45,15 @@ type side struct {
 	gone               bool // reset after that, so what it sent is whole and is still passed on
 	urgent             bool // it has had urgent data, where reads stop short and splice stalls
 	bulk               bool // its last read was large
-	muted              bool // it is not watched for more bytes
+	muted              bool // it is not watched for more bytes, nor for urgent ones
+	queued             bool // its turn was used up, and it is due another
 	eof                bool // all has been read
 	done               bool // and passed on
 
 	pending []byte
 	peeked  bool // pending is still in the socket
 	kept    int  // how much of pending counts against maxKept
-	pipe    *pipe
+	pipe    *splice.Pipe
 }
 
 func newTunnel(l *loop, c *call, client, pod int) *tunnel {
@@ -107,7 +111,7 @@ func (s *side) mute() {
 	switch {
 	case !s.muted && s.readable && s.pipe != nil:
 		s.muted = true
-		s.loop.listenFor(s.fd, streamEvents&^unix.EPOLLIN)
+		s.loop.listenFor(s.fd, mutedEvents)
 	case s.muted && !s.readable:
 		s.muted = false
 		s.loop.listenFor(s.fd, streamEvents)
@@ -140,7 +144,7 @@ func (t *tunnel) close(closeFD func(int)) {
 		closeFD(s.fd)
 		s.keep(nil)
 		if s.pipe != nil {
-			t.loop.pipes.put(s.pipe)
+			s.pipe.Release()
 		}
 	}
 	t.end()
@@ -164,7 +168,7 @@ func (s *side) pump() bool {
 		case !s.readable:
 			return true
 		case reads == readsPerTurn:
-			s.loop.post(s.run)
+			s.queue()
 			return true
 		}
 		if errno := s.fill(); errno != 0 {
@@ -175,16 +179,24 @@ func (s *side) pump() bool {
 	return true
 }
 
+// queue asks for one more turn, however many events come before it.
+func (s *side) queue() {
+	if !s.queued {
+		s.queued = true
+		s.loop.post(func() { s.queued = false; s.run() })
+	}
+}
+
 // fill reads into a pipe or into the loop's buffer. A flush must follow.
 func (s *side) fill() unix.Errno {
 	if s.bulk && !s.urgent {
-		if p := s.loop.pipes.get(); p != nil {
-			n, errno := splice(s.fd, p.in, spliceSize)
-			if p.held = n; n > 0 {
+		if p := s.loop.pipes.Get(); p != nil {
+			n, errno := p.Fill(s.fd, splice.Size)
+			if n > 0 {
 				s.pipe = p
 				s.bytes.Add(float64(n))
 			} else {
-				s.loop.pipes.put(p)
+				p.Release()
 			}
 			if errno == unix.EAGAIN {
 				return errno
@@ -207,7 +219,7 @@ func (s *side) fill() unix.Errno {
 	}
 	s.pending, s.bulk = s.loop.buf[:n], n == copySize
 	// A short read has emptied the socket, which saves the call that would say so.
-	if n == 0 || n < copySize && !s.urgent {
+	if n == 0 || n < copySize && !s.urgent && !s.muted {
 		s.readable, s.eof = false, n == 0 || s.finished
 	}
 	return 0
@@ -215,15 +227,12 @@ func (s *side) fill() unix.Errno {
 
 // flush writes what has been read, and returns EAGAIN if some is left.
 func (s *side) flush() unix.Errno {
-	for s.pipe != nil {
-		n, errno := splice(s.pipe.out, s.other.fd, s.pipe.held)
-		if errno != 0 {
+	if s.pipe != nil {
+		if _, errno := s.pipe.Drain(s.other.fd); errno != 0 {
 			return errno
 		}
-		if s.pipe.held -= n; s.pipe.held == 0 {
-			s.loop.pipes.put(s.pipe)
-			s.pipe = nil
-		}
+		s.pipe.Release()
+		s.pipe = nil
 	}
 	if len(s.pending) == 0 {
 		return 0
