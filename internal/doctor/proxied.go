@@ -3,14 +3,13 @@ package doctor
 // Affinity that holds a client to something in front of the pods.
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -78,14 +77,10 @@ func hasNEG(s *corev1.Service) bool {
 
 // gkeAffinity returns what the port's BackendConfig asks for. Compile reports one that cannot be read.
 func (e *exam) gkeAffinity(s *corev1.Service, port *corev1.ServicePort) string {
-	var names struct {
-		Default string
-		Ports   map[string]string
-	}
-	if port == nil || json.Unmarshal([]byte(cmp.Or(s.Annotations[backendConfig], s.Annotations["beta."+backendConfig])), &names) != nil {
+	if port == nil {
 		return ""
 	}
-	config, ok := objects.BackendConfig.Get(&e.set, s.Namespace, cmp.Or(names.Ports[port.Name], names.Ports[strconv.Itoa(int(port.Port))], names.Default))
+	config, ok := objects.BackendConfig.Get(&e.set, s.Namespace, compile.BackendConfigName(s, port))
 	if !ok {
 		return ""
 	}

@@ -17,11 +17,7 @@ func finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-func ready(pod *corev1.Pod) bool {
-	return !finished(pod) && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
+func ready(pod *corev1.Pod) bool { return !finished(pod) && compile.PodReady(pod) }
 
 func (s *source) convert(pod *corev1.Pod) forward.Pod {
 	have := containerPorts(&pod.Spec)
@@ -48,7 +44,7 @@ func (s *source) stateOf(pod *corev1.Pod) affinity.State {
 	named := s.request.kind == podKind || s.cluster.opts.AnyRunning
 	published := s.object.service != nil && s.object.service.PublishNotReadyAddresses
 	switch serving := ready(pod) || named && running; {
-	case serving && (pod.DeletionTimestamp != nil || drains(pod)):
+	case serving && (pod.DeletionTimestamp != nil || compile.Drains(pod)):
 		return affinity.Draining
 	case serving:
 		return affinity.Ready
@@ -59,13 +55,11 @@ func (s *source) stateOf(pod *corev1.Pod) affinity.State {
 	}
 }
 
-func drains(pod *corev1.Pod) bool { return pod.Annotations[compile.AnnotationDrain] == "true" }
-
 func statusOf(pod *corev1.Pod) string {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		return "terminating"
-	case ready(pod) && drains(pod):
+	case ready(pod) && compile.Drains(pod):
 		return "draining"
 	case ready(pod):
 		return "ready"
