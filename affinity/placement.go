@@ -49,22 +49,31 @@ func (p *Pool) Place(key Key, except ...*Member) *Member {
 	var best candidate
 	for _, m := range v.open {
 		if !slices.Contains(except, m) {
-			best.consider(candidate{member: m, score: score(key.prefix(), m.ID())})
+			best.consider(candidate{member: m, score: score(key, m.ID())})
 		}
 	}
 	return best.member
 }
 
-func (k Key) prefix() uint64 { return binary.BigEndian.Uint64(k[:]) }
-
 // score must never change: replicas of different releases have to agree. It is
 // the SplitMix64 finalizer over the key's first eight bytes and the pod's ID.
-func score(prefix uint64, pod PodID) uint64 {
-	x := prefix ^ uint64(pod)
-	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
-	x = (x ^ x>>27) * 0x94d049bb133111eb
-	return x ^ x>>31
+func score(key Key, pod PodID) uint64 { return finish(mix(key.folded() ^ pod.folded())) }
+
+// The finalizer has three steps. The first distributes over XOR, so it is taken
+// once for each key and pod, and the last keeps a number's leadingBits.
+func fold(x uint64) uint64 { return x ^ x>>30 }
+
+func mix(x uint64) uint64 {
+	x *= 0xbf58476d1ce4e5b9
+	return (x ^ x>>27) * 0x94d049bb133111eb
 }
+
+func finish(x uint64) uint64 { return x ^ x>>31 }
+
+const leadingBits = (1<<31 - 1) << 33
+
+func (k Key) folded() uint64    { return fold(binary.BigEndian.Uint64(k[:])) }
+func (id PodID) folded() uint64 { return fold(uint64(id)) }
 
 type candidate struct {
 	member *Member
@@ -87,10 +96,11 @@ func (v *view) favourite(key Key) *Member {
 	if len(v.open) == 0 {
 		return nil
 	}
-	at, highest, prefix := 0, uint64(0), key.prefix()
-	for i, id := range v.openIDs {
-		if s := score(prefix, id); s > highest {
-			at, highest = i, s
+	at, folded := 0, key.folded()
+	var highest, floor uint64
+	for i, pod := range v.openFolded {
+		if x := mix(folded ^ pod); x >= floor && finish(x) > highest {
+			at, highest, floor = i, finish(x), x&leadingBits
 		}
 	}
 	return v.open[at]
@@ -115,7 +125,7 @@ func (v *view) choose(key Key, b Balance, failed []*Member, now tick) (*Member, 
 			err = ErrFull
 			continue
 		}
-		next := candidate{member: m, score: score(key.prefix(), m.ID())}
+		next := candidate{member: m, score: score(key, m.ID())}
 		if b.Placement == LeastSessions {
 			next.burden = int64(m.Sessions())
 		}

@@ -72,7 +72,8 @@ func (t *table) lock(key Key) *shard {
 	if t.shards.Load() == nil {
 		t.shards.CompareAndSwap(nil, new([shardCount]atomic.Pointer[shard]))
 	}
-	slot := &t.shards.Load()[key[len(key)-1]%shardCount]
+	// By the leading bits, so that pins that are restored in order fill one shard at a time, within the CPU's cache.
+	slot := &t.shards.Load()[key[0]/(256/shardCount)]
 	if slot.Load() == nil {
 		slot.CompareAndSwap(nil, &shard{table: t})
 	}

@@ -8,12 +8,12 @@ import (
 
 // A view is a pool's membership at one moment. It never changes.
 type view struct {
-	version uint64
-	members []*Member // by name
-	open    []*Member // those that take new sessions
-	openIDs []PodID   // of open, in its order
-	byID    map[PodID]seat
-	stale   chan struct{} // closed when the next view is in place
+	version    uint64
+	members    []*Member // by name
+	open       []*Member // those that take new sessions
+	openFolded []uint64  // their IDs, as score needs them
+	byID       map[PodID]seat
+	stale      chan struct{} // closed when the next view is in place
 
 	indexLabels, indexOrdinals sync.Once // few pools have per-pod routes
 	byLabel, byOrdinal         map[string]*Member
@@ -29,11 +29,11 @@ type seat struct {
 func newView(version uint64, members []*Member, seats map[PodID]seat) *view {
 	v := &view{version: version, members: members, byID: seats, stale: make(chan struct{})}
 	slices.SortFunc(members, func(a, b *Member) int { return strings.Compare(a.Name(), b.Name()) }) // linear if they came sorted
-	v.open, v.openIDs = make([]*Member, 0, len(members)), make([]PodID, 0, len(members))
+	v.open, v.openFolded = make([]*Member, 0, len(members)), make([]uint64, 0, len(members))
 	for best := Ready; best > NotReady && len(v.open) == 0; best-- {
 		for _, m := range members {
 			if m.Pod().State == best {
-				v.open, v.openIDs = append(v.open, m), append(v.openIDs, m.ID())
+				v.open, v.openFolded = append(v.open, m), append(v.openFolded, m.ID().folded())
 			}
 		}
 	}

@@ -53,11 +53,18 @@ func encodeRecord(key []byte, pin affinity.Pin) []byte {
 	return v
 }
 
-func decodeRecord(k, v []byte) (pool string, pin affinity.Pin, err error) {
-	split := len(k) - len(affinity.Key{})
-	if split < 0 || len(v) < atPod || binary.BigEndian.Uint32(v[atChecksum:]) != checksum(k, v) {
-		return "", pin, errBadRecord
+func checkRecord(k, v []byte) error {
+	if len(k) < len(affinity.Key{}) || len(v) < atPod || binary.BigEndian.Uint32(v[atChecksum:]) != checksum(k, v) {
+		return errBadRecord
 	}
+	return nil
+}
+
+func decodeRecord(k, v []byte) (pool string, pin affinity.Pin, err error) {
+	if err := checkRecord(k, v); err != nil {
+		return "", pin, err
+	}
+	split := len(k) - len(affinity.Key{})
 	return string(k[:split]), affinity.Pin{
 		Key:         affinity.Key(k[split:]),
 		Pod:         string(v[atPod:]),

@@ -116,8 +116,5 @@ func checkRecords(tx *bolt.Tx) error {
 	case format < 1 || pins == nil:
 		return errors.New("its header is damaged")
 	}
-	return pins.ForEach(func(k, v []byte) error {
-		_, _, err := decodeRecord(k, v)
-		return err
-	})
+	return pins.ForEach(checkRecord)
 }
