@@ -161,6 +161,9 @@ func (x *Exchange) forward(strip int) Step {
 	return Forward
 }
 
+// Pool returns the pool of a forwarded exchange's Member.
+func (x *Exchange) Pool() *affinity.Pool { return x.backend.pool }
+
 // Response edits the head of the pod's final or 101 response. If it returns true,
 // [Exchange.Commit] must be called before the client sees the response.
 func (x *Exchange) Response(status int, h *message.Header) (wait bool) {

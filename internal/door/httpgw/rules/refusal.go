@@ -45,6 +45,7 @@ var (
 	sessionUnavailable = &refusal{503, "session-unavailable", "the session's pod cannot serve now, and the session may not move"}
 	sessionLost        = &refusal{503, "session-lost", "the session's pod has gone; the next request starts a new session"}
 	replicaBehind      = &refusal{503, "replica-behind", "this gateway has not yet heard of the session's pod"}
+	poolCrowded        = &refusal{503, "pool-crowded", "this service has its share of the gateway's connections"}
 	tooManyWaiting     = &refusal{503, "too-many-waiting", "too many requests are waiting for a pod"}
 )
 
@@ -87,6 +88,9 @@ func (x *Exchange) Failed(status int, err error) {
 	}
 }
 
+// Crowded fills in the answer to a forwarded exchange whose pool may hold no more of the door.
+func (x *Exchange) Crowded() { x.refuse(poolCrowded, nil) }
+
 func (x *Exchange) refuse(r *refusal, err error) Step { return x.refuseWith(r.status, r, err) }
 
 func (x *Exchange) closed(status int, cause string) Step {
@@ -105,7 +109,7 @@ func (x *Exchange) refuseWith(status int, r *refusal, err error) Step {
 	switch r {
 	case sessionLost:
 		x.withdraw(&x.Header)
-	case podNotReady, noPod, podsFull, sessionUnavailable, replicaBehind, tooManyWaiting:
+	case podNotReady, noPod, podsFull, sessionUnavailable, replicaBehind, poolCrowded, tooManyWaiting:
 		x.addReplyField("Retry-After", "1")
 	}
 	x.Body = x.join("limpet: ", r.text, "\n")
