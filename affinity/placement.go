@@ -97,13 +97,28 @@ func (v *view) favourite(key Key) *Member {
 		return nil
 	}
 	at, folded := 0, key.folded()
-	var highest, floor uint64
-	for i, pod := range v.openFolded {
-		if x := mix(folded ^ pod); x >= floor && finish(x) > highest {
-			at, highest, floor = i, finish(x), x&leadingBits
+	var highest uint64
+	for i := 0; ; i++ {
+		if i += fallShort(v.openFolded[i:], folded, highest&leadingBits); i == len(v.open) {
+			return v.open[at]
+		}
+		if s := finish(mix(folded ^ v.openFolded[i])); s > highest {
+			at, highest = i, s
 		}
 	}
-	return v.open[at]
+}
+
+// fallShort counts the pods at the start of the list whose score is certain to be below floor.
+// Inlined, its loop takes twice as many instructions.
+//
+//go:noinline
+func fallShort(pods []uint64, key, floor uint64) int {
+	for i, pod := range pods {
+		if mix(key^pod) >= floor {
+			return i
+		}
+	}
+	return len(pods)
 }
 
 func (b Balance) full(m *Member) bool { return b.MaxSessions > 0 && m.Sessions() >= b.MaxSessions }

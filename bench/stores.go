@@ -10,10 +10,10 @@ import (
 	"regexp"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/bench/rig"
@@ -42,11 +42,14 @@ func storesSuite(b *rig.B) {
 	var pods httpPods
 	var loads together
 	withStore := func(name string, spec func(*rig.B) string) rig.Contender {
-		proxy := httpProxy{name, func(b *rig.B, s httpSite) *rig.Proxy {
-			return startLimpet(b, keyedApp+endpointSlice("app", appPorts, s.pods), "--http="+s.addr, "--pins="+spec(b))
-		}}
 		return rig.Contender{Name: name, Start: func(b *rig.B) rig.Trial {
-			return loads.add(wrk("/", 64)(b, proxy.open(b, httpSite{header: true}.over(pods), b.Size(10_000, 1000))))
+			keys := b.Size(10_000, 1000)
+			load := wrk("/", 64)(b, openKeyed(b, spec(b), pods, keys))
+			// A pin's second use is written to the store too, so it is warm only after that.
+			for d := time.Second; load(d).Rate*d.Seconds() < float64(keys); {
+				d *= 2
+			}
+			return loads.add(load)
 		}}
 	}
 	b.Row(rig.Row{
@@ -68,6 +71,13 @@ func storesSuite(b *rig.B) {
 		Setup:      func(b *rig.B) { early, late = heapOverExpiringKeys(b) },
 		Contenders: []rig.Contender{measured("the last quarter", &late), measured("the first quarter", &early)},
 	})
+}
+
+// openKeyed starts Limpet with that --pins, and begins sessions through it.
+func openKeyed(b *rig.B, pins string, pods httpPods, sessions int) *httpFront {
+	return httpProxy{start: func(b *rig.B, s httpSite) *rig.Proxy {
+		return startLimpet(b, keyedApp+endpointSlice("app", appPorts, s.pods), "--http="+s.addr, "--pins="+pins)
+	}}.open(b, httpSite{header: true}.over(pods), sessions)
 }
 
 // together runs its trials at the same time. A machine's speed can drift by a
@@ -106,10 +116,7 @@ func measured(name string, value *float64) rig.Contender {
 func newKeyTrips(b *rig.B) rig.Trial {
 	server := valkey.Start(b)
 	b.Version("Valkey", "valkey-server", "--version")
-	proxy := httpProxy{"Limpet", func(b *rig.B, s httpSite) *rig.Proxy {
-		return startLimpet(b, keyedApp+endpointSlice("app", appPorts, s.pods), "--http="+s.addr, "--pins=valkey://"+server.Addr)
-	}}
-	front := proxy.open(b, httpSite{header: true}.over(startHTTPPods(b)), 1)
+	front := openKeyed(b, "valkey://"+server.Addr, startHTTPPods(b), 1)
 	reads := func() float64 {
 		n, err := strconv.ParseFloat(regexp.MustCompile(`total_reads_processed:(\d+)`).FindStringSubmatch(server.CLI("info", "stats"))[1], 64)
 		b.Check(err)
@@ -146,31 +153,26 @@ func heapOverExpiringKeys(b *rig.B) (early, late float64) {
 	go func() { registry.Run(ctx); close(stopped) }()
 	b.Cleanup(func() { stop(); <-stopped; b.Check(store.Close()) })
 
-	var failure atomic.Pointer[error]
 	pace := time.NewTicker(time.Hour / speed / steps)
 	defer pace.Stop()
 	total := b.Size(steps, steps/10)
 	for step := range total {
-		done := make(chan struct{})
+		var picks errgroup.Group
 		for range perStep {
-			go func() {
-				if _, err := pool.Pick(ctx, affinity.Request{Key: affinity.RandomKey(), Timeout: timeout}); err != nil {
-					failure.Store(&err)
-				}
-				done <- struct{}{}
-			}()
+			picks.Go(func() error {
+				_, err := pool.Pick(ctx, affinity.Request{Key: affinity.RandomKey(), Timeout: timeout})
+				return err
+			})
 		}
-		for range perStep {
-			<-done
-		}
+		b.Check(picks.Wait())
 		if <-pace.C; step%5 == 0 && step < total/4 {
 			early = max(early, liveHeap()/(1<<20))
 		} else if step%5 == 0 && step >= total*3/4 {
 			late = max(late, liveHeap()/(1<<20))
 		}
 	}
-	if err := failure.Load(); err != nil || !store.Up() {
-		b.Fatalf("a pick or the store failed")
+	if !store.Up() {
+		b.Fatalf("the store failed")
 	}
 	return early, late
 }
