@@ -306,10 +306,12 @@ func TestHTTP2StreamLimitAndRapidResets(t *testing.T) {
 
 	r := start(t, listen(t).Addr())
 	client = dial2(t, r).head(1, true, get2)
-	for stream = 3; stream < 20_000; stream += 2 {
+	for stream = 3; stream < 6000; stream += 2 {
 		process.Check(t, client.head(stream, true, get2).WriteRSTStream(stream, http2.ErrCodeCancel))
+		stream += 2
+		client.head(stream, true, ":method OPTIONS|:scheme http|:path *") // Limpet's own answers earn it nothing
 	}
-	for got := ""; !strings.HasSuffix(got, "ENHANCE_YOUR_CALM"); { // some may get 503 first
+	for got := ""; !strings.HasSuffix(got, "ENHANCE_YOUR_CALM"); {
 		if got = client.next(); got == "closed" {
 			t.Fatal("closed without a reason")
 		}
@@ -357,4 +359,40 @@ func TestHTTP2TrailerAfterAnEmptyBody(t *testing.T) {
 	dial2(t, start(t, servePod(t, snapshot.H2C, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set(http.TrailerPrefix+"Grpc-Status", "5")
 	}), speaking(snapshot.H2C))).head(1, true, get2).want("1 200", "1 5 end")
+}
+
+func TestHTTP2RefusalOfHEADHasNoBody(t *testing.T) {
+	const head = ":method HEAD|:scheme http|:path /"
+	client := dial2(t, start(t, listen(t).Addr()))
+	client.head(1, true, head+" x").want("1 400 end")
+	client.head(3, true, head+"|x "+strings.Repeat("x", 64<<10)).want("3 431 end").quiet()
+}
+
+// The requests are more than the door takes, and neither Limpet's answers nor a pod's are read.
+func TestHTTP2RequestsThatStallKeepNobodyOut(t *testing.T) {
+	for name, fields := range map[string]string{"own": get2 + " x", "pod": get2 + "large"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			large := noise(200_000)
+			r := start(t, servePod(t, snapshot.HTTP1, func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/large" {
+					_, _ = w.Write(large)
+				}
+			}), func(r *rig) { r.opts.MaxConnections, r.opts.StallTimeout = 256, time.Hour })
+			for range 3 {
+				client := dial2(t, r, streamWindow(0))
+				for i := range uint32(128) {
+					client.head(2*i+1, true, fields)
+				}
+				for range 128 {
+					client.next()
+				}
+			}
+			process.Eventually(t, "room", func() bool {
+				client := dial2(t, r)
+				defer client.line.Close()
+				return client.head(1, true, get2).next() == "1 200 end"
+			})
+		})
+	}
 }

@@ -74,6 +74,7 @@ type Conn struct {
 	open    func(*Stream)
 	decoder *hpack.Decoder
 	encoder *hpack.Encoder
+	decoded int64
 	phase   phase
 
 	streams     map[uint32]*Stream
@@ -92,7 +93,7 @@ type Conn struct {
 // NewConn greets a client, which may send window bytes of bodies ahead. Each request
 // is passed to open, which must set the stream's Owner.
 func NewConn(wire Wire, scratch *Scratch, window int, open func(*Stream)) *Conn {
-	window = max(window, firstWindow)
+	window = max(window, firstWindow/2*3)
 	c := &Conn{
 		wire: wire, scratch: scratch, open: open, streams: map[uint32]*Stream{},
 		encoder: hpack.NewEncoder(&scratch.encoded),
@@ -108,6 +109,9 @@ func NewConn(wire Wire, scratch *Scratch, window int, open func(*Stream)) *Conn 
 	c.writeWindowUpdate(0, window-firstWindow)
 	return c
 }
+
+// Decoded returns the size of all the heads so far, which is the measure of their cost.
+func (c *Conn) Decoded() int64 { return c.decoded }
 
 // Arriving reports whether the client is in the middle of its greeting or of a head.
 func (c *Conn) Arriving() bool { return c.phase < serving || c.inHead }

@@ -99,7 +99,7 @@ func (c *Conn) takeFragment(coded []byte, whole bool) error {
 	if _, err := c.decoder.Write(b.coded); err != nil || c.decoder.Close() != nil {
 		return errCompression
 	}
-	if id > c.lastSeen {
+	if c.decoded += int64(list.size); id > c.lastSeen {
 		c.takeHead(id, last)
 	} else if s := c.streams[id]; s != nil {
 		s.takeTrailer(last)
@@ -148,6 +148,7 @@ func (s *Stream) Request(req *http1.Request, mem []byte) ([]byte, error) {
 	list := &s.conn.scratch.list
 	*req = http1.Request{Request: message.Request{Header: req.Header[:0], Conn: req.Conn, Proto: http1.HTTP20}}
 	if list.size > http1.MaxHead {
+		req.Method = []byte(list.method) // the answer to HEAD has no body
 		return mem, http1.ErrHeadTooLarge
 	}
 	t := text(slices.Grow(mem[:0], list.size))

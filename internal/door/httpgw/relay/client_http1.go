@@ -99,7 +99,7 @@ func (c *clientConn) serve(head []byte, err error) {
 	c.x, c.arriving, c.skipped, c.out = x, false, false, asIs
 	c.timer.Set(0)
 	c.Seat.Enter(seats.Busy, 0)
-	if err == nil {
+	if x.req.Method = nil; err == nil {
 		x.head = append(x.head[:0], head...)
 		c.socket.Discard(len(head))
 		err = x.req.Parse(x.head)

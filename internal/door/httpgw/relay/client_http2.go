@@ -14,8 +14,6 @@ import (
 // maxPiece bounds what one read takes from a stream, and so what is queued for its pod.
 const maxPiece = 64 << 10
 
-var errStreams = &http1.Error{Status: http.StatusServiceUnavailable, Cause: "too many HTTP/2 requests are open"}
-
 // A clientStream is an HTTP/2 request from a client. It outlives its exchange if the
 // client has no room for the last of the response.
 type clientStream struct {
@@ -23,7 +21,7 @@ type clientStream struct {
 	stream *http2.Stream
 	x      *exchange // nil once released
 	place  int       // in mux.streams
-	weight int       // in the door's limit
+	weight int64     // its exchange's
 	lost   error     // why the connection closed
 
 	in    eventloop.Buffer
@@ -35,11 +33,12 @@ type clientStream struct {
 	outTrailer message.Header
 	finished   bool
 
-	left     int64 // of the response's body, if nothing can follow that; else -1
-	lastSent time.Duration
-	timer    *eventloop.Timer // once released
+	left         int64 // of the response's body, if nothing can follow that; else -1
+	lastSent     time.Duration
+	stalledSince time.Duration    // or zero
+	timer        *eventloop.Timer // once released
 
-	waiting, isStalled, cancelled, closed bool
+	waiting, cancelled, closed bool
 }
 
 // Receive implements [http2.Owner].
@@ -100,7 +99,9 @@ func (s *clientStream) respond(resp *http1.Response) {
 	} else if x.pod == nil || x.pod.wire() != nil { // in HTTP/2 a trailer may follow any body
 		s.left = resp.ContentLength
 	}
-	s.mux.cancelsPaid -= cancelCost
+	if s.x.pod != nil {
+		s.mux.cancelsPaid -= cancelCost
+	}
 	if full || s.awaitsEnd(resp) {
 		s.head = resp.Clone()
 		s.flush()
@@ -204,16 +205,18 @@ func (s *clientStream) sentAt() time.Duration {
 
 func (s *clientStream) stall(stalled bool, since time.Duration) {
 	c := s.mux
-	if s.isStalled {
+	if s.stalledSince != 0 {
 		c.stalled--
 	}
-	if s.isStalled = stalled; stalled {
+	if s.stalledSince = 0; stalled {
+		s.stalledSince = since
 		c.stalled, c.stalledSince = c.stalled+1, max(c.stalledSince, since)
 	}
 	c.settle()
 }
 
 func (s *clientStream) release(err error) {
+	s.mux.w.shares.closeStream(s.weight)
 	if s.x = nil; err != nil || s.stream.Finished() {
 		s.close()
 		return
@@ -241,7 +244,7 @@ func (s *clientStream) close() {
 	if s.timer != nil {
 		s.timer.Stop()
 	}
-	if s.isStalled {
+	if s.stalledSince != 0 {
 		s.mux.stalled--
 	}
 	s.mux.remove(s)

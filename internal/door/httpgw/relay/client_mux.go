@@ -18,12 +18,14 @@ const (
 	// maxUnread is the queued output at which a client's input is left alone. Responses
 	// stop well short of it, so only a client that makes work and reads nothing gets there.
 	maxUnread = 192 << 10
+	// maxDecoded bounds the heads of one turn, since a byte of input may stand for a large field.
+	maxDecoded = 64 << 10
 	// pressedBlock is pressedHead for HTTP/2, where it would cost all of a connection's requests.
 	pressedBlock = 4 * pressedHead
 
 	// A request that is cancelled before its answer costs a connection to a pod, and the
 	// client next to nothing. It may do that cancelBurst times at once, and earns one more
-	// for each cancelCost that passes and each request that it sees through.
+	// for each cancelCost that passes and each request that a pod answers.
 	cancelBurst = 2 * http2.MaxStreams
 	cancelCost  = 20 * time.Millisecond
 )
@@ -58,6 +60,7 @@ func (w *Worker) ServeHTTP2(client Client, conn *eventloop.Conn, secure *tls.Con
 		c.socket, c.conn = socket, http2.NewConn(socket, w.frames, w.limits.Window, c.open)
 		c.timer.Init(w.loop, c.expire)
 		socket.Handle(c.ready)
+		w.muxes[c] = struct{}{}
 	})
 }
 
@@ -73,7 +76,12 @@ func (c *clientMux) ready() {
 
 // receive reads once in a turn, so that one client cannot keep the loop to itself.
 func (c *clientMux) receive() {
+	enough := c.conn.Decoded() + maxDecoded
 	for filled := false; !c.closed; {
+		if c.conn.Decoded() > enough {
+			c.socket.Notify()
+			return
+		}
 		pressed := c.w.loop.Pressed()
 		if (pressed || c.socket.Queued() > maxUnread) && c.socket.Full() {
 			return
@@ -106,10 +114,10 @@ func (c *clientMux) open(stream *http2.Stream) {
 	x := c.w.newExchange(s, &c.Client)
 	var err error
 	x.head, err = stream.Request(&x.req, x.head)
-	if s.weight = 1 + cap(x.head)/StreamMemory; !c.w.shares.addStreams(s.weight) {
+	x.weight += int64(len(x.head) / StreamMemory)
+	if s.x, s.weight = x, x.weight; !c.w.shares.openStream(s.weight, c.w.loop.Now()) {
 		err = errStreams
 	}
-	s.x = x
 	x.begin(err)
 }
 
@@ -118,7 +126,6 @@ func (c *clientMux) remove(s *clientStream) {
 	last := len(c.streams) - 1
 	c.streams[s.place], c.streams[last].place = c.streams[last], s.place
 	c.streams[last], c.streams = nil, c.streams[:last]
-	c.w.shares.addStreams(-s.weight)
 	c.idleSince = 0
 	c.settle()
 }
@@ -226,6 +233,7 @@ func (c *clientMux) close(err error, linger bool) {
 		return
 	}
 	c.closed = true
+	delete(c.w.muxes, c)
 	c.timer.Stop()
 	c.conn.Abort(err)
 	for _, s := range slices.Clone(c.streams) {

@@ -9,6 +9,7 @@ import (
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/snapshot"
 )
@@ -35,7 +36,8 @@ type progress struct {
 	from   *Client
 	pod    podEnd // nil until there is a connection
 	home   *pod
-	place  int // in home.active
+	place  int   // in home.active
+	weight int64 // in the door's limits
 
 	up, down flow
 	status   int // of the final head, once that is sent
@@ -67,8 +69,7 @@ var errClientLeft = errors.New("the client closed the connection")
 func (x *exchange) begin(err error) {
 	router := x.from.Router.Load()
 	if err != nil {
-		x.req = http1.Request{Close: true}
-		x.req.Conn = &x.from.Conn
+		x.req = http1.Request{Close: true, Request: message.Request{Method: x.req.Method, Conn: &x.from.Conn}}
 		x.rules.Reject(router, x.req.Conn, clientFault(err).status, err)
 		x.reply(err)
 		return

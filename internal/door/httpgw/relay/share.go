@@ -31,7 +31,9 @@ type Shares struct {
 	size [rooms]int64
 	held [rooms]atomic.Int64
 	// streams is the weight of all open HTTP/2 requests, held or not.
-	streams atomic.Int64
+	streams  atomic.Int64
+	nextShed atomic.Int64 // a time of the loops
+	workers  []*Worker
 
 	mu    sync.Mutex
 	pools map[*affinity.Pool]*share
@@ -48,14 +50,6 @@ type share struct {
 // NewShares divides a door that takes so many connections and HTTP/2 requests.
 func NewShares(connections, streams int) *Shares {
 	return &Shares{size: [rooms]int64{int64(connections), int64(streams)}, pools: map[*affinity.Pool]*share{}}
-}
-
-// StreamMemory is what an HTTP/2 request stands for. One with a larger head counts as several.
-const StreamMemory = 32 << 10
-
-// addStreams reports whether the open HTTP/2 requests are still within their limit.
-func (all *Shares) addStreams(weight int) bool {
-	return all.streams.Add(int64(weight)) <= all.size[streamRoom]
 }
 
 func (all *Shares) join(pool *affinity.Pool) *share {
@@ -81,8 +75,8 @@ func (s *share) leave() {
 // count adds n for an exchange, if it is held.
 func (s *share) count(x *exchange, n int64) {
 	if x.held {
-		s.held[x.room()].Add(n)
-		s.all.held[x.room()].Add(n)
+		s.held[x.room()].Add(n * x.weight)
+		s.all.held[x.room()].Add(n * x.weight)
 	}
 }
 

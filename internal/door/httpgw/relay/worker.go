@@ -51,6 +51,7 @@ type Worker struct {
 	shares *Shares
 
 	pods     map[*affinity.Member]*pod
+	muxes    map[*clientMux]struct{}
 	podConns int
 	overdue  int // exchanges that have waited long for a response
 
@@ -66,12 +67,14 @@ type Worker struct {
 	dateEnds time.Duration
 }
 
-// Start starts a worker.
+// Start starts a worker. Start all that have the same shares before any serves.
 func Start(limits Limits, shares *Shares) *Worker {
-	return &Worker{
+	w := &Worker{
 		loop: eventloop.Start(limits.Buffers), limits: limits, shares: shares,
-		frames: http2.NewScratch(), pods: map[*affinity.Member]*pod{},
+		frames: http2.NewScratch(), pods: map[*affinity.Member]*pod{}, muxes: map[*clientMux]struct{}{},
 	}
+	shares.workers = append(shares.workers, w)
+	return w
 }
 
 // adopt moves a client's connection to the loop, where serve must give it a handler.
@@ -131,6 +134,7 @@ func (w *Worker) newExchange(client clientEnd, from *Client) *exchange {
 	w.live++
 	now := w.loop.Now()
 	x.client, x.from, x.req.Conn = client, from, &from.Conn
+	x.weight = 1
 	x.started, x.up.moved, x.down.moved = now, now, now
 	return x
 }

@@ -27,8 +27,11 @@ const (
 
 const phaseBits = 3
 
+// StallPatience is how long a stalled client is safe.
+const StallPatience = 2 * time.Second
+
 // patience is how long each phase is safe.
-var patience = [Busy]time.Duration{Arriving: 250 * time.Millisecond, Leaving: time.Second, Stalled: 2 * time.Second, Idle: time.Second}
+var patience = [Busy]time.Duration{Arriving: 250 * time.Millisecond, Leaving: time.Second, Stalled: StallPatience, Idle: time.Second}
 
 const (
 	// A search looks at every seat, so it frees this share of them, and one that
