@@ -31,16 +31,19 @@ func httpSuite(b *rig.B) {
 		return contenders
 	}
 	plain, secure := httpSite{}, httpSite{tls: true}
+	ahead := rig.AtLeast(1.1, "HAProxy", "nginx")
+	aheadWithoutRing := ahead
+	aheadWithoutRing.Of = limpetWithoutRing.name
 
 	b.Row(rig.Row{
 		Name: "cookie-64", Unit: perRequest, Setup: setup,
-		Contenders: each(plain, cookieSessions, wrk("/", 64), limpetHTTP, haproxyHTTP, nginxHTTP, traefikFastHTTP, traefikHTTP),
-		Targets:    []rig.Target{rig.AtLeast(1.1, "HAProxy", "nginx"), rig.AtLeast(2, traefikFastHTTP.name)},
+		Contenders: each(plain, cookieSessions, wrk("/", 64), limpetHTTP, limpetWithoutRing, haproxyHTTP, nginxHTTP, traefikFastHTTP, traefikHTTP),
+		Targets:    []rig.Target{ahead, aheadWithoutRing, rig.AtLeast(2, traefikFastHTTP.name)},
 	})
 	b.Row(rig.Row{
 		Name: "cookie-1000", Unit: perRequest, Setup: setup,
-		Contenders: each(plain, cookieSessions, wrk("/", 1000), limpetHTTP, haproxyHTTP, nginxHTTP),
-		Targets:    []rig.Target{rig.AtLeast(1.1, "HAProxy", "nginx")},
+		Contenders: each(plain, cookieSessions, wrk("/", 1000), limpetHTTP, limpetWithoutRing, haproxyHTTP, nginxHTTP),
+		Targets:    []rig.Target{ahead, aheadWithoutRing},
 	})
 	b.Row(rig.Row{
 		Name: "beside-dialects", Unit: perRequest, Setup: setup,
@@ -83,8 +86,8 @@ func httpSuite(b *rig.B) {
 	})
 	b.Row(rig.Row{
 		Name: "tls-h2", Unit: perRequest, Setup: setup,
-		Contenders: each(secure, cookieSessions, h2load, limpetHTTP, haproxyHTTP, traefikFastHTTP, traefikHTTP),
-		Targets:    []rig.Target{rig.AtLeast(1.5, traefikFastHTTP.name, traefikHTTP.name)},
+		Contenders: each(secure, cookieSessions, h2load, limpetHTTP, haproxyHTTP, nginxHTTP, traefikFastHTTP, traefikHTTP),
+		Targets:    []rig.Target{rig.AtLeast(1.5, traefikFastHTTP.name, traefikHTTP.name), rig.AtLeast(1, "HAProxy", "nginx")},
 	})
 	b.Row(rig.Row{
 		Name: "1mib", Unit: perRequest, Setup: setup,

@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/base64"
 	"fmt"
+	"os"
 
 	"limpet.dev/limpet/bench/rig"
 )
@@ -20,6 +21,12 @@ var (
 		return startTraefik(b, s, "--experimental.fastProxy")
 	}}
 )
+
+var limpetWithoutRing = httpProxy{"Limpet without io_uring", func(b *rig.B, s httpSite) *rig.Proxy {
+	self, err := os.Executable()
+	b.Check(err)
+	return startLimpetWith(b, s, "", self, withoutRing)
+}}
 
 // limpetBesideDialects also has other hosts, which use regexes, rewrites, guards and CORS.
 var limpetBesideDialects = httpProxy{"Limpet with 200 ingress-nginx routes", func(b *rig.B, s httpSite) *rig.Proxy {
@@ -46,7 +53,7 @@ spec:
 
 func startLimpetHTTP(b *rig.B, s httpSite) *rig.Proxy { return startLimpetWith(b, s, "") }
 
-func startLimpetWith(b *rig.B, s httpSite, others string) *rig.Proxy {
+func startLimpetWith(b *rig.B, s httpSite, others string, wrapper ...string) *rig.Proxy {
 	manifests := fmt.Sprintf(`
 apiVersion: v1
 kind: Service
@@ -69,7 +76,7 @@ type: kubernetes.io/tls
 data: {tls.crt: %s, tls.key: %s}`,
 		choose(s.header, "header:X-Key", "cookie"), choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
 		base64.StdEncoding.EncodeToString(s.certificate), base64.StdEncoding.EncodeToString(s.key))
-	return startLimpet(b, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr,
+	return startLimpetUnder(b, wrapper, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr,
 		fmt.Sprint("--max-connections=", max(4000, s.sockets+10)))
 }
 
@@ -125,6 +132,7 @@ upstream app {
 }
 server {
   listen %s %s backlog=4096;
+  http2 %s;
   ssl_certificate %s;
   ssl_certificate_key %s;
   ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
@@ -137,7 +145,7 @@ server {
     %s
   }
 }}`,
-		nginxBasics, forEachPod(s.pods, "server {ip}:8080;"), s.addr, choose(s.tls, "ssl", ""),
+		nginxBasics, forEachPod(s.pods, "server {ip}:8080;"), s.addr, choose(s.tls, "ssl", ""), choose(s.tls, "on", "off"),
 		b.File("site.crt", string(s.certificate)), b.File("site.key", string(s.key)),
 		choose(s.sockets > 0, "proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade; proxy_read_timeout 1h;", `proxy_set_header Connection "";`),
 		choose(s.large, "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;", ""))))

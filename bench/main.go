@@ -5,9 +5,15 @@
 package main
 
 import (
+	"log"
 	"os"
 
 	"limpet.dev/limpet/bench/rig"
 )
 
-func main() { os.Exit(rig.Main()) }
+func main() {
+	if len(os.Args) > 2 && os.Args[1] == withoutRing {
+		log.Fatal(execWithoutRing(os.Args[2:]))
+	}
+	os.Exit(rig.Main())
+}

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"limpet.dev/limpet/bench/rig"
@@ -17,10 +18,16 @@ import (
 
 // startLimpet runs `limpet serve` on manifests, with only the doors that flags open.
 func startLimpet(b *rig.B, manifests string, flags ...string) *rig.Proxy {
-	p := b.StartProxy(process.Limpet(b), append([]string{
+	return startLimpetUnder(b, nil, manifests, flags...)
+}
+
+// startLimpetUnder is startLimpet through a command that becomes its arguments.
+func startLimpetUnder(b *rig.B, wrapper []string, manifests string, flags ...string) *rig.Proxy {
+	command := slices.Concat(wrapper, []string{process.Limpet(b),
 		"serve", "-f", b.File("manifests.yaml", manifests), "--state-dir", b.TempDir(),
 		"--http=off", "--https=off", "--admin=off", "--control=off", "--access-log=off",
-	}, flags...)...)
+	}, flags)
+	p := b.StartProxy(command[0], command[1:]...)
 	p.WaitFor(`msg=ready`)
 	return p
 }
