@@ -38,8 +38,3 @@ func Handler(metrics prometheus.Gatherer, ready func() error) *http.ServeMux {
 	})
 	return mux
 }
-
-// NewServer returns a server with limits that suit small, local APIs.
-func NewServer(handler http.Handler) *http.Server {
-	return &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10}
-}

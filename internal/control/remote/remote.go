@@ -6,9 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -37,10 +35,9 @@ func Find(ctx context.Context, config *rest.Config, namespace, selector string, 
 	if err != nil {
 		return nil, fmt.Errorf("looking for Limpet's pods: %w", err)
 	}
-	ready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
 	var replicas control.Replicas
 	for _, pod := range pods.Items {
-		if pod.DeletionTimestamp != nil || !slices.ContainsFunc(pod.Status.Conditions, ready) {
+		if pod.DeletionTimestamp != nil || !compile.PodReady(&pod) {
 			continue
 		}
 		replicas = append(replicas, control.Through("pod/"+pod.Name, func(ctx context.Context) (net.Conn, error) {
