@@ -17,7 +17,7 @@ const (
 	noRetry   = "Failed dials follow `limpet.dev/on-failure`."
 	noVerify  = "Certificates of pods are not verified."
 	noLimits  = "Limit rates in front of Limpet or in the application."
-	wholeHost = "Closes each host that the Ingress's rules name, on every path."
+	wholeHost = "Closes every Ingress path that its namespace has on the hosts of its rules."
 )
 
 // nginxSupport is every annotation of ingress-nginx 1.15, without its prefix.
