@@ -57,14 +57,18 @@ func (s *shard) makeRoom(now tick) bool {
 		if newcomer {
 			s.remove(key, e, now)
 			s.table.evicted.Add(1)
-			if s.table.stored && len(s.evicted) < maxEvicted {
-				s.evicted = append(s.evicted, Pin{Key: key, Placed: time.UnixMicro(e.placed)})
-				s.table.hasDirty.Store(true)
-			}
+			s.markEvicted(Pin{Key: key, Placed: time.UnixMicro(e.placed)})
 			return true
 		}
 	}
 	return false
+}
+
+func (s *shard) markEvicted(pin Pin) {
+	if s.table.stored && len(s.evicted) < maxEvicted {
+		s.evicted = append(s.evicted, pin)
+		s.table.hasDirty.Store(true)
+	}
 }
 
 // trimProbation drops stale and repeated keys once they are most of the queue.

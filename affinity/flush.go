@@ -23,14 +23,18 @@ func (p *Pool) Flush(ctx context.Context) error {
 		if len(writes) == 0 && len(evicted) == 0 {
 			return nil
 		}
-		if err := p.write(ctx, writes); err != nil {
-			return err
+		err := p.write(ctx, writes)
+		if err == nil && len(evicted) > 0 {
+			err = p.opts.Store.Delete(ctx, p.name, evicted)
 		}
-		if len(evicted) > 0 {
-			if err := p.opts.Store.Delete(ctx, p.name, evicted); err != nil {
-				p.pins.hasDirty.Store(true)
-				return err
+		if err != nil {
+			for _, pin := range evicted {
+				s := p.pins.lock(pin.Key)
+				s.markEvicted(pin)
+				s.mu.Unlock()
 			}
+			p.pins.hasDirty.Store(true)
+			return err
 		}
 		if len(writes) < flushBatch && len(evicted) < flushBatch {
 			return nil // under load there is always more

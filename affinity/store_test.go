@@ -3,6 +3,7 @@ package affinity_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,8 +13,9 @@ import (
 
 // A scriptedStore answers each write as the test says.
 type scriptedStore struct {
-	answer func(affinity.Write) (affinity.Pin, error)
-	writes []affinity.Write
+	answer  func(affinity.Write) (affinity.Pin, error)
+	writes  []affinity.Write
+	deleted []affinity.Key
 }
 
 func accept(w affinity.Write) (affinity.Pin, error) { return w.Pin, nil }
@@ -23,7 +25,15 @@ func (*scriptedStore) Get(context.Context, string, affinity.Key) (affinity.Pin, 
 	return affinity.Pin{}, false, nil
 }
 
-func (*scriptedStore) Delete(context.Context, string, []affinity.Pin) error { return nil }
+func (s *scriptedStore) Delete(_ context.Context, _ string, pins []affinity.Pin) error {
+	for _, pin := range pins {
+		if _, err := s.answer(affinity.Write{Pin: pin}); err != nil {
+			return err
+		}
+		s.deleted = append(s.deleted, pin.Key)
+	}
+	return nil
+}
 
 func (s *scriptedStore) Put(_ context.Context, _ string, writes []affinity.Write) (stands []affinity.Pin, err error) {
 	for _, w := range writes {
@@ -132,6 +142,21 @@ func TestAfterAnOutageAGuessGivesWayButAMoveDoesNot(t *testing.T) {
 		store.answer, store.writes = accept, nil
 		if err := pool.Flush(t.Context()); err != nil || store.writes[0].Pin.Pod != podName(0) || store.writes[0].Replaces.Before(earlier.Placed) {
 			t.Errorf("the move would not replace the old pin: %v, %+v", err, store.writes)
+		}
+	})
+}
+
+func TestAPinEvictedInAnOutageLeavesTheStoreAfterIt(t *testing.T) {
+	stored(t, func(t *testing.T, pool *watched, store *scriptedStore, pick func() string) {
+		pool.Tighten(1)
+		pick()
+		store.answer = away
+		if _, err := pool.Pick(t.Context(), affinity.Request{Key: key(2)}); err != nil || pool.Flush(t.Context()) == nil {
+			t.Fatalf("want traffic to go on, and the flush to fail: %v", err)
+		}
+		store.answer = accept
+		if err := pool.Flush(t.Context()); err != nil || !slices.Equal(store.deleted, []affinity.Key{key(1)}) {
+			t.Errorf("deleted %v: %v", store.deleted, err)
 		}
 	})
 }
