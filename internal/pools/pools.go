@@ -51,6 +51,9 @@ type Registry struct {
 // New returns an empty registry.
 func New(opts Options) *Registry {
 	r := &Registry{opts: opts, byName: map[string]*affinity.Pool{}, moves: newMoveLog(opts.Log), share: opts.maxShare()}
+	if opts.Memory > 0 && opts.MaxPins > max(r.share, affinity.DefaultMaxPins) {
+		opts.Log.Warn("the memory limit keeps a pool below --max-pins; raise it in proportion", "max_pins", opts.MaxPins, "room_for", r.share)
+	}
 	opts.Metrics.MustRegister(r.moves.total, collector{r})
 	return r
 }

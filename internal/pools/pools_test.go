@@ -3,6 +3,7 @@ package pools
 import (
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -45,6 +46,17 @@ func TestFloodsStayWithinTheMemoryBudgetAndLeaveRoom(t *testing.T) {
 	}
 	if pickNew(t, r, "x/quiet", 500); r.Pool("x/quiet").Stats() != (affinity.Stats{Pins: 500}) {
 		t.Errorf("another pool: %+v", r.Pool("x/quiet").Stats())
+	}
+}
+
+func TestARaisedLimitThatMemoryCannotHoldIsReported(t *testing.T) {
+	const pins = 10_000_000
+	for memory, want := range map[int64]bool{0: false, 2 * pins * pinBytes: false, pins * pinBytes: true} {
+		var log strings.Builder
+		New(Options{MaxPins: pins, Memory: memory, Log: slog.New(slog.NewTextHandler(&log, nil)), Metrics: prometheus.NewRegistry()})
+		if strings.Contains(log.String(), "--max-pins") != want {
+			t.Errorf("with %d bytes, the log is %q", memory, log.String())
+		}
 	}
 }
 
