@@ -22,8 +22,8 @@ const (
 	writeBack = 30 * time.Second
 )
 
-// ErrAway is the answer of a store that has failed and not yet recovered.
-var ErrAway = errors.New("the pin store is away")
+// errAway is the answer of a store that has failed and not yet recovered.
+var errAway = errors.New("the pin store is away")
 
 // A Store is an [affinity.Store] that fails fast. After one failure no request
 // waits for it again until the call that failed succeeds in the background.
@@ -123,7 +123,7 @@ func (s *Store) Delete(ctx context.Context, pool string, pins []affinity.Pin) er
 
 func try[T any](ctx context.Context, s *Store, operation string, size int, do func(context.Context) (T, error)) (result T, err error) {
 	if s.away.Load() {
-		return result, ErrAway
+		return result, errAway
 	}
 	s.calls.WithLabelValues(operation).Inc()
 	timeout := s.timeout

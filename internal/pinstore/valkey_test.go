@@ -239,7 +239,7 @@ func TestTrafficGoesOnThroughAnOutage(t *testing.T) {
 				}
 				was[i] = podOf(t, pool, i)
 			}
-			if err := pool.DropPin(t.Context(), key(1)); r.Up() || !errors.Is(err, ErrAway) {
+			if err := pool.DropPin(t.Context(), key(1)); r.Up() || !errors.Is(err, errAway) {
 				t.Errorf("the store counts as up: %v", err)
 			}
 			if n := strings.Count(r.log.String(), "\n"); n != 1 {

@@ -139,9 +139,7 @@ spec:
 	r.cluster.Apply(manifests)
 
 	secret := filepath.Join(r.t.TempDir(), "secret")
-	if err := os.WriteFile(secret, []byte(strings.Repeat("churn test secret ", 4)), 0o600); err != nil {
-		r.t.Fatalf("%v", err)
-	}
+	process.Check(r.t, os.WriteFile(secret, []byte(strings.Repeat("churn test secret ", 4)), 0o600))
 	for i := range 3 {
 		addr := fmt.Sprint("127.0.0.1:", cluster.FreePort())
 		next := &replica{name: fmt.Sprint("replica-", i), addr: addr, args: append([]string{

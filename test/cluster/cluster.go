@@ -50,11 +50,6 @@ type controlPlane struct {
 // An Option changes how the control plane starts.
 type Option func(*controlPlane)
 
-// APIServerFlags adds flags to kube-apiserver's.
-func APIServerFlags(flags ...string) Option {
-	return func(p *controlPlane) { p.flags = append(p.flags, flags...) }
-}
-
 // Controllers replaces the default, endpointslice-controller. With none,
 // kube-controller-manager does not run.
 func Controllers(names ...string) Option {
@@ -70,8 +65,7 @@ func Start(t process.T, options ...Option) *Cluster {
 	}
 	p := &controlPlane{t: t, dir: t.TempDir(), controllers: []string{"endpointslice-controller"}}
 	c := &Cluster{t: t, plane: p}
-	etcd := c.startEtcd()
-	c.configureAPIServer(etcd)
+	c.configureAPIServer(c.startEtcd())
 	for _, option := range options {
 		option(p)
 	}

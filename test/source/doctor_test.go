@@ -39,7 +39,7 @@ func testDoctor(t *testing.T, c *cluster.Cluster) {
 	expect := func(config *rest.Config, want ...string) *doctor.Report {
 		t.Helper()
 		report, err := doctor.Cluster(t.Context(), config, "clinic", doctor.Options{})
-		check(t, err)
+		process.Check(t, err)
 		var got []string
 		for _, f := range report.Findings {
 			got = append(got, string(f.Code))

@@ -55,9 +55,9 @@ func startReplica(t *testing.T, config *rest.Config, class string, options sourc
 	var err error
 	options.Log = r.log.logger()
 	r.Reporter, err = source.NewReporter(config, options)
-	check(t, err)
+	process.Check(t, err)
 	s, err := source.New(config, source.Options{Kinds: []string{"Ingress"}})
-	check(t, err)
+	process.Check(t, err)
 	background(t, r.Run)
 	background(t, func(ctx context.Context) {
 		var set objects.Set
@@ -80,7 +80,7 @@ func awaitStatus(t *testing.T, c *cluster.Cluster, name, want string) {
 	t.Helper()
 	process.Eventually(t, fmt.Sprintf("Ingress %s to have the status %q", name, want), func() bool {
 		object, err := c.Client.NetworkingV1().Ingresses("default").Get(t.Context(), name, metav1.GetOptions{})
-		check(t, err)
+		process.Check(t, err)
 		var got []string
 		for _, entry := range object.Status.LoadBalancer.Ingress {
 			got = append(got, entry.IP+"|"+entry.Hostname)
@@ -93,7 +93,7 @@ func setStatus(t *testing.T, c *cluster.Cluster, name, entries string) {
 	t.Helper()
 	_, err := c.Client.NetworkingV1().Ingresses("default").Patch(t.Context(), name, types.MergePatchType,
 		[]byte(`{"status":{"loadBalancer":{"ingress":[`+entries+`]}}}`), metav1.PatchOptions{}, "status")
-	check(t, err)
+	process.Check(t, err)
 }
 
 func testStatus(t *testing.T, c *cluster.Cluster) {
@@ -143,7 +143,7 @@ func testPublishService(t *testing.T, c *cluster.Cluster) {
 	for _, ip := range []string{"192.0.2.7", "192.0.2.8"} {
 		_, err := c.Client.CoreV1().Services("default").Patch(t.Context(), "front", types.MergePatchType,
 			fmt.Appendf(nil, `{"status":{"loadBalancer":{"ingress":[{"ip":%q}]}}}`, ip), metav1.PatchOptions{}, "status")
-		check(t, err)
+		process.Check(t, err)
 		awaitStatus(t, c, "published", ip+"|")
 		if got, ok := r.Addresses(); !ok || !slices.Equal(got, []string{ip}) {
 			t.Errorf("Addresses() = %v, %v, want %s", got, ok, ip)
@@ -169,7 +169,7 @@ func testEvents(t *testing.T, c *cluster.Cluster) {
 	process.Eventually(t, "both replicas to write", func() bool { return a.writes.Load() == 1 && b.writes.Load() == 1 })
 
 	events, err := c.Client.CoreV1().Events("default").List(t.Context(), metav1.ListOptions{FieldSelector: "reason=BadValue"})
-	check(t, err)
+	process.Check(t, err)
 	if len(events.Items) != 1 || events.Items[0].Type != corev1.EventTypeWarning {
 		t.Errorf("got %v, want one warning", events.Items)
 	}

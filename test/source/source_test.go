@@ -4,6 +4,7 @@ package source
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
@@ -68,7 +70,7 @@ func testTrimming(t *testing.T, c *cluster.Cluster) {
 	annotate := func(name, annotation string) {
 		_, err := c.Client.CoreV1().Pods("default").Patch(t.Context(), name, types.MergePatchType,
 			fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"true"}}}`, annotation), metav1.PatchOptions{})
-		check(t, err)
+		process.Check(t, err)
 	}
 	annotate("web-0", "example.com/unrelated")
 	annotate("web-1", "limpet.dev/drain")
@@ -82,9 +84,9 @@ func testVersion(t *testing.T, c *cluster.Cluster) {
 	f := follow(t, c.Config, source.Options{Kinds: []string{"EndpointSlice"}})
 	versionOf := func() uint64 {
 		s, err := c.Client.DiscoveryV1().EndpointSlices("default").Get(t.Context(), "counted", metav1.GetOptions{})
-		check(t, err)
+		process.Check(t, err)
 		version, err := strconv.ParseUint(s.ResourceVersion, 10, 64)
-		check(t, err)
+		process.Check(t, err)
 		return version
 	}
 	var written []uint64
@@ -114,7 +116,17 @@ func testSecrets(t *testing.T, c *cluster.Cluster) {
 	ref := func(name string) finding.Ref { return objects.Secret.Ref("default", name) }
 	c.Apply(secret("default", "used", "one"))
 	c.Apply(secret("default", "unused", "private"))
-	f := follow(t, c.Config, source.Options{}, ref("used"), ref("later"), ref("not/a name"))
+	config := rest.CopyConfig(c.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			_, name, ofSecrets := strings.Cut(r.URL.Path, "/secrets")
+			if ofSecrets && name != "/used" && name != "/later" && !strings.Contains(r.Header.Get("Accept"), "as=PartialObjectMetadata") {
+				t.Errorf("%s asks for the data of Secrets that are not in use", r.URL)
+			}
+			return next.RoundTrip(r)
+		})
+	})
+	f := follow(t, config, source.Options{}, ref("used"), ref("later"), ref("not/a name"))
 	f.until("a complete batch after the request", func() bool { return len(f.batches) > 1 && f.batches[len(f.batches)-1].Complete })
 	loaded := false
 	for i, batch := range f.history() {
@@ -187,7 +199,7 @@ func testNoWatch(t *testing.T, c *cluster.Cluster) {
 
 func expectRefusal(t *testing.T, c *cluster.Cluster, account, verbs, want string) {
 	s, err := source.New(c.Account(account, rule(verbs, "", "services")), source.Options{Kinds: []string{"Service"}})
-	check(t, err)
+	process.Check(t, err)
 	err = s.Run(t.Context(), func(objects.Batch) []finding.Ref {
 		t.Fatal("a batch was delivered")
 		return nil
