@@ -101,6 +101,7 @@ func (x *exchange) setTimer() {
 	x.timer.Set(d.at)
 	if stalled || x.stalled {
 		x.stalled = stalled
+		x.recount()
 		x.client.stall(stalled, max(x.up.moved, x.down.moved))
 	}
 }

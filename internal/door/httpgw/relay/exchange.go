@@ -32,12 +32,13 @@ type request struct {
 
 // progress is all that belongs to one request.
 type progress struct {
-	client clientEnd
-	from   *Client
-	pod    podEnd // nil until there is a connection
-	home   *pod
-	place  int   // in home.active
-	weight int64 // in the door's limits
+	client  clientEnd
+	from    *Client
+	pod     podEnd // nil until there is a connection
+	home    *pod
+	place   int    // in home.active
+	counted *share // which has it
+	weight  int64  // in the door's limits
 
 	up, down flow
 	status   int // of the final head, once that is sent

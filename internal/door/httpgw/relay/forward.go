@@ -202,7 +202,7 @@ func (x *exchange) hold() {
 		return
 	}
 	x.held = true
-	x.home.share.count(x, 1)
+	x.recount()
 	serial := x.serial
 	x.rules.Hold(func() {
 		x.w.loop.Post(func() {

@@ -64,15 +64,15 @@ func (p *pod) swamped() bool {
 func (p *pod) add(x *exchange) {
 	x.home, x.place = p, len(p.active)
 	p.active = append(p.active, x)
-	p.share.count(x, 1)
+	x.recount()
 }
 
 func (p *pod) remove(x *exchange) {
 	last := len(p.active) - 1
 	p.active[x.place], p.active[last].place = p.active[last], x.place
 	p.active[last], p.active = nil, p.active[:last]
-	p.share.count(x, -1)
 	x.home = nil
+	x.recount()
 }
 
 // A port is the connections to one port of a pod, in one protocol.

@@ -10,7 +10,7 @@ import (
 
 // A pool may hold this many times what is left free: so one alone stops at 8/9 of the door,
 // and the next at 8/9 of the rest. Past the first, it is refused the requests that are
-// known to last. Past the second it is refused all, since any may turn out to.
+// known to last. Past the second it is refused new sessions too, since any request may turn out to.
 const lastingFactor, anyFactor = 8, 32
 
 // A room is what an exchange takes up while it lasts.
@@ -72,11 +72,24 @@ func (s *share) leave() {
 	}
 }
 
-// count adds n for an exchange, if it is held.
-func (s *share) count(x *exchange, n int64) {
-	if x.held {
-		s.held[x.room()].Add(n * x.weight)
-		s.all.held[x.room()].Add(n * x.weight)
+// recount brings the exchange's part in its pool's share up to date. One whose client
+// stalls has none, since it gives way to newcomers.
+func (x *exchange) recount() {
+	var now *share
+	if x.home != nil && x.held && !x.stalled {
+		now = x.home.share
+	}
+	if now != x.counted {
+		x.counted.add(x.room(), -x.weight)
+		now.add(x.room(), x.weight)
+		x.counted = now
+	}
+}
+
+func (s *share) add(r room, n int64) {
+	if s != nil {
+		s.held[r].Add(n)
+		s.all.held[r].Add(n)
 	}
 }
 
@@ -87,7 +100,7 @@ func (s *share) admits(x *exchange) bool {
 		return true
 	}
 	free := s.all.size[r] - s.all.held[r].Load()
-	return own < lastingFactor*free || own < anyFactor*free && !x.asksToLast()
+	return own < lastingFactor*free || !x.asksToLast() && (own < anyFactor*free || x.rules.Established())
 }
 
 func (x *exchange) room() room {
