@@ -24,8 +24,8 @@ const (
 	peerTimeout    = 2 * time.Second
 	// peerConnections is what all held hooks share to one replica.
 	peerConnections = 4
-	// PeerPort is the name of the admin port in the Service of Limpet's replicas.
-	PeerPort = "admin"
+	// peerPort is the name of the admin port in the Service of Limpet's replicas.
+	peerPort = "admin"
 )
 
 // A Hook answers the preStop hooks of application pods. It only reads, so it
@@ -113,7 +113,7 @@ func (h *Hook) load(ctx context.Context, pod string) (load Load, whole bool) {
 	own := load.Connections
 	load.Connections = 0 // this replica is one of its own peers
 	for _, m := range peers.Members() {
-		addr, ok := m.Pod().Addr(PeerPort)
+		addr, ok := m.Pod().Addr(peerPort)
 		if !ok {
 			continue
 		}
