@@ -113,7 +113,7 @@ func (l *loop) begin(c *call, client int) {
 	c.early = append([]byte(nil), l.buf[:n]...)
 	pod, err := dial(unix.SOCK_STREAM, addr, n > 0 || c.proxyVersion != 0)
 	t := newTunnel(l, c, client, pod)
-	if t.addr = addr; err == nil {
+	if t.addr, t.pod.nagle = addr, true; err == nil {
 		err = l.add(pod, streamEvents, &t.pod)
 	}
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"reflect"
 	"testing"
 	"time"
 
@@ -90,7 +91,7 @@ func (r *rig) until(what string, holds func(*tunnel) bool) {
 	})
 }
 
-func TestASlowReaderHoldsAPipeOnlyWhileItIsBehind(t *testing.T) {
+func TestBulkDataIsSplicedAndASlowReadersWakesNobody(t *testing.T) {
 	r := newRig(t, Options{}, fastestEngine)
 	enough := make(chan struct{})
 	r.serve(r.pod("source", func(conn *net.TCPConn) {
@@ -108,11 +109,35 @@ func TestASlowReaderHoldsAPipeOnlyWhileItIsBehind(t *testing.T) {
 		}
 	}))
 	conn := r.connect(tcp, 0)
-	r.until("the bytes wait in a pipe, and the pod's wake nobody", func(t *tunnel) bool { return t.pod.pipe != nil && t.pod.muted })
+	r.until("the pod to be muted", func(t *tunnel) bool {
+		return t.pod.muted && (t.client.resting || t.pod.pipe == nil || unsent(t.client.fd) < restFrom)
+	})
 	close(enough)
 	_, err := io.Copy(io.Discard, conn)
 	process.Check(t, err)
-	r.until("the pipe is given back", func(t *tunnel) bool { return t.pod.pipe == nil && t.pod.done })
+	r.until("the pipe to be given back, and the rest to be over", func(t *tunnel) bool {
+		mark, _ := unix.GetsockoptInt(t.client.fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT)
+		return t.pod.pipe == nil && t.pod.done && mark == 0
+	})
+	unused := splice.NewPool(len(r.engine.(*loops).all))
+	r.inEachTunnel(func(tunnel *tunnel) {
+		if reflect.DeepEqual(tunnel.loop.pipes, unused) {
+			t.Error("no pipe was ever asked for")
+		}
+	})
+}
+
+func TestNoWriteWaitsForTheAcknowledgementOfAnother(t *testing.T) {
+	r := newRig(t, Options{}, fastestEngine)
+	r.serve(r.echoes(1)...)
+	conn := r.connect(tcp, 0)
+	r.ask(conn)
+	r.ask(conn)
+	r.until("TCP_NODELAY on both sockets", func(t *tunnel) bool {
+		client, _ := unix.GetsockoptInt(t.client.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY)
+		pod, _ := unix.GetsockoptInt(t.pod.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY)
+		return client != 0 && pod != 0
+	})
 }
 
 // pairedTunnel is between two sockets whose other ends the test holds. No loop runs it.

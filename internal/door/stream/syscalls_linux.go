@@ -64,6 +64,12 @@ func socketError(fd int) unix.Errno {
 	return unix.Errno(code)
 }
 
+// unsent returns how many of the bytes that a socket has taken have never left it.
+func unsent(fd int) (n int32) {
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCOUTQNSD, uintptr(unsafe.Pointer(&n)))
+	return n
+}
+
 const socketFlags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 
 func accept(listener int) (int, netip.AddrPort, unix.Errno) {
@@ -88,9 +94,6 @@ func dial(kind int, to netip.AddrPort, hasBytes bool) (int, error) {
 	fd, _, errno := unix.RawSyscall(unix.SYS_SOCKET, uintptr(addr.Family()), uintptr(kind|socketFlags), 0)
 	if errno != 0 {
 		return -1, errno
-	}
-	if kind == unix.SOCK_STREAM {
-		setOption(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 	}
 	if hasBytes {
 		setOption(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0)

@@ -1,26 +1,12 @@
 package stream
 
 import (
-	"cmp"
 	"net/netip"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sys/unix"
 
 	"limpet.dev/limpet/internal/splice"
-)
-
-const (
-	streamEvents = unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET
-	// Every segment is announced as urgent data too, and only then looked at.
-	mutedEvents = streamEvents &^ (unix.EPOLLIN | unix.EPOLLPRI)
-	// copySize is the most that is read into user space at once. Larger bursts are spliced.
-	copySize = 16 << 10
-	// maxKept bounds the bytes that a loop keeps for slow readers. Past it, bytes
-	// stay in the kernel until they have been sent, which costs a call more.
-	maxKept = 2 << 20
-	// readsPerTurn keeps one fast connection from starving the others.
-	readsPerTurn = 4
 )
 
 // A tunnel relays between a call's two sockets.
@@ -45,10 +31,15 @@ type side struct {
 	gone               bool // reset after that, so what it sent is whole and is still passed on
 	urgent             bool // it has had urgent data, where reads stop short and splice stalls
 	bulk               bool // its last read was large
+	caughtUp           bool // and a splice that left no more to read
+	resting            bool // it is not written to until its backlog has shrunk
 	muted              bool // it is not watched for more bytes, nor for urgent ones
 	queued             bool // its turn was used up, and it is due another
 	eof                bool // all has been read
 	done               bool // and passed on
+
+	// nagle is set while the socket lacks TCP_NODELAY, and written once it has been written to.
+	nagle, written bool
 
 	pending []byte
 	peeked  bool // pending is still in the socket
@@ -79,7 +70,9 @@ func (s *side) ready(events uint32) {
 		return
 	}
 	s.readable = s.readable || events&^unix.EPOLLOUT != 0
-	s.writable = s.writable || events&unix.EPOLLOUT != 0
+	if events&unix.EPOLLOUT != 0 {
+		s.resume()
+	}
 	s.urgent = s.urgent || events&unix.EPOLLPRI != 0
 	if events&unix.EPOLLERR != 0 && !s.gone {
 		// EPIPE is a reset that followed a FIN.
@@ -105,19 +98,6 @@ func (t *tunnel) run() {
 	}
 }
 
-// mute stops watching a socket that is known to have bytes for a receiver that
-// takes none: each further segment would wake the loop for nothing.
-func (s *side) mute() {
-	switch {
-	case !s.muted && s.readable && s.pipe != nil:
-		s.muted = true
-		s.loop.listenFor(s.fd, mutedEvents)
-	case s.muted && !s.readable:
-		s.muted = false
-		s.loop.listenFor(s.fd, streamEvents)
-	}
-}
-
 // over reports whether nothing more can go from s to the other side.
 func (s *side) over() bool { return s.done || s.other.gone }
 
@@ -125,7 +105,8 @@ func (s *side) over() bool { return s.done || s.other.gone }
 func (s *side) fail() {
 	for _, from := range []*side{s, s.other} {
 		// Not even the end of what a broken socket holds is passed on as a clean one.
-		from.readable, from.other.writable, from.done = true, true, true
+		from.readable, from.done = true, true
+		from.other.resume()
 		from.pump()
 	}
 	s.abort()
@@ -148,118 +129,4 @@ func (t *tunnel) close(closeFD func(int)) {
 		}
 	}
 	t.end()
-}
-
-// pump moves bytes from s for as long as both sockets allow, and reports whether both are sound.
-func (s *side) pump() bool {
-	to := s.other
-	for reads := 0; to.writable && !to.gone; reads++ {
-		if errno := s.flush(); errno != 0 {
-			to.writable = false
-			return errno == unix.EAGAIN
-		}
-		switch {
-		case s.eof:
-			if !s.done && !to.done { // the last to finish closes both anyway
-				closeWrite(to.fd)
-			}
-			s.done = true
-			return true
-		case !s.readable:
-			return true
-		case reads == readsPerTurn:
-			s.queue()
-			return true
-		}
-		if errno := s.fill(); errno != 0 {
-			s.readable = false
-			return errno == unix.EAGAIN
-		}
-	}
-	return true
-}
-
-// queue asks for one more turn, however many events come before it.
-func (s *side) queue() {
-	if !s.queued {
-		s.queued = true
-		s.loop.post(func() { s.queued = false; s.run() })
-	}
-}
-
-// fill reads into a pipe or into the loop's buffer. A flush must follow.
-func (s *side) fill() unix.Errno {
-	if s.bulk && !s.urgent {
-		if p := s.loop.pipes.Get(); p != nil {
-			n, errno := p.Fill(s.fd, splice.Size)
-			if n > 0 {
-				s.pipe = p
-				s.bytes.Add(float64(n))
-			} else {
-				p.Release()
-			}
-			if errno == unix.EAGAIN {
-				return errno
-			}
-			// Whether nothing means the end is left to a plain read.
-			s.bulk = n >= copySize
-			return errno
-		}
-	}
-	flags := 0
-	if s.peeked = s.loop.kept >= maxKept; s.peeked {
-		flags = unix.MSG_PEEK
-	}
-	n, errno := receive(s.fd, s.loop.buf[:], flags)
-	if errno != 0 {
-		return errno
-	}
-	if !s.peeked {
-		s.bytes.Add(float64(n))
-	}
-	s.pending, s.bulk = s.loop.buf[:n], n == copySize
-	// A short read has emptied the socket, which saves the call that would say so.
-	if n == 0 || n < copySize && !s.urgent && !s.muted {
-		s.readable, s.eof = false, n == 0 || s.finished
-	}
-	return 0
-}
-
-// flush writes what has been read, and returns EAGAIN if some is left.
-func (s *side) flush() unix.Errno {
-	if s.pipe != nil {
-		if _, errno := s.pipe.Drain(s.other.fd); errno != 0 {
-			return errno
-		}
-		s.pipe.Release()
-		s.pipe = nil
-	}
-	if len(s.pending) == 0 {
-		return 0
-	}
-	flags := 0
-	if s.eof && !s.done {
-		flags = unix.MSG_MORE // the FIN shares the packet
-	}
-	n, errno := send(s.other.fd, s.pending, flags)
-	left := s.pending[n:]
-	if len(left) > 0 {
-		errno = cmp.Or(errno, unix.EAGAIN)
-	}
-	if s.peeked {
-		if n > 0 { // an empty read would swallow the socket's error
-			_, _ = receive(s.fd, s.pending[:n], unix.MSG_TRUNC)
-		}
-		if s.bytes.Add(float64(n)); len(left) > 0 {
-			left, s.readable, s.eof = nil, true, false
-		}
-	}
-	s.keep(left)
-	return errno
-}
-
-// keep makes pending a copy of b, which may be the loop's buffer.
-func (s *side) keep(b []byte) {
-	s.loop.kept += len(b) - s.kept
-	s.pending, s.kept = append([]byte(nil), b...), len(b)
 }
