@@ -102,7 +102,7 @@ func (s *Seal) Open(w *Scratch, value []byte) (Session, bool) {
 // one connection carries many clients' cookies. It is subtle.ConstantTimeCompare
 // by words, at an eighth of the cost.
 func sameValue(a, b *[Len]byte) bool {
-	word := binary.NativeEndian.Uint64
+	word := func(b []byte) uint64 { return binary.NativeEndian.Uint64(b) } // a method value is not inlined
 	diff := word(a[Len-8:]) ^ word(b[Len-8:])
 	for i := 0; i < Len-8; i += 8 {
 		diff |= word(a[i:]) ^ word(b[i:])

@@ -164,6 +164,12 @@ func (x *Exchange) forward(strip int) Step {
 // Pool returns the pool of a forwarded exchange's Member.
 func (x *Exchange) Pool() *affinity.Pool { return x.backend.pool }
 
+// Established reports whether a forwarded exchange belongs to a session that began before it.
+func (x *Exchange) Established() bool {
+	r := x.choice.Reason
+	return r == affinity.ReasonPinned || r == affinity.ReasonTicket || r == affinity.ReasonMoved
+}
+
 // Response edits the head of the pod's final or 101 response. If it returns true,
 // [Exchange.Commit] must be called before the client sees the response.
 func (x *Exchange) Response(status int, h *message.Header) (wait bool) {
