@@ -2,6 +2,8 @@ package compile
 
 import (
 	"crypto/tls"
+	"maps"
+	"slices"
 	"strings"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
@@ -65,6 +67,33 @@ func (b *builder) gateway(plan *gatewayapi.Plan) {
 		// An Ingress's wildcard stands for one label, and leaves deeper names to the routes.
 		if !both || host.AnyDepth {
 			site.Hosts = append(site.Hosts, host)
+		}
+	}
+	if built.OwnRules[""] > 0 {
+		b.keepFromHostlessRoutes()
+	}
+}
+
+// keepFromHostlessRoutes gives a host that an Ingress owns but has no rule for, as one named
+// only for TLS, just its own namespace's part of the rules without a host.
+func (b *builder) keepFromHostlessRoutes() {
+	site := &b.snapshot.Site
+	anyDepth, hostless := map[string]bool{}, map[string][]*snapshot.Rule{}
+	for _, host := range site.Hosts {
+		if anyDepth[host.Name] = anyDepth[host.Name] || host.AnyDepth; host.Name == "" {
+			for _, r := range host.Rules {
+				hostless[r.Owner.Namespace] = append(hostless[r.Owner.Namespace], r)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.owners.byHost)) {
+		_, served := anyDepth[name]
+		for parent := parentOf(name); parent != "" && !served; parent = parentOf(parent) {
+			deep, listed := anyDepth["*."+parent]
+			served = deep || listed && parent == parentOf(name)
+		}
+		if c := b.owners.byHost[name]; !served && c.route == nil {
+			site.Hosts = append(site.Hosts, snapshot.Host{Name: name, Rules: hostless[c.at.object.Namespace]})
 		}
 	}
 }

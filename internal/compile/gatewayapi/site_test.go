@@ -76,6 +76,13 @@ func TestHostOwnership(t *testing.T) {
 			[]string{open, tenant("infra/base", "", "/"), tenant("b/greedy", "", "/login"), tenant("a/own", "", "/own"), tenant("a/shop", "shop.test", "/cart")},
 			[]string{"any: greedy/login own/own base/", "shop.test: shop/cart own/own base/"}, nil,
 		},
+		"a host that an Ingress names only for TLS is not another namespace's": {
+			[]string{
+				open, strings.Replace(ingress("a/in", "shop.test", "/"), "rules:", "tls: [{hosts: [bank.test]}], rules:", 1),
+				tenant("b/greedy", "", "/"), tenant("a/own", "", "/own"),
+			},
+			[]string{"any: own/own greedy/", "bank.test: own/own", "shop.test: in/"}, nil,
+		},
 		"a listener without routes keeps its hostname from a wider one": {
 			[]string{gateway("edge", plain, listenerFor("idle", "idle.test")), onPlain},
 			[]string{"any: r/", "idle.test:"}, nil,
