@@ -16,6 +16,7 @@ import (
 
 	"limpet.dev/limpet/bench/rig"
 	"limpet.dev/limpet/test/cluster"
+	"limpet.dev/limpet/test/process"
 )
 
 const (
@@ -32,17 +33,8 @@ func tcpPod(handle func(conn net.Conn, ids []byte)) streamPod {
 	return func(b *rig.B, addr netip.AddrPort, id byte) {
 		l, err := net.Listen("tcp", addr.String())
 		b.Check(err)
-		b.Cleanup(func() { _ = l.Close() })
 		ids := bytes.Repeat([]byte{id}, streamChunk)
-		go func() {
-			for {
-				conn, err := l.Accept()
-				if err != nil {
-					return
-				}
-				go func() { defer conn.Close(); handle(conn, ids) }()
-			}
-		}()
+		process.Serve(b, l, func(conn *net.TCPConn) { handle(conn, ids) })
 	}
 }
 

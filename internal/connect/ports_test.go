@@ -13,29 +13,25 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"limpet.dev/limpet/test/process"
 )
 
 func TestEachPodHasAllTheLocalPorts(t *testing.T) {
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	runtime.LockOSThread() // never unlocked, so the thread and its namespace end with the test
-	check(unix.Unshare(unix.CLONE_NEWNET))
+	process.Check(t, unix.Unshare(unix.CLONE_NEWNET))
 	lo, err := netlink.LinkByName("lo")
-	check(err)
-	check(netlink.LinkSetUp(lo))
-	check(os.WriteFile("/proc/sys/net/ipv4/ip_local_port_range", []byte("40000 40009"), 0))
+	process.Check(t, err)
+	process.Check(t, netlink.LinkSetUp(lo))
+	process.Check(t, os.WriteFile("/proc/sys/net/ipv4/ip_local_port_range", []byte("40000 40009"), 0))
 	for pod := range 3 {
 		addr := netip.MustParseAddrPort(fmt.Sprintf("127.0.0.%d:8080", 10+pod))
 		l, err := net.Listen("tcp", addr.String())
-		check(err)
+		process.Check(t, err)
 		defer l.Close()
 		for range 8 {
 			conn, err := dial(t.Context(), addr, time.Minute)
-			check(err)
+			process.Check(t, err)
 			defer conn.Close()
 		}
 	}

@@ -37,6 +37,19 @@ type Retry struct {
 	dials   int
 }
 
+// Dial dials c, and then whatever [Retry.Next] says, until a pod answers.
+func (r *Retry) Dial(ctx context.Context, c affinity.Choice, timeout time.Duration) (*net.TCPConn, affinity.Choice, error) {
+	for {
+		conn, err := Dial(ctx, c.Member, r.Port, timeout)
+		if err == nil {
+			return conn, c, nil
+		}
+		if c, err = r.Next(ctx, c, err); err != nil {
+			return nil, affinity.Choice{}, err
+		}
+	}
+}
+
 // Next is told that the dial for c failed, and returns what to dial next, after
 // a pause if that is the same pod. An error ends the request: it is dialErr, or
 // one of the pool's.
@@ -154,18 +167,4 @@ func answersElsewhere(ctx context.Context, m *affinity.Member, failed string) bo
 		}
 	}
 	return false
-}
-
-// Session picks a pod for the request and dials it, retrying as [Retry] does.
-func Session(ctx context.Context, pool *affinity.Pool, port string, request affinity.Request, timeout time.Duration) (*net.TCPConn, affinity.Choice, error) {
-	retry := Retry{Pool: pool, Port: port, Request: request}
-	c, err := pool.Pick(ctx, request)
-	for err == nil {
-		var conn *net.TCPConn
-		if conn, err = Dial(ctx, c.Member, port, timeout); err == nil {
-			return conn, c, nil
-		}
-		c, err = retry.Next(ctx, c, err)
-	}
-	return nil, affinity.Choice{}, err
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/test/process"
 )
 
 var loopback = netip.MustParseAddr("127.0.0.1")
@@ -53,7 +54,9 @@ func (r *rig) close(sockets ...string) {
 }
 
 func (r *rig) dial(t *testing.T, request affinity.Request) (string, error) {
-	conn, c, err := Session(t.Context(), r.Pool, "a", request, time.Minute)
+	c, err := r.Pick(t.Context(), request)
+	process.Check(t, err)
+	conn, c, err := (&Retry{Pool: r.Pool, Port: "a", Request: request}).Dial(t.Context(), c, time.Minute)
 	if err != nil {
 		return "", err
 	}

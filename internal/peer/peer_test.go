@@ -9,7 +9,7 @@ import (
 	"testing/iotest"
 )
 
-const v2Header = v2Start + "\x21\x11\x00\x0c" + "\xc0\x00\x02\x01" + "\xc0\x00\x02\x02" + "\x00\x07\x00\x50"
+const v2Header = V2Start + "\x21\x11\x00\x0c" + "\xc0\x00\x02\x01" + "\xc0\x00\x02\x02" + "\x00\x07\x00\x50"
 
 func TestReadProxy(t *testing.T) {
 	for header, want := range map[string]string{
@@ -17,7 +17,7 @@ func TestReadProxy(t *testing.T) {
 		"PROXY TCP6 2001:db8::1 2001:db8::2 7 80\r\n": "[2001:db8::1]:7",
 		"PROXY UNKNOWN\r\n":                           "invalid AddrPort",
 		v2Header:                                      "192.0.2.1:7",
-		v2Start + "\x20\x00\x00\x00":                  "invalid AddrPort",
+		V2Start + "\x20\x00\x00\x00":                  "invalid AddrPort",
 	} {
 		for _, r := range []io.Reader{strings.NewReader(header + "data"), iotest.OneByteReader(strings.NewReader(header + "data"))} {
 			p, err := ReadProxy(r)
@@ -34,7 +34,7 @@ func TestReadProxyRefuses(t *testing.T) {
 		"G":                                 "does not begin with",
 		"PROXY " + strings.Repeat("1", 200): "longer than 107",
 		"PROXY TCP4 junk\r\n":               "bad PROXY header",
-		v2Start + "\x21\x11\xff\xff":        "the limit is 2048",
+		V2Start + "\x21\x11\xff\xff":        "the limit is 2048",
 		v2Header[:20]:                       "EOF",
 	} {
 		if _, err := ReadProxy(strings.NewReader(input)); err == nil || !strings.Contains(err.Error(), want) {

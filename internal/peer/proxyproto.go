@@ -12,18 +12,17 @@ import (
 	"github.com/pires/go-proxyproto"
 )
 
-// MaxProxyHeader is the longest PROXY header that is read, extensions included.
-const MaxProxyHeader = 2048
+// maxProxyHeader is the longest PROXY header that is read, extensions included.
+const maxProxyHeader = 2048
+
+// V2Start is how every PROXY header of version 2 begins.
+const V2Start = "\r\n\r\n\x00\r\nQUIT\n"
 
 const (
 	v1Start   = "PROXY "
 	v1Longest = 107
-	v2Start   = "\r\n\r\n\x00\r\nQUIT\n"
 	v2Fixed   = 16
 )
-
-// ErrNoProxyHeader means that a connection began with something else.
-var ErrNoProxyHeader = errors.New("the connection does not begin with a PROXY header")
 
 // A Proxied connection is what a PROXY header tells.
 type Proxied struct {
@@ -37,7 +36,7 @@ type Proxied struct {
 // the deadline, and calls it only for a trusted peer.
 func ReadProxy(r io.Reader) (Proxied, error) {
 	// The library wants the header in one read, so it is framed here first.
-	buf := make([]byte, 0, MaxProxyHeader)
+	buf := make([]byte, 0, maxProxyHeader)
 	for {
 		n, readErr := r.Read(buf[len(buf):cap(buf)])
 		buf = buf[:len(buf)+n]
@@ -63,14 +62,14 @@ func headerSize(b []byte) (int, error) {
 			return 0, fmt.Errorf("the PROXY line is longer than %d bytes", v1Longest)
 		}
 		return end + 1, nil
-	case !startsAs(v2Start):
-		return 0, ErrNoProxyHeader
+	case !startsAs(V2Start):
+		return 0, errors.New("the connection does not begin with a PROXY header")
 	case len(b) < v2Fixed:
 		return 0, nil
 	}
 	size := v2Fixed + int(binary.BigEndian.Uint16(b[v2Fixed-2:]))
-	if size > MaxProxyHeader {
-		return 0, fmt.Errorf("the PROXY header has %d bytes; the limit is %d", size, MaxProxyHeader)
+	if size > maxProxyHeader {
+		return 0, fmt.Errorf("the PROXY header has %d bytes; the limit is %d", size, maxProxyHeader)
 	}
 	return size, nil
 }

@@ -22,24 +22,17 @@ import (
 
 func TestMain(m *testing.M) { cluster.Main(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func file(t *testing.T, name, text string) string {
 	path := filepath.Join(t.TempDir(), name)
-	check(t, os.WriteFile(path, []byte(text), 0o644))
+	process.Check(t, os.WriteFile(path, []byte(text), 0o644))
 	return path
 }
 
 // resolveWith gives every client a pod's resolv.conf. The mount namespace is the test's own.
 func resolveWith(t *testing.T, nameserver netip.Addr) {
 	conf := fmt.Sprintf("nameserver %s\nsearch default.svc.cluster.local svc.cluster.local cluster.local\noptions ndots:5\n", nameserver)
-	check(t, unix.Mount(file(t, "resolv.conf", conf), "/etc/resolv.conf", "", unix.MS_BIND, ""))
-	t.Cleanup(func() { check(t, unix.Unmount("/etc/resolv.conf", unix.MNT_DETACH)) })
+	process.Check(t, unix.Mount(file(t, "resolv.conf", conf), "/etc/resolv.conf", "", unix.MS_BIND, ""))
+	t.Cleanup(func() { process.Check(t, unix.Unmount("/etc/resolv.conf", unix.MNT_DETACH)) })
 }
 
 // A resolver is a command that prints the body of http://HOST/, given HOST.
@@ -63,7 +56,7 @@ func (r resolver) get(t *testing.T, c *clients.Client, host string) string {
 // startCoreDNS runs kubeadm's main block, cache and all, beside the stanza that is shipped.
 func startCoreDNS(t *testing.T, c *cluster.Cluster, limpet string) {
 	stanza, err := os.ReadFile(filepath.Join(process.Root(t), "deploy/coredns/limpet.server"))
-	check(t, err)
+	process.Check(t, err)
 	corefile := fmt.Sprintf(`.:53 {
 		errors
 		kubernetes cluster.local in-addr.arpa ip6.arpa {
@@ -81,7 +74,7 @@ func startCoreDNS(t *testing.T, c *cluster.Cluster, limpet string) {
 // ask returns nil if no response comes.
 func ask(t *testing.T, c *clients.Client, network, server string, q *dns.Msg) *dns.Msg {
 	conn, err := c.Dial(network, server)
-	check(t, err)
+	process.Check(t, err)
 	defer conn.Close()
 	reply, _, _ := (&dns.Client{Timeout: 20 * time.Second}).ExchangeWithConn(q, &dns.Conn{Conn: conn})
 	return reply

@@ -19,9 +19,9 @@ import (
 // peakMemory returns the most bytes that the process has had resident.
 func (g *gateway) peakMemory() int {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", g.Pid()))
-	check(g.t, err)
+	process.Check(g.t, err)
 	kB, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
-	check(g.t, err)
+	process.Check(g.t, err)
 	return kB << 10
 }
 
@@ -31,8 +31,8 @@ func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 	healthy, _ := cluster.NextPodIPs()
 	startPod(t, "calm-0", healthy, 9000)
 	chunk := make([]byte, 64<<10)
-	firehose := listen(t, func(conn net.Conn) { // never reads, and writes for ever
-		_ = conn.(*net.TCPConn).SetWriteBuffer(len(chunk))
+	firehose := listen(t, func(conn *net.TCPConn) { // never reads, and writes for ever
+		_ = conn.SetWriteBuffer(len(chunk))
 		for err := error(nil); err == nil; {
 			_, err = conn.Write(chunk)
 		}
@@ -41,9 +41,9 @@ func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 	for _, name := range []string{"tcp_rmem", "tcp_wmem"} {
 		path := "/proc/sys/net/ipv4/" + name
 		was, err := os.ReadFile(path)
-		check(t, err)
-		check(t, os.WriteFile(path, []byte("4096 65536 131072"), 0))
-		t.Cleanup(func() { check(t, os.WriteFile(path, was, 0)) })
+		process.Check(t, err)
+		process.Check(t, os.WriteFile(path, []byte("4096 65536 131072"), 0))
+		t.Cleanup(func() { process.Check(t, os.WriteFile(path, was, 0)) })
 	}
 	g := serve(t, []string{"prlimit", "--nofile=1024:1024", "env", "GOMEMLIMIT=64MiB"},
 		service("calm", `limpet.dev/listen: "9001:9000,9001:9000/udp"`, "sessionAffinity: ClientIP, ports: ["+bothPorts+"]")+slice("calm", "calm-0", healthy, bothPorts)+
@@ -52,7 +52,7 @@ func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 	var established []net.Conn
 	for _, network := range []string{"tcp", "udp"} {
 		conn, err := c.Dial(network, at(9001))
-		check(t, err)
+		process.Check(t, err)
 		defer conn.Close()
 		established = append(established, conn)
 	}
@@ -60,7 +60,7 @@ func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 		t.Helper()
 		for _, conn := range established {
 			_, err := ask(conn)
-			check(t, err)
+			process.Check(t, err)
 			mustCall(t, c, conn.LocalAddr().Network(), at(9001))
 		}
 	}
@@ -80,9 +80,9 @@ func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 	for i := range 10_000 { // each from a new client
 		dialer := net.Dialer{LocalAddr: &net.UDPAddr{IP: cluster.Nth(cluster.ClientRange, 1+i).AsSlice()}}
 		conn, err := dialer.Dial("udp", at(9002))
-		check(t, err)
+		process.Check(t, err)
 		_, _ = conn.Write([]byte("flood"))
-		if check(t, conn.Close()); i%200 == 0 {
+		if process.Check(t, conn.Close()); i%200 == 0 {
 			wantCalm()
 		}
 	}
@@ -96,10 +96,10 @@ func TestOverloadOfOnePoolHarmsNoOther(t *testing.T) {
 	}
 	g.awaitMetric(`limpet_stream_open_connections{pool="default/hot",protocol="tcp"} 0`)
 	conn, err := c.Dial("tcp", at(9002))
-	check(t, err)
+	process.Check(t, err)
 	defer conn.Close()
 	_, err = io.CopyN(io.Discard, conn, 1<<20)
-	check(t, err)
+	process.Check(t, err)
 }
 
 func TestTheDoorRecoversFromHavingNoDescriptors(t *testing.T) {
@@ -116,12 +116,12 @@ func TestTheDoorRecoversFromHavingNoDescriptors(t *testing.T) {
 		}
 		if i == 0 {
 			_, err := ask(conns[0])
-			check(t, err)
+			process.Check(t, err)
 		}
 	}
 	g.WaitFor("too many open files")
 	_, err := ask(conns[0])
-	check(t, err)
+	process.Check(t, err)
 	for _, conn := range conns {
 		_ = conn.Close()
 	}

@@ -23,13 +23,6 @@ import (
 
 func TestMain(m *testing.M) { cluster.Main(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // A gateway is `limpet serve` on a watched file.
 type gateway struct {
 	*process.Process
@@ -49,8 +42,8 @@ func serve(t *testing.T, wrapper []string, manifests string, flags ...string) *g
 }
 
 func (g *gateway) write(manifests string) {
-	check(g.t, os.WriteFile(g.path+".new", []byte(manifests), 0o644))
-	check(g.t, os.Rename(g.path+".new", g.path))
+	process.Check(g.t, os.WriteFile(g.path+".new", []byte(manifests), 0o644))
+	process.Check(g.t, os.Rename(g.path+".new", g.path))
 }
 
 func (g *gateway) door(name string) string {
@@ -61,7 +54,7 @@ func (g *gateway) awaitMetric(line string) {
 	g.t.Helper()
 	process.Eventually(g.t, line, func() bool {
 		response, err := http.Get("http://" + g.Listening("admin") + "/metrics")
-		check(g.t, err)
+		process.Check(g.t, err)
 		defer response.Body.Close()
 		text, _ := io.ReadAll(response.Body)
 		return strings.Contains(string(text), line)
@@ -85,25 +78,16 @@ func slice(service, pod string, addr netip.Addr, ports string) string {
 
 func startPod(t *testing.T, name string, addr netip.Addr, ports ...uint16) {
 	pod, err := echo.Start(name, addr, ports...)
-	check(t, err)
+	process.Check(t, err)
 	t.Cleanup(pod.Close)
 }
 
 // listen starts a pod that runs handle for each TCP connection to port 9000.
-func listen(t *testing.T, handle func(net.Conn)) netip.Addr {
+func listen(t *testing.T, handle func(*net.TCPConn)) netip.Addr {
 	addr, _ := cluster.NextPodIPs()
 	l, err := net.Listen("tcp", addr.String()+":9000")
-	check(t, err)
-	t.Cleanup(func() { _ = l.Close() })
-	go func() {
-		for {
-			conn, err := l.Accept()
-			if err != nil {
-				return
-			}
-			go func() { defer conn.Close(); handle(conn) }()
-		}
-	}()
+	process.Check(t, err)
+	process.Serve(t, l, handle)
 	return addr
 }
 
@@ -137,6 +121,6 @@ func call(c *clients.Client, network, addr string) (string, error) {
 func mustCall(t *testing.T, c *clients.Client, network, addr string) string {
 	t.Helper()
 	pod, err := call(c, network, addr)
-	check(t, err)
+	process.Check(t, err)
 	return pod
 }

@@ -56,11 +56,11 @@ func onePodOnEveryDoor(t *testing.T, machines []*clients.Client, pins string) {
 	g := serve(t, nil, manifests, "--stream-bind", cluster.NodeIP.String(), "--pins", pins)
 	resolve := func(c *clients.Client, name string) string {
 		conn, err := c.Dial("udp", g.door("dns"))
-		check(t, err)
+		process.Check(t, err)
 		defer conn.Close()
 		q := new(dns.Msg).SetQuestion(name+".default.svc.cluster.local.", dns.TypeA)
 		reply, _, err := (&dns.Client{Timeout: process.Patience}).ExchangeWithConn(q, &dns.Conn{Conn: conn})
-		if check(t, err); len(reply.Answer) != 1 {
+		if process.Check(t, err); len(reply.Answer) != 1 {
 			return ""
 		}
 		return names[reply.Answer[0].(*dns.A).A.String()]
@@ -116,11 +116,11 @@ func TestListenersFollowTheAnnotation(t *testing.T) {
 		return service(name, fmt.Sprintf("limpet.dev/listen: %q", listen), `ports: [{port: 1000}]`) + slice(name, "app-0", pod, "{port: 1000}")
 	}
 	occupant, err := net.Listen("tcp", ":2002")
-	check(t, err)
+	process.Check(t, err)
 	defer occupant.Close()
 	g, c := serve(t, nil, app("app", "2000:1000")), clients.New(t, 1)[0]
 	open, err := c.Dial("tcp", at(2000))
-	check(t, err)
+	process.Check(t, err)
 	defer open.Close()
 
 	g.write(app("app", "2001:1000") + app("busy", "2002:1000") + app("bad", "70000/tpc"))
@@ -131,17 +131,17 @@ func TestListenersFollowTheAnnotation(t *testing.T) {
 		t.Error("the old port is still open")
 	}
 	_, err = ask(open)
-	check(t, err)
-	check(t, occupant.Close())
+	process.Check(t, err)
+	process.Check(t, occupant.Close())
 	process.Eventually(t, "the busy port opens", func() bool { _, err := call(c, "tcp", at(2002)); return err == nil })
 }
 
 func TestProxyProtocolFromHAProxyToThePod(t *testing.T) {
-	pod := listen(t, func(conn net.Conn) { fmt.Fprint(conn, proxyproto.NewConn(conn).RemoteAddr()) })
+	pod := listen(t, func(conn *net.TCPConn) { fmt.Fprint(conn, proxyproto.NewConn(conn).RemoteAddr()) })
 	g := serve(t, nil, service("app", `limpet.dev/listen: "9001:9000", limpet.dev/proxy-protocol: v2`, `ports: [{port: 9000}]`)+slice("app", "app-0", pod, "{port: 9000}"),
 		"--proxy-protocol=stream", "--trusted-proxies=127.0.0.1")
 	config := filepath.Join(t.TempDir(), "haproxy.cfg")
-	check(t, os.WriteFile(config, []byte(`
+	process.Check(t, os.WriteFile(config, []byte(`
 global
   maxconn 100
 defaults
@@ -158,7 +158,7 @@ listen v2
 	process.Start(t, "haproxy", "-db", "-f", config).WaitForPort("127.0.0.1:9102")
 
 	junk, err := net.Dial("tcp", "127.0.0.1:9001")
-	check(t, err)
+	process.Check(t, err)
 	defer junk.Close()
 	fmt.Fprint(junk, "PROXY nonsense\r\n")
 	g.awaitMetric(`limpet_stream_errors_total{pool="default/app",protocol="tcp",reason="proxy-header"} 1`)
@@ -166,7 +166,7 @@ listen v2
 	c := clients.New(t, 1)[0]
 	for _, port := range []uint16{9101, 9102, 9001} {
 		conn, err := c.Dial("tcp", at(port))
-		check(t, err)
+		process.Check(t, err)
 		defer conn.Close()
 		if got, err := io.ReadAll(conn); string(got) != conn.LocalAddr().String() {
 			t.Errorf("through port %d the pod saw %q, not %s: %v", port, got, conn.LocalAddr(), err)
@@ -181,7 +181,7 @@ func TestPassthroughReachesEveryMember(t *testing.T) {
 	for _, name := range []string{"db-0", "db-1", "db-2"} {
 		addr, _ := cluster.NextPodIPs()
 		l, err := net.Listen("tcp", addr.String()+":9000")
-		check(t, err)
+		process.Check(t, err)
 		server = &httptest.Server{Listener: l, Config: &http.Server{Handler: echo.Handler(name)}}
 		server.StartTLS()
 		t.Cleanup(server.Close)
@@ -190,7 +190,7 @@ func TestPassthroughReachesEveryMember(t *testing.T) {
 	g, c := serve(t, nil, manifests), clients.New(t, 1)[0]
 	for _, name := range []string{"db-0", "db-1", "db-2", "db-3"} {
 		conn, err := c.Dial("tcp", g.door("https"))
-		check(t, err)
+		process.Check(t, err)
 		defer conn.Close()
 		secure := tls.Client(conn, &tls.Config{ServerName: name + ".db.test", InsecureSkipVerify: true})
 		switch got, err := ask(secure); {

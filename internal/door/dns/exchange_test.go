@@ -8,6 +8,8 @@ import (
 
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus/testutil"
+
+	"limpet.dev/limpet/test/process"
 )
 
 func packed(q *dns.Msg) []byte {
@@ -42,7 +44,7 @@ func TestMalformedQueriesAreCountedAndHarmNoOther(t *testing.T) {
 	if _, err := huge.Conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("after a length past the limit: %v", err)
 	}
-	r.eventually("all are counted", func() bool { return testutil.ToFloat64(r.metrics.malformed) == float64(len(ignored)+len(refused)+1) })
+	process.Eventually(r, "all are counted", func() bool { return testutil.ToFloat64(r.metrics.malformed) == float64(len(ignored)+len(refused)+1) })
 	r.podOf(client(0))
 }
 

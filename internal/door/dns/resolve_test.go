@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
+
+	"limpet.dev/limpet/test/process"
 )
 
 func reverseName(addr string) string {
@@ -118,7 +120,7 @@ func TestAnswersFollowPodsAndServices(t *testing.T) {
 	if got := ask(reverseName("10.2.0.0"), dns.TypePTR); got != "REFUSED" {
 		t.Errorf("an address that has gone is %s", got)
 	}
-	r.eventually("a pod of two Services has both names", func() bool {
+	process.Eventually(r, "a pod of two Services has both names", func() bool {
 		return ask(reverseName("10.1.0.2"), dns.TypePTR) == "pod-2.plain.ns, pod-2.sticky.ns"
 	})
 	r.services = r.services[1:]
@@ -171,11 +173,11 @@ func TestLargeAnswersAreTruncatedOverUDP(t *testing.T) {
 	} {
 		r.pools["ns/plain"].Update(podsOf(2, c.pods))
 		conn := r.dial(c.network)
-		r.check(conn.WriteMsg(c.q))
+		process.Check(r, conn.WriteMsg(c.q))
 		packet, err := conn.ReadMsgHeader(nil)
-		r.check(err)
+		process.Check(r, err)
 		var reply dns.Msg
-		r.check(reply.Unpack(packet))
+		process.Check(r, reply.Unpack(packet))
 		if len(packet) > c.limit || reply.Truncated != c.truncated || (len(reply.Answer) < c.pods) != c.truncated || (reply.IsEdns0() == nil) != (c.q.IsEdns0() == nil) {
 			t.Errorf("%d pods over %s: %d answers in %d bytes, truncated %v", c.pods, c.network, len(reply.Answer), len(packet), reply.Truncated)
 		}

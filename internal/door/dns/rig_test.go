@@ -16,14 +16,12 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const (
-	deadline   = time.Minute
-	stickyName = "sticky.ns.svc.cluster.local."
-)
+const stickyName = "sticky.ns.svc.cluster.local."
 
 var loopback = netip.MustParseAddr("127.0.0.1")
 
@@ -96,51 +94,35 @@ func newRig(t testing.TB, change ...func(*Options)) *rig {
 	}
 	var err error
 	r.Door, err = New(opts)
-	r.check(err)
+	process.Check(r, err)
 	r.apply()
 	r.addr, err = r.Listen("127.0.0.1:0")
-	r.check(err)
+	process.Check(r, err)
 	served := make(chan error)
 	go func() { served <- r.Serve() }()
 	t.Cleanup(func() {
 		ctx, cancel := context.WithCancel(context.Background())
 		cancel()
 		_ = r.Shutdown(ctx)
-		r.check(<-served)
+		process.Check(r, <-served)
 	})
 	return r
 }
 
 func (r *rig) apply() { r.Apply(&snapshot.Snapshot{Services: slices.Clone(r.services)}) }
 
-func (r *rig) check(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) eventually(what string, holds func() bool) {
-	r.Helper()
-	for end := time.Now().Add(deadline); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(end) {
-			r.Fatal("timed out waiting until", what)
-		}
-	}
-}
-
 func (r *rig) dial(network string) *dns.Conn {
 	conn, err := net.Dial(network, r.addr.String())
-	r.check(err)
+	process.Check(r, err)
 	r.Cleanup(func() { _ = conn.Close() })
-	r.check(conn.SetDeadline(time.Now().Add(deadline)))
+	process.Check(r, conn.SetDeadline(time.Now().Add(process.Patience)))
 	return &dns.Conn{Conn: conn, UDPSize: dns.MaxMsgSize}
 }
 
 func (r *rig) read(conn *dns.Conn) *dns.Msg {
 	r.Helper()
 	reply, err := conn.ReadMsg()
-	r.check(err)
+	process.Check(r, err)
 	return reply
 }
 
@@ -148,7 +130,7 @@ func (r *rig) ask(network string, q *dns.Msg) *dns.Msg {
 	r.Helper()
 	conn := r.dial(network)
 	defer conn.Close()
-	r.check(conn.WriteMsg(q))
+	process.Check(r, conn.WriteMsg(q))
 	reply := r.read(conn)
 	if reply.Id != q.Id || !slices.Equal(reply.Question, q.Question) && len(reply.Question) > 0 {
 		r.Fatalf("%v is no response to %v", reply, q)

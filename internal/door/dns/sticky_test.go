@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/test/process"
 )
 
 // podOf returns the number of the one pod that the client is given.
@@ -128,9 +129,9 @@ func TestAWaitingClientHoldsUpNoOther(t *testing.T) {
 		r := newRig(t)
 		own, conn := r.strand(time.Hour), r.dial(network)
 		for range 10 { // more than there are readers
-			r.check(conn.WriteMsg(from(client(0), query(stickyName, dns.TypeA))))
+			process.Check(r, conn.WriteMsg(from(client(0), query(stickyName, dns.TypeA))))
 		}
-		r.eventually("all wait at once", func() bool { return r.pools["ns/sticky"].Stats().Waiting == 10 })
+		process.Eventually(r, "all wait at once", func() bool { return r.pools["ns/sticky"].Stats().Waiting == 10 })
 		r.podOf(client(1))
 		r.pools["ns/sticky"].Update(podsOf(1, 3))
 		for range 10 {
@@ -146,7 +147,7 @@ func TestAWaitLongerThanAQueryStillEndsInAMove(t *testing.T) {
 	r := newRig(t)
 	own := r.strand(patience + time.Second)
 	var got string
-	r.eventually("the session moves", func() bool {
+	process.Eventually(r, "the session moves", func() bool {
 		got = summary(r.ask("udp", from(client(0), query(stickyName, dns.TypeA))))
 		return got != "SERVFAIL"
 	})

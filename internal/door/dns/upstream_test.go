@@ -10,6 +10,8 @@ import (
 
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus/testutil"
+
+	"limpet.dev/limpet/test/process"
 )
 
 // upstream starts a server on UDP that answers as told.
@@ -88,9 +90,9 @@ func TestForwardingIsBounded(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, forwardingTo(upstream(t, silent)))
 	flood := r.dial("udp")
-	r.eventually("queries are shed", func() bool {
+	process.Eventually(r, "queries are shed", func() bool {
 		for range 50 {
-			r.check(flood.WriteMsg(query("slow.example.", dns.TypeA)))
+			process.Check(r, flood.WriteMsg(query("slow.example.", dns.TypeA)))
 		}
 		r.podOf(client(0))
 		return testutil.ToFloat64(r.metrics.overloaded) > 0
@@ -98,7 +100,7 @@ func TestForwardingIsBounded(t *testing.T) {
 	if got := summary(r.read(flood)); got != "SERVFAIL" {
 		t.Errorf("got %s", got)
 	}
-	r.eventually("every place is free again", func() bool { return len(r.upstreams.places) == 0 })
+	process.Eventually(r, "every place is free again", func() bool { return len(r.upstreams.places) == 0 })
 }
 
 func TestShutdownFinishesAnswers(t *testing.T) {
@@ -109,20 +111,20 @@ func TestShutdownFinishesAnswers(t *testing.T) {
 		return new(dns.Msg).SetRcode(q, dns.RcodeNameError)
 	})))
 	conn, done := r.dial("udp"), make(chan error)
-	r.check(conn.WriteMsg(query("example.", dns.TypeA)))
+	process.Check(r, conn.WriteMsg(query("example.", dns.TypeA)))
 	<-asked
 	go func() { done <- r.Shutdown(context.Background()) }()
-	r.eventually("the shutdown begins", r.stopping.Load)
+	process.Eventually(r, "the shutdown begins", r.stopping.Load)
 	close(proceed)
 	r.read(conn)
-	r.check(<-done)
+	process.Check(r, <-done)
 }
 
 func TestTheDoorIsNotItsOwnUpstream(t *testing.T) {
 	r := newRig(t)
-	r.check(r.Shutdown(t.Context()))
+	process.Check(r, r.Shutdown(t.Context()))
 	d, err := New(Options{Upstreams: []string{r.addr.String()}})
-	r.check(err)
+	process.Check(r, err)
 	if _, err := d.Listen(r.addr.String()); err == nil || !strings.Contains(err.Error(), "the DNS door itself") {
 		t.Errorf("got %v", err)
 	}
@@ -135,9 +137,9 @@ func TestPipelinedQueriesAreAnsweredAfterAHalfClose(t *testing.T) {
 	for i := range queries {
 		q := query([]string{stickyName, "example."}[i%2], dns.TypeA)
 		q.Id = uint16(i)
-		r.check(conn.WriteMsg(q))
+		process.Check(r, conn.WriteMsg(q))
 	}
-	r.check(conn.Conn.(*net.TCPConn).CloseWrite())
+	process.Check(r, conn.Conn.(*net.TCPConn).CloseWrite())
 	answered := map[uint16]bool{}
 	for range queries {
 		answered[r.read(conn).Id] = true

@@ -125,13 +125,10 @@ func (c *call) dialSession(ctx context.Context) (pod *net.TCPConn, err error) {
 	case len(c.choice.Member.Pod().Endpoints) == 1: // else its other addresses are still to be tried
 		c.choice, err = retry.Next(ctx, c.choice, c.dialErr)
 	}
-	for err == nil {
-		if pod, err = connect.Dial(ctx, c.choice.Member, c.Port, dialTimeout); err == nil {
-			return pod, nil
-		}
-		c.choice, err = retry.Next(ctx, c.choice, err)
+	if err == nil {
+		pod, c.choice, err = retry.Dial(ctx, c.choice, dialTimeout)
 	}
-	return nil, err
+	return pod, err
 }
 
 var errNoSuchPod = errors.New("the Service has no such pod")

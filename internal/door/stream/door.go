@@ -100,17 +100,6 @@ func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
 	return d.applyPorts(s.Streams)
 }
 
-// Addr returns where the stream with that listen port is bound, if it is. A
-// stream with port zero gets a free one.
-func (d *Door) Addr(listen uint16, protocol affinity.Protocol) (netip.AddrPort, bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if p := d.ports[portKey{listen, protocol}]; p != nil {
-		return p.addr, true
-	}
-	return netip.AddrPort{}, false
-}
-
 // Shutdown stops accepting, and gives TCP connections until ctx ends. UDP is
 // served for as long as they are. It fails if it had to cut any.
 func (d *Door) Shutdown(ctx context.Context) error {

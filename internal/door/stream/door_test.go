@@ -12,6 +12,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 const tcp, udp = affinity.TCP, affinity.UDP
@@ -66,7 +67,7 @@ func TestPortsFollowTheSnapshot(t *testing.T) {
 		other.Target.Pool = "ns/other"
 		r.pools.Pool("ns/other").Update([]affinity.Pod{r.pod("other", nil)})
 		r.apply(streamTo(tcp), other)
-		r.eventually("the flow leads to the port's new pool", func() bool {
+		process.Eventually(r, "the flow leads to the port's new pool", func() bool {
 			_ = flow.SetDeadline(time.Now().Add(time.Second))
 			pod, _ := ask(flow)
 			return pod == "other"
@@ -88,7 +89,7 @@ func TestABusyPortIsReportedAndTriedAgain(t *testing.T) {
 	eachEngine(t, Options{}, func(r *rig) {
 		r.pool.Update(r.echoes(1))
 		occupant, err := net.ListenTCP("tcp", &net.TCPAddr{IP: loopback.AsSlice()})
-		r.check(err)
+		process.Check(r, err)
 		defer occupant.Close()
 		busy := streamTo(tcp)
 		busy.Listen = peer.AddrOf(occupant.Addr()).Port()
@@ -98,10 +99,10 @@ func TestABusyPortIsReportedAndTriedAgain(t *testing.T) {
 			r.Fatalf("findings: %v", findings)
 		}
 		r.ask(r.connect(udp, 0))
-		r.check(occupant.Close())
-		r.eventually("the port opens", func() bool { return len(r.Apply(s)) == 0 })
+		process.Check(r, occupant.Close())
+		process.Eventually(r, "the port opens", func() bool { return len(r.Apply(s)) == 0 })
 		conn, err := r.dial(tcp, loopback, peer.AddrOf(occupant.Addr()))
-		r.check(err)
+		process.Check(r, err)
 		r.ask(conn)
 	})
 }
@@ -114,7 +115,7 @@ func TestAMoveClosesTheOldPodsConnectionsAndFlows(t *testing.T) {
 		r.ask(flow)
 		r.ask(bystander)
 		to := map[string]string{"app-0": "app-1", "app-1": "app-0"}[from]
-		r.check(r.pool.MovePin(r.Context(), affinity.AddrKey(loopback), "ns/"+to))
+		process.Check(r, r.pool.MovePin(r.Context(), affinity.AddrKey(loopback), "ns/"+to))
 		r.wantCut(conn)
 		r.wantOpen(udp, 0)
 		if got := r.ask(flow); got != to {
@@ -180,7 +181,7 @@ func TestAWaitingClientHoldsUpNoOther(t *testing.T) {
 		for _, conn := range []net.Conn{r.connect(tcp, 0), r.connect(udp, 0)} {
 			go func() { pod, _ := ask(conn); answers <- pod }()
 		}
-		r.eventually("both wait", func() bool { return r.pool.Stats().Waiting == 2 })
+		process.Eventually(r, "both wait", func() bool { return r.pool.Stats().Waiting == 2 })
 		r.ask(r.connect(udp, 1))
 		r.ask(r.connect(tcp, 1))
 		r.pool.Update(pods)
@@ -203,7 +204,7 @@ func TestAFloodOfConnectionsLeavesRoomForOtherPools(t *testing.T) {
 		r.wantRefused(0, "")
 		r.wantFailures(tcp, overloaded, 1)
 		r.ask(flood[0])
-		r.check(flood[1].Close())
+		process.Check(r, flood[1].Close())
 		r.wantOpen(tcp, 13)
 		r.ask(r.connect(tcp, 0))
 
@@ -221,11 +222,11 @@ func TestShutdownWaitsForConnections(t *testing.T) {
 		r.ask(conn)
 		done := make(chan error)
 		go func() { done <- r.Shutdown(context.Background()) }()
-		r.eventually("the port closes", func() bool { return !r.addr(tcp).IsValid() })
+		process.Eventually(r, "the port closes", func() bool { return !r.addr(tcp).IsValid() })
 		r.ask(conn)
 		r.ask(flow)
-		r.check(conn.Close())
-		r.check(<-done)
+		process.Check(r, conn.Close())
+		process.Check(r, <-done)
 	})
 }
 

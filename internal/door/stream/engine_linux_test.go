@@ -21,13 +21,13 @@ func TestRepliesLeaveFromTheAddressThatTheClientUsed(t *testing.T) {
 	eachEngine(t, Options{Bind: netip.IPv6Unspecified()}, func(r *rig) {
 		r.serve(r.echoes(1)...)
 		client, err := net.ListenUDP("udp4", &net.UDPAddr{IP: loopback.AsSlice()})
-		r.check(err)
+		process.Check(r, err)
 		defer client.Close()
-		r.check(client.SetDeadline(time.Now().Add(patience)))
+		process.Check(r, client.SetDeadline(time.Now().Add(process.Patience)))
 		for _, i := range []int{5, 6, 5} { // from one socket
 			to := netip.AddrPortFrom(r.client(i), r.addr(udp).Port())
 			_, err := client.WriteToUDPAddrPort([]byte("?"), to)
-			r.check(err)
+			process.Check(r, err)
 			if _, from, err := client.ReadFromUDPAddrPort(make([]byte, 64)); from != to {
 				r.Errorf("the reply of %s came from %s: %v", to, from, err)
 			}
@@ -41,9 +41,9 @@ func TestUrgentDataStallsNothing(t *testing.T) {
 	r.serve(r.pod("mirror", func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) }))
 	conn, half := r.connect(tcp, 0).(*net.TCPConn), noise(0, 40<<10)
 	raw, err := conn.SyscallConn()
-	r.check(err)
+	process.Check(r, err)
 	_, _ = conn.Write(half)
-	r.check(raw.Control(func(fd uintptr) { r.check(unix.Send(int(fd), []byte{0xff}, unix.MSG_OOB)) }))
+	process.Check(r, raw.Control(func(fd uintptr) { process.Check(r, unix.Send(int(fd), []byte{0xff}, unix.MSG_OOB)) }))
 	_, _ = conn.Write(half)
 	got := make([]byte, 2*len(half))
 	if _, err := io.ReadFull(conn, got); err != nil || !bytes.Equal(got, bytes.Repeat(half, 2)) {
@@ -184,12 +184,12 @@ func TestAShortReadFromAMutedSocketIsNotItsEnd(t *testing.T) {
 // hungPort returns a port whose SYNs go unanswered: its queue is full.
 func (r *rig) hungPort() uint16 {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
-	r.check(err)
+	process.Check(r, err)
 	r.Cleanup(func() { closeFD(fd) })
-	r.check(unix.Bind(fd, &unix.SockaddrInet4{Addr: loopback.As4()}))
-	r.check(unix.Listen(fd, 0))
+	process.Check(r, unix.Bind(fd, &unix.SockaddrInet4{Addr: loopback.As4()}))
+	process.Check(r, unix.Listen(fd, 0))
 	_, err = r.dial(tcp, loopback, localAddr(fd))
-	r.check(err)
+	process.Check(r, err)
 	return localAddr(fd).Port()
 }
 

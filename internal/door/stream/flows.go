@@ -75,13 +75,13 @@ func (t *flowTable) flowFor(f *flow, p datagram.Packet) (*flow, []byte) {
 		return t.start(p.Path, client, local, nil), p.Data
 	}
 	if f != nil {
-		if payload, same := bytes.CutPrefix(p.Data, f.inbound); same || !bytes.HasPrefix(p.Data, []byte(proxyV2Start)) {
+		if payload, same := bytes.CutPrefix(p.Data, f.inbound); same || !bytes.HasPrefix(p.Data, []byte(peer.V2Start)) {
 			return f, payload
 		}
 	}
 	reader := bytes.NewReader(p.Data)
 	header, err := peer.ReadProxy(reader)
-	if err == nil && !bytes.HasPrefix(p.Data, []byte(proxyV2Start)) {
+	if err == nil && !bytes.HasPrefix(p.Data, []byte(peer.V2Start)) {
 		err = errors.New("UDP needs version 2 of the PROXY header")
 	}
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 // A replayed connection begins with bytes that were read from it before.
@@ -68,7 +69,7 @@ func TestPassthroughRoutesBySNI(t *testing.T) {
 			"db-9.db.test": "remote error: tls: unrecognized name", "guarded.db.test": "remote error: tls: access denied",
 		} {
 			conn, err := r.dial(tcp, loopback, https)
-			r.check(err)
+			process.Check(r, err)
 			got, err := ask(tls.Client(conn, &tls.Config{ServerName: name, InsecureSkipVerify: true}))
 			if err != nil {
 				got = err.Error()

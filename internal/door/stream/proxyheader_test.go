@@ -65,7 +65,7 @@ func TestTrustedPeersNameTheClient(t *testing.T) {
 func TestJunkForAHeaderIsRefusedAndCounted(t *testing.T) {
 	eachEngine(t, behindProxy, func(r *rig) {
 		r.serve(r.echoes(1)...)
-		junk := []string{"GET / HTTP/1.1\r\n", "PROXY TCP4 a b c d\r\n", "PROXY " + strings.Repeat("x", 200), proxyV2Start + "\x21\x11\xff\xff"}
+		junk := []string{"GET / HTTP/1.1\r\n", "PROXY TCP4 a b c d\r\n", "PROXY " + strings.Repeat("x", 200), peer.V2Start + "\x21\x11\xff\xff"}
 		for _, text := range junk {
 			r.wantRefused(0, text)
 			_, _ = io.WriteString(r.connect(udp, 0), text)

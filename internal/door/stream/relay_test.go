@@ -12,6 +12,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"golang.org/x/sync/errgroup"
+
+	"limpet.dev/limpet/test/process"
 )
 
 func noise(seed byte, size int) []byte {
@@ -48,8 +50,8 @@ func TestHalfCloseIsPassedToThePod(t *testing.T) {
 		for _, size := range []int{0, 1, 16<<10 - 1, 16 << 10, 16<<10 + 1, 3 << 20, 12 << 20} {
 			conn := r.connect(tcp, 0).(*net.TCPConn)
 			_, err := conn.Write(make([]byte, size))
-			r.check(err)
-			r.check(conn.CloseWrite())
+			process.Check(r, err)
+			process.Check(r, conn.CloseWrite())
 			if got, err := io.ReadAll(conn); err != nil || string(got) != fmt.Sprint(size) {
 				r.Errorf("of %d bytes the pod counted %q: %v", size, got, err)
 			}
@@ -76,7 +78,7 @@ func TestHalfCloseIsPassedToTheClient(t *testing.T) {
 			r.Fatalf("got %q, %v", got, err)
 		}
 		_, _ = io.WriteString(conn, "farewell")
-		r.check(conn.Close())
+		process.Check(r, conn.Close())
 		if got := <-heard; string(got) != "farewell" {
 			r.Errorf("the pod heard %q", got)
 		}
@@ -104,7 +106,7 @@ func mirrorAtEveryPace(r *rig) {
 			return readExactly(conn, want, 2048<<(2*seed))
 		})
 	}
-	r.check(group.Wait())
+	process.Check(r, group.Wait())
 	r.wantOpen(tcp, 0)
 }
 
@@ -134,12 +136,12 @@ func TestReadersThatStallHoldUpNoOther(t *testing.T) {
 		for i := range 5 {
 			stalled = append(stalled, r.connect(tcp, 0))
 			_, err := stalled[i].Read(make([]byte, 1))
-			r.check(err)
+			process.Check(r, err)
 		}
 		for _, conn := range stalled[1:] { // their bytes must not turn up in another connection
-			r.check(readExactly(r.connect(tcp, 0), data, 64<<10))
+			process.Check(r, readExactly(r.connect(tcp, 0), data, 64<<10))
 			reset(conn)
 		}
-		r.check(readExactly(stalled[0], data[1:], 64<<10))
+		process.Check(r, readExactly(stalled[0], data[1:], 64<<10))
 	})
 }

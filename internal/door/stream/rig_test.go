@@ -21,11 +21,10 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-const patience = time.Minute
 
 var (
 	loopback = netip.MustParseAddr("127.0.0.1")
@@ -103,26 +102,22 @@ func (r *rig) serve(pods ...affinity.Pod) {
 }
 
 func (r *rig) addr(protocol affinity.Protocol) netip.AddrPort {
-	addr, _ := r.Addr(0, protocol)
-	return addr
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p := r.ports[portKey{0, protocol}]; p != nil {
+		return p.addr
+	}
+	return netip.AddrPort{}
 }
 
 // pod starts a pod. Over TCP it runs handle; over UDP it answers with its name, a space and the datagram.
 func (r *rig) pod(name string, handle func(*net.TCPConn)) affinity.Pod {
 	tcp, err := net.ListenTCP("tcp", &net.TCPAddr{IP: loopback.AsSlice()})
-	r.check(err)
+	process.Check(r, err)
 	udp, err := net.ListenUDP("udp", &net.UDPAddr{IP: loopback.AsSlice()})
-	r.check(err)
-	r.Cleanup(func() { _, _ = tcp.Close(), udp.Close() })
-	go func() {
-		for {
-			conn, err := tcp.AcceptTCP()
-			if err != nil {
-				return
-			}
-			go func() { defer conn.Close(); handle(conn) }()
-		}
-	}()
+	process.Check(r, err)
+	process.Serve(r, tcp, handle)
+	r.Cleanup(func() { _ = udp.Close() })
 	go func() {
 		for buf := make([]byte, 1<<16); ; {
 			n, from, err := udp.ReadFromUDPAddrPort(buf)
@@ -167,7 +162,7 @@ func (r *rig) dial(protocol affinity.Protocol, from netip.Addr, to netip.AddrPor
 	conn, err := (&net.Dialer{LocalAddr: local}).Dial(protocol.String(), to.String())
 	if err == nil {
 		r.Cleanup(func() { _ = conn.Close() })
-		err = conn.SetDeadline(time.Now().Add(patience))
+		err = conn.SetDeadline(time.Now().Add(process.Patience))
 	}
 	return conn, err
 }
@@ -175,7 +170,7 @@ func (r *rig) dial(protocol affinity.Protocol, from netip.Addr, to netip.AddrPor
 func (r *rig) connect(protocol affinity.Protocol, client int) net.Conn {
 	r.Helper()
 	conn, err := r.dial(protocol, r.client(client), r.addr(protocol))
-	r.check(err)
+	process.Check(r, err)
 	return conn
 }
 
@@ -195,7 +190,7 @@ func ask(conn net.Conn) (string, error) {
 func (r *rig) ask(conn net.Conn) string {
 	r.Helper()
 	pod, err := ask(conn)
-	r.check(err)
+	process.Check(r, err)
 	return pod
 }
 
@@ -216,32 +211,16 @@ func (r *rig) wantCut(conn net.Conn) {
 	}
 }
 
-func (r *rig) check(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *rig) eventually(what string, holds func() bool) {
-	r.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.Fatal("timed out waiting until", what)
-		}
-	}
-}
-
 func (r *rig) wantFailures(protocol affinity.Protocol, why reason, n float64) {
 	r.Helper()
-	r.eventually(fmt.Sprint(n, " failures are counted as ", reasonNames[why]), func() bool {
+	process.Eventually(r, fmt.Sprint(n, " failures are counted as ", reasonNames[why]), func() bool {
 		return testutil.ToFloat64(r.ledger.errors.WithLabelValues("ns/app", protocol.String(), reasonNames[why])) == n
 	})
 }
 
 func (r *rig) wantOpen(protocol affinity.Protocol, n float64) {
 	r.Helper()
-	r.eventually(fmt.Sprint(n, " are open"), func() bool {
+	process.Eventually(r, fmt.Sprint(n, " are open"), func() bool {
 		return testutil.ToFloat64(r.ledger.open.WithLabelValues("ns/app", protocol.String())) == n
 	})
 }
@@ -260,6 +239,6 @@ func withState(pods []affinity.Pod, name string, state affinity.State) []affinit
 func (r *rig) refusingPort() uint16 {
 	addr, _ := r.pod("holder", func(conn *net.TCPConn) { _, _ = io.Copy(io.Discard, conn) }).Endpoints[0].AddrPort("tcp")
 	conn, err := r.dial(affinity.TCP, loopback, addr)
-	r.check(err)
+	process.Check(r, err)
 	return uint16(conn.LocalAddr().(*net.TCPAddr).Port)
 }

@@ -9,17 +9,18 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/test/process"
 )
 
 func TestDatagramsKeepTheirSize(t *testing.T) {
 	eachEngine(t, Options{}, func(r *rig) {
 		r.serve(r.echoes(1)...)
 		flow, buf := r.connect(udp, 0), make([]byte, 1<<16)
-		r.check(flow.(*net.UDPConn).SetWriteBuffer(1 << 17))
+		process.Check(r, flow.(*net.UDPConn).SetWriteBuffer(1<<17))
 		for _, size := range []int{0, 1, 1472, 9000} {
 			sent := noise(0, size)
 			_, err := flow.Write(sent)
-			r.check(err)
+			process.Check(r, err)
 			if n, err := flow.Read(buf); err != nil || !bytes.Equal(buf[:n], append([]byte("app-0 "), sent...)) {
 				r.Errorf("%d bytes came back as %d: %v", size, n, err)
 			}
@@ -34,7 +35,7 @@ func TestSilentFlowsExpireAndBusyOnesDoNot(t *testing.T) {
 		r.ask(busy)
 		r.ask(r.connect(udp, 0))
 		member := r.pool.Members()[0]
-		r.eventually("only the busy flow is left", func() bool { r.ask(busy); return member.Connections() == 1 })
+		process.Eventually(r, "only the busy flow is left", func() bool { r.ask(busy); return member.Connections() == 1 })
 		r.wantOpen(udp, 0)
 		r.ask(busy)
 	})
@@ -107,7 +108,7 @@ func TestAClosedUDPPortMovesNoSession(t *testing.T) {
 		pods := r.echoes(2)
 		// A connected socket takes nothing from others, and keeps the port from other tests.
 		closed, err := r.dial(udp, loopback, netip.AddrPortFrom(loopback, pods[1].Endpoints[0].Ports[1].Number))
-		r.check(err)
+		process.Check(r, err)
 		pods[0].Endpoints[0].Ports[1].Number = uint16(closed.LocalAddr().(*net.UDPAddr).Port)
 		r.serve(pods[0])
 		conn, flow := r.connect(tcp, 0), r.connect(udp, 0)
