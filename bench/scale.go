@@ -129,7 +129,7 @@ func servingRows(b *rig.B, estates bySize[*estate]) {
 		return costOf(withoutRepeats(b, f, func() httpSession { n++; return placed(n) }))
 	})})
 	b.Row(rig.Row{Name: "change", Unit: changeUnit, Targets: flat, Contenders: serving(changeToTraffic)})
-	b.Row(rig.Row{Name: "change-beside-routes", Unit: changeUnit, Repeats: 3, Targets: flat, Contenders: serving(changeBesideRoutes)})
+	b.Row(rig.Row{Name: "change-beside-routes", Unit: changeUnit + ", slowest of 100", Repeats: 3, Targets: flat, Contenders: serving(changeBesideRoutes)})
 	b.Row(rig.Row{
 		Name: "changes-under-load", Unit: "endpoint changes a second, with no request failed", Repeats: 3,
 		Targets: []rig.Target{rig.AtLeast(100)}, Contenders: serving(changesUnderLoad),

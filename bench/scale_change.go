@@ -49,6 +49,8 @@ func changeToTraffic(b *rig.B, e *estate, f *httpFront) rig.Trial {
 }
 
 // changeBesideRoutes is changeToTraffic while an Ingress changes ten times a second.
+// Its value is the slowest change: few fall into a compile, so the median would not
+// show it if they waited for all of it.
 func changeBesideRoutes(b *rig.B, e *estate, f *httpFront) rig.Trial {
 	edits := 0
 	return func(d time.Duration) rig.Sample {
@@ -70,7 +72,7 @@ func changeBesideRoutes(b *rig.B, e *estate, f *httpFront) rig.Trial {
 			b.Check(editor.Wait())
 			time.Sleep(d / 4) // the last compile is not to fall into the other size's turn
 		}()
-		return timeChanges(b, e, f, d)
+		return rig.Sample{Value: timeChanges(b, e, f, d).P99.Seconds() * 1000}
 	}
 }
 
