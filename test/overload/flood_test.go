@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -35,6 +36,10 @@ const (
 
 // open makes n connections, which end with the test.
 func open(t *testing.T, addr string, n int, send string) *flood {
+	return openFrom(t, netip.Addr{}, addr, n, send)
+}
+
+func openFrom(t *testing.T, from netip.Addr, addr string, n int, send string) *flood {
 	f := &flood{make([]*net.TCPConn, n), slices.Repeat([]string{waiting}, n)}
 	t.Cleanup(func() {
 		for _, conn := range f.conns {
@@ -44,27 +49,41 @@ func open(t *testing.T, addr string, n int, send string) *flood {
 			}
 		}
 	})
+	dialer := net.Dialer{Timeout: process.Patience}
+	if from.IsValid() {
+		dialer.LocalAddr = &net.TCPAddr{IP: from.AsSlice()}
+	}
+	each(t, n, func(i int) error {
+		conn, err := dialer.Dial("tcp", addr)
+		if err != nil {
+			if f.fates[i] = dropped; errors.Is(err, syscall.ECONNRESET) {
+				return nil
+			}
+			return err
+		}
+		f.conns[i] = conn.(*net.TCPConn)
+		_ = conn.SetWriteDeadline(time.Now().Add(process.Patience))
+		_, _ = io.WriteString(conn, send) // the door may have closed it
+		return nil
+	})
+	return f
+}
+
+// each calls step for 0 to n-1, from a few goroutines, each of which stops at its first error.
+func each(t *testing.T, n int, step func(i int) error) {
 	const senders = 8
 	var sending sync.WaitGroup
 	for first := range senders {
 		sending.Go(func() {
 			for i := first; i < n; i += senders {
-				conn, err := net.DialTimeout("tcp", addr, process.Patience)
-				if err != nil {
-					if f.fates[i] = dropped; !errors.Is(err, syscall.ECONNRESET) {
-						t.Error(err)
-						return
-					}
-					continue
+				if err := step(i); err != nil {
+					t.Error(err)
+					return
 				}
-				f.conns[i] = conn.(*net.TCPConn)
-				_ = conn.SetWriteDeadline(time.Now().Add(process.Patience))
-				_, _ = io.WriteString(conn, send) // the door may have closed it
 			}
 		})
 	}
 	sending.Wait()
-	return f
 }
 
 // tally counts the connections by their fate so far. An answer is given as its status and Limpet-Error.

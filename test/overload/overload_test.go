@@ -4,14 +4,9 @@ package overload
 
 import (
 	"fmt"
-	"io"
-	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 
 	"limpet.dev/limpet/test/process"
 )
@@ -19,6 +14,7 @@ import (
 const (
 	full    = "503 too-many-connections"
 	swamped = "503 too-many-waiting"
+	crowded = "503 pool-crowded"
 	excess  = 500 // how far a flood goes past a limit
 )
 
@@ -26,7 +22,7 @@ const (
 func TestOverload(t *testing.T) {
 	g := start(t)
 	c, err := dial(g.http)
-	check(t, err)
+	process.Check(t, err)
 	var resting []session
 	for _, pool := range pools {
 		resting = append(resting, newSession(t, c, pool, ""))
@@ -34,7 +30,7 @@ func TestOverload(t *testing.T) {
 			resting = append(resting, newSession(t, c, pool, fmt.Sprint("resting-", i)))
 		}
 	}
-	check(t, c.Close())
+	process.Check(t, c.Close())
 	g.keepBusy(t, "shop")
 	g.keepBusy(t, "calm")
 	// From here on a lost pin shows: the hash would send half of the keys to the new pod.
@@ -59,11 +55,17 @@ func TestOverload(t *testing.T) {
 		{"slow HTTP2 headers", slowHTTP2Headers},
 		{"slow readers", slowReaders},
 		{"idle connections", idleConnections},
+		{"WebSockets", webSockets},
+		{"HTTP2 streams with no window", windowlessStreams},
+		{"HTTP2 pings that are not read", unreadPings},
 		{"stream connections", streamConnections},
 		{"new sessions", floodOfSessions},
+		{"UDP flows", udpFlows},
+		{"DNS clients", dnsClients},
+		{"admin connections", adminConnections},
 		{"a pod that hangs", hangingPod},
 		{"HTTP2 uploads to a pod that hangs", hangingUploads},
-		{"both doors at once", bothDoors},
+		{"all at once", allAtOnce},
 	} {
 		t.Run(load.name, func(t *testing.T) {
 			g.peak.Store(0)
@@ -75,13 +77,16 @@ func TestOverload(t *testing.T) {
 				})
 			}
 			c, err := dial(g.http)
-			check(t, err)
+			process.Check(t, err)
 			defer c.Close()
 			for _, s := range resting {
-				check(t, s.resume(c))
+				process.Check(t, s.resume(c))
 			}
 			if moves := g.metric(t, "limpet_moves_total"); moves > 0 {
 				t.Errorf("%d sessions moved", moves)
+			}
+			if strings.Contains(g.Output(), "too many open files") {
+				t.Error("the descriptors ran out")
 			}
 			peak := g.peak.Load()
 			if t.Logf("peak memory: %d MiB", peak>>20); peak > memoryCap {
@@ -109,11 +114,16 @@ func (g *gateway) wantNewcomersServed(t *testing.T) {
 	process.Eventually(t, "a newcomer to be served", func() bool {
 		err := visit(g.http, "calm")
 		if !closed(err) {
-			check(t, err)
+			process.Check(t, err)
 		}
 		return err == nil
 	})
-	check(t, visit(streamAddr(streamPort["calm"]), "calm"))
+	process.Check(t, visit(streamAddr(streamPort["calm"]), "calm"))
+	process.Check(t, visitUDP(strangers.Addr().Next(), "calm"))
+	for _, network := range []string{"udp", "tcp"} {
+		_, err := g.lookUp(network, "calm", 100)
+		process.Check(t, err)
+	}
 }
 
 const unfinished = "GET / HTTP/1.1\r\nHost: shop.test\r\nX-Slow: "
@@ -127,70 +137,15 @@ func slowLargeHeaders(t *testing.T, g *gateway) {
 	}
 }
 
-func slowHandshakes(t *testing.T, g *gateway) {
+func slowHandshakes(t *testing.T, g *gateway) { g.overfill(t, g.https, slowHello(), otherProtocol) }
+
+func slowHello() (records string) {
 	const record = "\x16\x03\x01\x3c\x00" // 15 KiB of handshake
 	hello := "\x01\x00\xff\x00" + strings.Repeat("x", 60<<10-4)
-	var records string
 	for ; hello != ""; hello = hello[15<<10:] {
 		records += record + hello[:15<<10]
 	}
-	g.overfill(t, g.https, records, otherProtocol)
-}
-
-// The types and flags of HTTP/2 frames.
-const (
-	data, headers, settings, ping, continuation = 0, 1, 4, 6, 9
-	endHeaders                                  = 4
-)
-
-var preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(settings, 0, 0, "")
-
-func frame(kind, flags, stream byte, payload string) string {
-	return string([]byte{0, byte(len(payload) >> 8), byte(len(payload)), kind, flags, 0, 0, 0, stream}) + payload
-}
-
-func fields(pairs ...string) string {
-	var block strings.Builder
-	encoder := hpack.NewEncoder(&block)
-	for pair := range slices.Chunk(pairs, 2) {
-		_ = encoder.WriteField(hpack.HeaderField{Name: pair[0], Value: pair[1]})
-	}
-	return block.String()
-}
-
-func slowHTTP2Headers(t *testing.T, g *gateway) {
-	field := fields("x", strings.Repeat("x", 15<<10))
-	g.overfill(t, g.http, preface+frame(headers, 0, 1, field)+strings.Repeat(frame(continuation, 0, 1, field), 3), otherProtocol)
-}
-
-// window returns how much of a body the door lets an HTTP/2 connection send ahead.
-func (g *gateway) window(t *testing.T) int {
-	c, err := dial(g.http)
-	check(t, err)
-	defer c.Close()
-	_, err = io.WriteString(c, preface+frame(ping, 0, 0, "the end."))
-	check(t, err)
-	_ = c.SetDeadline(time.Now().Add(process.Patience))
-	window := 1<<16 - 1
-	for framer := http2.NewFramer(c, c.in); ; {
-		f, err := framer.ReadFrame()
-		check(t, err)
-		switch f := f.(type) {
-		case *http2.WindowUpdateFrame:
-			window += int(f.Increment)
-		case *http2.PingFrame:
-			return window
-		}
-	}
-}
-
-func hangingUploads(t *testing.T, g *gateway) {
-	g.hang.Lock()
-	defer g.hang.Unlock()
-	head := fields(":method", "POST", ":scheme", "http", ":authority", "stuck.test", ":path", "/plain")
-	body := strings.Repeat(frame(data, 0, 1, string(filler[:4<<10])), g.window(t)/(4<<10))
-	open(t, g.http, 450, preface+frame(headers, endHeaders, 1, head)+body).settle(t, 0, otherProtocol, dropped)
-	g.wantNewcomersServed(t)
+	return records
 }
 
 func slowReaders(t *testing.T, g *gateway) {
@@ -214,11 +169,27 @@ func idleConnections(t *testing.T, g *gateway) {
 	}
 }
 
+// WebSockets never lose their place, so only the pool's share leaves room for others.
+func webSockets(t *testing.T, g *gateway) {
+	const upgrade = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+	const wave = 100
+	limit, held, refused := g.httpLimit(t), 0, 0
+	for range limit/wave + 1 {
+		counts := open(t, g.http, wave, request("shop", "/", upgrade)).settle(t, 0, "101", crowded)
+		held, refused = held+counts["101"], refused+counts[crowded]
+	}
+	if held < limit*3/4 || refused == 0 {
+		t.Errorf("of %d places, the pool got %d, and was refused %d", limit, held, refused)
+	}
+	open(t, g.http, wave/2, request("calm", "/", upgrade)).settle(t, 0, "101")
+	g.wantNewcomersServed(t)
+}
+
 // floodStream holds more slow readers than the stream door gives one pool.
 func (g *gateway) floodStream(t *testing.T) {
 	const refused = `limpet_stream_errors_total{pool="default/shop",protocol="tcp",reason="overloaded"}`
 	before := g.metric(t, refused)
-	counts := open(t, streamAddr(streamPort["shop"]+1), descriptors/4+excess, request("shop", "/plain/endless", "")).settle(t, 0, "200", dropped)
+	counts := open(t, streamAddr(streamPort["shop"]+1), limits.StreamConnections+excess, request("shop", "/plain/endless", "")).settle(t, 0, "200", dropped)
 	if counted := g.metric(t, refused) - before; counts["200"] == 0 || counts[dropped] < excess || counted != counts[dropped] {
 		t.Errorf("%d connections were counted as refused, of %v", counted, counts)
 	}
@@ -229,9 +200,39 @@ func streamConnections(t *testing.T, g *gateway) {
 	g.wantNewcomersServed(t)
 }
 
-func bothDoors(t *testing.T, g *gateway) {
+// floodAdmin is in the way of the probes, which go on throughout.
+func (g *gateway) floodAdmin(t *testing.T) {
+	openFrom(t, strangers.Addr().Next(), g.admin, limits.AdminConnections+2*excess, unfinished+strings.Repeat("x", 7<<10))
+}
+
+func adminConnections(t *testing.T, g *gateway) {
+	before := g.metric(t, "process_open_fds ")
+	g.floodAdmin(t)
+	// The scrape is accepted after the flood. The slack is for the sessions' connections to pods.
+	if grown := g.metric(t, "process_open_fds ") - before; grown > limits.AdminConnections+32 {
+		t.Errorf("the flood took %d descriptors; the limit is %d", grown, limits.AdminConnections)
+	}
+	g.wantNewcomersServed(t)
+}
+
+// allAtOnce comes after the pins have been filled. The floods that time out by themselves come last.
+func allAtOnce(t *testing.T, g *gateway) {
+	g.hang.Lock()
+	defer g.hang.Unlock()
 	g.floodStream(t)
-	slowReaders(t, g)
+	open(t, g.http, excess, request("stuck", "/plain", ""))
+	open(t, g.http, excess, unfinished+strings.Repeat("x", 60<<10))
+	for range g.httpLimit(t) / excess {
+		open(t, g.http, excess, request("shop", "/plain/endless", "")).settle(t, 0, "200", full, swamped, crowded, dropped)
+	}
+	g.floodFlows(t)
+	g.floodSubnets(t)
+	// These take the place of the slow readers, and of all loads they hold the most.
+	open(t, g.https, 2*excess, slowHello())
+	g.floodDNSConnections(t)
+	g.floodAdmin(t)
+	t.Log("descriptors:", g.metric(t, "process_open_fds "), "pins:", g.metric(t, "limpet_pool_pins{"))
+	g.wantNewcomersServed(t)
 }
 
 func floodOfSessions(t *testing.T, g *gateway) {

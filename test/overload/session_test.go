@@ -76,12 +76,12 @@ func newSession(t *testing.T, c *client, pool, key string) session {
 		s.fields = "X-Key: " + key + "\r\n"
 	}
 	header, err := c.get(pool, s.fields)
-	check(t, err)
+	process.Check(t, err)
 	if s.pod = header.Get(echo.Header); key == "" {
 		cookie, _, _ := strings.Cut(header.Get("Set-Cookie"), ";")
 		s.fields = "Cookie: " + cookie + "\r\n"
 	}
-	check(t, s.resume(c))
+	process.Check(t, s.resume(c))
 	return s
 }
 
@@ -100,7 +100,7 @@ func (g *gateway) keepBusy(t *testing.T, pool string) {
 	const pause = 50 * time.Millisecond
 	for kind, key := range map[string]string{"cookie": "", "key": "busy"} {
 		c, err := dial(g.http)
-		check(t, err)
+		process.Check(t, err)
 		t.Cleanup(func() { _ = c.Close() })
 		used := time.Now()
 		s := newSession(t, c, pool, key)
@@ -125,7 +125,7 @@ func (g *gateway) keepBusy(t *testing.T, pool string) {
 	}
 
 	ws, response, err := websocket.Dial(t.Context(), "ws://"+g.http, &websocket.DialOptions{Host: pool + ".test", HTTPClient: &http.Client{Transport: &http.Transport{}}}) //nolint:bodyclose // the library owns it
-	check(t, err)
+	process.Check(t, err)
 	t.Cleanup(func() { _ = ws.CloseNow() })
 	repeat(t, pool+"'s WebSocket", pause, func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), process.Patience)
@@ -141,10 +141,12 @@ func (g *gateway) keepBusy(t *testing.T, pool string) {
 	})
 
 	c, err := dial(streamAddr(streamPort[pool]))
-	check(t, err)
+	process.Check(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	s := newSession(t, c, pool, "unread")
 	repeat(t, pool+"'s stream connection", pause, func() error { return s.resume(c) })
+	keepFlowing(t, pool)
+	g.keepResolving(t, pool)
 }
 
 // closed reports whether the door ended the connection, or had no room for it.
