@@ -5,11 +5,15 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"limpet.dev/limpet/internal/busy"
+	"limpet.dev/limpet/internal/splice"
 )
 
 // An epoll is itself watched by the runtime's poller, so a loop sleeps as any
@@ -25,12 +29,13 @@ type epoll struct {
 	events   [ringEntries]unix.EpollEvent
 	links    []*fdLink // by descriptor
 	serial   int32
-	pipes    kernelPipes
+	pipes    splice.Pool
 
 	ring    *ring // nil if there is none
 	batch   []*fdLink
 	results [ringEntries]int32
 	pacer   pacer
+	spell   busy.Spell
 }
 
 // newPoller falls back on goroutines where a sandbox refuses epoll.
@@ -40,10 +45,13 @@ func newPoller() poller {
 		return newSleeper()
 	}
 	_ = unix.SetNonblock(fd, true) // if that fails, so does the deadline below
-	e := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), pipes: newKernelPipes()}
+	e := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), pipes: splice.NewPool(runtime.GOMAXPROCS(0))}
 	e.harvest = func(uintptr) bool {
 		found := e.collect() > 0
-		e.pacer.slept = e.pacer.slept || !found
+		if !found {
+			e.pacer.slept = true
+			e.spell.End()
+		}
 		return found
 	}
 	if e.raw, err = e.file.SyscallConn(); err != nil || e.file.SetReadDeadline(time.Time{}) != nil {
@@ -54,7 +62,10 @@ func newPoller() poller {
 	return e
 }
 
-func (e *epoll) poll() { e.collect() }
+func (e *epoll) poll() {
+	e.spell.Yield()
+	e.collect()
+}
 
 func (e *epoll) arm(deadline time.Duration) {
 	if deadline == e.deadline {
@@ -68,7 +79,7 @@ func (e *epoll) arm(deadline time.Duration) {
 }
 
 func (e *epoll) wait(now time.Duration, mayNap bool) {
-	if e.pacer.wantsNap(now) && mayNap {
+	if e.spell.Yield(); e.pacer.wantsNap(now) && mayNap {
 		nap()
 	}
 	_ = e.raw.Read(e.harvest)
@@ -77,7 +88,7 @@ func (e *epoll) wait(now time.Duration, mayNap bool) {
 func (e *epoll) interrupt() { e.arm(-1) }
 
 func (e *epoll) close() {
-	e.pipes.close()
+	e.pipes.Close()
 	if e.ring != nil {
 		e.ring.close()
 	}

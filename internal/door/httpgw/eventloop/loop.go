@@ -20,9 +20,6 @@ var epoch = time.Now()
 // Any goroutine may call it.
 func Now() time.Duration { return time.Since(epoch) + 1 }
 
-// yieldAfter is how many sockets a busy loop serves before other goroutines get its processor.
-const yieldAfter = 64
-
 // A poller waits for sockets, and marks those with news.
 type poller interface {
 	// poll does not wait.
@@ -112,14 +109,13 @@ func (l *Loop) rouse() {
 func (l *Loop) run() {
 	defer close(l.done)
 	defer l.poller.close()
-	for served := 0; ; {
+	for {
 		posted, stopping := l.await()
 		l.now = Now()
 		for _, f := range posted {
 			f()
 		}
-		ready := l.ready.take()
-		for _, s := range ready {
+		for _, s := range l.ready.take() {
 			s.dispatch()
 		}
 		l.fireTimers() // after the input, so that a pause of this process times nobody out
@@ -136,10 +132,6 @@ func (l *Loop) run() {
 				s.Abort()
 			}
 			return
-		}
-		if served += len(ready); served > yieldAfter {
-			served = 0
-			runtime.Gosched()
 		}
 	}
 }
@@ -185,7 +177,7 @@ type sleeper struct {
 
 func newSleeper() *sleeper { return &sleeper{time.NewTimer(0), make(chan struct{}, 1)} }
 
-func (s *sleeper) poll() {}
+func (s *sleeper) poll() { runtime.Gosched() }
 
 func (s *sleeper) sendAll([]*Socket) {}
 

@@ -1,22 +1,13 @@
 package eventloop
 
 import (
-	"runtime"
-
 	"golang.org/x/sys/unix"
 
 	"limpet.dev/limpet/internal/splice"
 )
 
-// Other systems have no pipes, and only the names.
-type (
-	kernelPipe  = splice.Pipe
-	kernelPipes struct{ splice.Pool }
-)
-
-func newKernelPipes() kernelPipes { return kernelPipes{splice.NewPool(runtime.GOMAXPROCS(0))} }
-
-func (ps *kernelPipes) close() { ps.Close() }
+// kernelPipe has a stand-in on other systems.
+type kernelPipe = splice.Pipe
 
 // Splice moves up to limit bytes of from's input to the output without copying
 // them, and returns how many. After zero, Fill and Write find out what is the matter.
