@@ -40,8 +40,10 @@ func TestSocketsAreServedBesideALoopThatNeverSleeps(t *testing.T) {
 			return over.Load()
 		})
 	}()
-	// Left alone, the monitor sleeps for a minute, or until this deadline.
-	process.Check(t, other.SetReadDeadline(time.Now().Add(50*time.Second)))
-	_, err = other.Read(make([]byte, 8))
-	process.Check(t, err)
+	// Left alone, the monitor sleeps until this deadline, which is the only timer.
+	deadline := time.Now().Add(50 * time.Second)
+	process.Check(t, other.SetReadDeadline(deadline))
+	if _, err := other.Read(make([]byte, 8)); err != nil || time.Now().After(deadline) {
+		t.Errorf("the file was not polled before its deadline: %v", err)
+	}
 }

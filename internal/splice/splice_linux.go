@@ -79,7 +79,8 @@ func (p *Pipe) Fill(from, limit int) (int, unix.Errno) {
 
 // Drain gives a socket all the pipe's bytes, or as many as it took before the error.
 func (p *Pipe) Drain(to int) (sent int, errno unix.Errno) {
-	for n := 0; p.held > 0 && errno == 0; {
+	for p.held > 0 && errno == 0 {
+		var n int
 		n, errno = move(p.out, to, p.held)
 		p.held, sent = p.held-n, sent+n
 	}

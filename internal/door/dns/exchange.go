@@ -80,10 +80,11 @@ func (x *exchange) parse(packet []byte) int {
 	if x.reply.Opcode != dns.OpcodeQuery {
 		return dns.RcodeNotImplemented
 	}
-	q, ok := &x.asked, false
-	if *q, ok = readPlain(packet); !ok {
-		*q, ok = unpack(packet)
+	q, ok := readPlain(packet)
+	if !ok {
+		q, ok = unpack(packet)
 	}
+	x.asked = q
 	if q.Name != "" {
 		x.reply.Question = append(x.room.question[:0], q.Question)
 	}
