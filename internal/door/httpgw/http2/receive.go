@@ -170,10 +170,12 @@ func (c *Conn) takeSettings(f *frames.SettingsFrame) error {
 		if err := setting.Valid(); err != nil {
 			return err
 		}
-		if setting.ID == frames.SettingHeaderTableSize {
+		switch setting.ID {
+		case frames.SettingHeaderTableSize:
 			c.encoder.SetMaxDynamicTableSize(setting.Val) // it keeps to 4 KiB at most
-		} else if setting.ID == frames.SettingInitialWindowSize {
+		case frames.SettingInitialWindowSize:
 			c.newStreamOut = int64(setting.Val)
+		default: // the others allow more than is used
 		}
 	}
 	if change := c.newStreamOut - before; change != 0 {
