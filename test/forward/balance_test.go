@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -86,6 +87,10 @@ func testEachPod(l lab) {
 	l.expect("through a restart", <-answer, "db-0")
 
 	f.Kill()
+	// Under nohup a child would inherit an ignored SIGHUP, unless this process handles it.
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	defer signal.Stop(hangUps)
 	f = l.limpet("svc/db", "--each-pod", "--hosts-file", hosts)
 	l.expect("the next run's address", addrOf(f, "db-2"), third)
 	f.Signal(syscall.SIGHUP)
