@@ -40,7 +40,7 @@ func agentSuite(b *rig.B) {
 	b.Version("kube-proxy", "kube-proxy", "--version")
 	a := agentBench{netlab.Here(b), cluster.Start(b, cluster.Controllers())}
 	b.Row(rig.Row{
-		Name: "connections", Unit: "connections per CPU-second", Setup: a.startKubeProxy,
+		Name: "connections", Unit: "connections per CPU-second", Close: true, Setup: a.startKubeProxy,
 		Contenders: []rig.Contender{{Name: "Limpet", Start: a.connections(true)}, {Name: "kube-proxy", Start: a.connections(false)}},
 		Targets:    []rig.Target{rig.AtLeast(0.95, "kube-proxy")},
 	})

@@ -41,12 +41,12 @@ func httpSuite(b *rig.B) {
 		Targets:    []rig.Target{ahead, aheadWithoutRing, rig.AtLeast(2, traefikFastHTTP.name)},
 	})
 	b.Row(rig.Row{
-		Name: "cookie-1000", Unit: perRequest, Setup: setup,
+		Name: "cookie-1000", Unit: perRequest, Close: true, Setup: setup,
 		Contenders: each(plain, cookieSessions, wrk("/", 1000), limpetHTTP, limpetWithoutRing, haproxyHTTP, nginxHTTP),
 		Targets:    []rig.Target{ahead, aheadWithoutRing},
 	})
 	b.Row(rig.Row{
-		Name: "beside-dialects", Unit: perRequest, Setup: setup,
+		Name: "beside-dialects", Unit: perRequest, Close: true, Setup: setup,
 		Contenders: each(plain, cookieSessions, wrk("/", 64), limpetBesideDialects, limpetHTTP),
 		Targets:    []rig.Target{rig.AtLeast(0.95, limpetHTTP.name)},
 	})
@@ -90,7 +90,7 @@ func httpSuite(b *rig.B) {
 		Targets:    []rig.Target{rig.AtLeast(1.5, traefikFastHTTP.name, traefikHTTP.name), rig.AtLeast(1, "HAProxy", "nginx")},
 	})
 	b.Row(rig.Row{
-		Name: "1mib", Unit: perRequest, Setup: setup,
+		Name: "1mib", Unit: perRequest, Close: true, Setup: setup,
 		Contenders: each(httpSite{large: true}, cookieSessions, wrk("/large", 16), limpetHTTP, haproxyHTTP, nginxHTTP),
 		Targets:    []rig.Target{rig.AtLeast(1, "HAProxy")},
 	})

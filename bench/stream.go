@@ -23,7 +23,7 @@ func streamSuite(b *rig.B) {
 	splicing := streamProxy{"HAProxy splicing", haproxyStream("option splice-request\n  option splice-response")}
 	row := func(name, unit string, pod streamPod, load streamLoad, peers ...streamProxy) {
 		var pods []netip.Addr
-		r := rig.Row{Name: name, Unit: unit + " per CPU-second", Setup: func(b *rig.B) {
+		r := rig.Row{Name: name, Unit: unit + " per CPU-second", Close: true, Setup: func(b *rig.B) {
 			pods = newPodIPs(3)
 			for i, ip := range pods {
 				pod(b, netip.AddrPortFrom(ip, 9000), byte(i+1))

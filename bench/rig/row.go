@@ -20,6 +20,8 @@ type Row struct {
 	Cold bool
 	// Repeats, if set, lowers the number of trials, for those that take long.
 	Repeats int
+	// Close triples the number of trials, where contenders differ by less than one trial strays.
+	Close bool
 }
 
 // A Contender is a program, or one way to run it.
@@ -92,6 +94,9 @@ func (b *B) Row(row Row) {
 		rounds := b.Repeats
 		if row.Repeats > 0 {
 			rounds = min(rounds, row.Repeats)
+		}
+		if row.Close && !b.Quick {
+			rounds *= 3
 		}
 		for turn := range rounds * n {
 			i := (turn + turn/n) % n
