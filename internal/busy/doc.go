@@ -1,3 +1,3 @@
-// Package busy keeps a loop that makes only raw system calls, and always has
-// work, from starving the rest of the process.
+// Package busy paces an event loop that makes only raw system calls: so that it does
+// not starve the rest of the process, and is not woken for every event.
 package busy

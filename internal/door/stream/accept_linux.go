@@ -42,7 +42,7 @@ func (e *loops) serveTCP(listener *net.TCPListener, p *port) (func(), error) {
 }
 
 func (a *acceptor) ready(uint32) {
-	for range acceptBatch {
+	for range min(backlog(a.fd), acceptBatch) {
 		fd, client, errno := accept(a.fd)
 		switch errno {
 		case 0:

@@ -24,7 +24,8 @@ type handler interface {
 // between the poll and its event.
 type watch struct {
 	handler
-	serial int32
+	serial  int32
+	counted uint32 // by the pacer
 }
 
 // A loop runs its handlers on one goroutine. Only post, do and stop are for others.
@@ -39,6 +40,7 @@ type loop struct {
 
 	watches []watch // by descriptor
 	serial  int32
+	pacer   busy.Pacer
 	// dialing has the deadline of each tunnel whose pod has not yet answered.
 	dialing map[*tunnel]time.Time
 	timing  bool // a look at those deadlines is due
@@ -79,11 +81,16 @@ func startLoop(pipes splice.Pool) (*loop, error) {
 func (l *loop) work(events []unix.EpollEvent) {
 	for spell := new(busy.Spell); ; spell.Yield() {
 		ready := poll(l.epoll, events)
+		if len(ready) == 0 && l.pacer.Nap() {
+			ready = poll(l.epoll, events)
+		}
 		if len(ready) == 0 {
+			l.pacer.Slept()
 			return
 		}
 		for _, e := range ready {
-			if w := l.watches[e.Fd]; w.serial == e.Pad && w.handler != nil {
+			if w := &l.watches[e.Fd]; w.serial == e.Pad && w.handler != nil {
+				l.pacer.Note(&w.counted)
 				w.ready(e.Events)
 			}
 		}
@@ -98,7 +105,7 @@ func (l *loop) add(fd int, events uint32, h handler) error {
 	if fd >= len(l.watches) {
 		l.watches = append(l.watches, make([]watch, fd+1-len(l.watches))...)
 	}
-	l.watches[fd] = watch{h, l.serial}
+	l.watches[fd] = watch{handler: h, serial: l.serial}
 	return nil
 }
 

@@ -70,6 +70,15 @@ func unsent(fd int) (n int32) {
 	return n
 }
 
+// backlog returns how many connections wait on a listener that is ready. Asking is
+// cheaper than an accept that finds none, for which the kernel makes a socket first.
+func backlog(listener int) uint32 {
+	var info unix.TCPInfo
+	size := uint32(unsafe.Sizeof(info))
+	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(listener), unix.IPPROTO_TCP, unix.TCP_INFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return max(info.Unacked, 1) // a sandbox's kernel may not say
+}
+
 const socketFlags = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
 
 func accept(listener int) (int, netip.AddrPort, unix.Errno) {

@@ -34,7 +34,7 @@ type epoll struct {
 	ring    *ring // nil if there is none
 	batch   []*fdLink
 	results [ringEntries]int32
-	pacer   pacer
+	pacer   busy.Pacer
 	spell   busy.Spell
 }
 
@@ -49,7 +49,7 @@ func newPoller() poller {
 	e.harvest = func(uintptr) bool {
 		found := e.collect() > 0
 		if !found {
-			e.pacer.slept = true
+			e.pacer.Slept()
 			e.spell.End()
 		}
 		return found
@@ -78,9 +78,9 @@ func (e *epoll) arm(deadline time.Duration) {
 	_ = e.file.SetReadDeadline(at)
 }
 
-func (e *epoll) wait(now time.Duration, mayNap bool) {
-	if e.spell.Yield(); e.pacer.wantsNap(now) && mayNap {
-		nap()
+func (e *epoll) wait(mayNap bool) {
+	if e.spell.Yield(); mayNap {
+		e.pacer.Nap()
 	}
 	_ = e.raw.Read(e.harvest)
 }
@@ -104,7 +104,7 @@ func (e *epoll) collect() int {
 		// A child between fork and exec keeps a closed socket in the set.
 		if k := e.links[event.Fd]; k != nil && k.serial == event.Pad {
 			k.mark(event.Events)
-			e.pacer.note(&k.counted)
+			e.pacer.Note(&k.counted)
 			if e.ring != nil && event.Events&^unix.EPOLLOUT == unix.EPOLLIN && k.mayReadAhead() {
 				e.batch = append(e.batch, k)
 			}

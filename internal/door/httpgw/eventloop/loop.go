@@ -27,7 +27,7 @@ type poller interface {
 	// arm sets when the next wait ends; zero is never. A later interrupt ends it at once.
 	arm(deadline time.Duration)
 	// wait may put off its end by a moment if mayNap, to gather more events.
-	wait(now time.Duration, mayNap bool)
+	wait(mayNap bool)
 	interrupt()
 	// sendAll may send some of the sockets' output, if it can do so more cheaply than they.
 	sendAll([]*Socket)
@@ -145,7 +145,7 @@ func (l *Loop) await() (posted []func(), stopping bool) {
 	}
 	l.mu.Unlock()
 	if sleep {
-		l.poller.wait(l.now, len(l.posted.batch) == 0) // posts mean that goroutines want the processor
+		l.poller.wait(len(l.posted.batch) == 0) // posts mean that goroutines want the processor
 	} else {
 		l.poller.poll()
 	}
@@ -187,7 +187,7 @@ func (s *sleeper) arm(deadline time.Duration) {
 	}
 }
 
-func (s *sleeper) wait(time.Duration, bool) {
+func (s *sleeper) wait(bool) {
 	select {
 	case <-s.timer.C:
 	case <-s.roused:
