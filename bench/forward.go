@@ -61,7 +61,7 @@ func forwardSuite(b *rig.B) {
 		return contenders
 	}
 	faster, sooner := []rig.Target{rig.AtLeast(1, "kubectl")}, []rig.Target{rig.AtMost(1, "kubectl")}
-	b.Row(rig.Row{Name: "download", Unit: "MiB per second", Targets: faster, Contenders: both(c.Kubeconfig, forwardTransfer(forwardDownload))})
+	b.Row(rig.Row{Name: "download", Unit: "MiB per second", Close: true, Targets: faster, Contenders: both(c.Kubeconfig, forwardTransfer(forwardDownload))})
 	b.Row(rig.Row{Name: "upload", Unit: "MiB per second", Targets: faster, Contenders: both(c.Kubeconfig, forwardTransfer(forwardUpload))})
 	b.Row(rig.Row{Name: "first-byte", Unit: "ms, median", Targets: sooner, Contenders: both(c.Kubeconfig, forwardFirstByte(1))})
 	b.Row(rig.Row{Name: "first-byte-far", Unit: "ms, median", Targets: sooner, Contenders: both(far, forwardFirstByte(1))})

@@ -36,7 +36,7 @@ func httpSuite(b *rig.B) {
 	aheadWithoutRing.Of = limpetWithoutRing.name
 
 	b.Row(rig.Row{
-		Name: "cookie-64", Unit: perRequest, Setup: setup,
+		Name: "cookie-64", Unit: perRequest, Close: true, Setup: setup,
 		Contenders: each(plain, cookieSessions, wrk("/", 64), limpetHTTP, limpetWithoutRing, haproxyHTTP, nginxHTTP, traefikFastHTTP, traefikHTTP),
 		Targets:    []rig.Target{ahead, aheadWithoutRing, rig.AtLeast(2, traefikFastHTTP.name)},
 	})
@@ -45,10 +45,15 @@ func httpSuite(b *rig.B) {
 		Contenders: each(plain, cookieSessions, wrk("/", 1000), limpetHTTP, limpetWithoutRing, haproxyHTTP, nginxHTTP),
 		Targets:    []rig.Target{ahead, aheadWithoutRing},
 	})
+	var both rig.Together
 	b.Row(rig.Row{
-		Name: "beside-dialects", Unit: perRequest, Close: true, Setup: setup,
-		Contenders: each(plain, cookieSessions, wrk("/", 64), limpetBesideDialects, limpetHTTP),
-		Targets:    []rig.Target{rig.AtLeast(0.95, limpetHTTP.name)},
+		Name: "beside-dialects", Unit: perRequest, Cold: true, Setup: setup,
+		Contenders: each(plain, cookieSessions, func(b *rig.B, f *httpFront) rig.Trial {
+			load := wrk("/", 64)(b, f)
+			load(time.Second)
+			return both.Add(load)
+		}, limpetBesideDialects, limpetHTTP),
+		Targets: []rig.Target{rig.AtLeast(0.95, limpetHTTP.name)},
 	})
 	for _, connections := range []int{64, 1000} {
 		b.Row(rig.Row{
@@ -85,7 +90,7 @@ func httpSuite(b *rig.B) {
 		Targets:    []rig.Target{rig.AtLeast(0.9, "HAProxy")},
 	})
 	b.Row(rig.Row{
-		Name: "tls-h2", Unit: perRequest, Setup: setup,
+		Name: "tls-h2", Unit: perRequest, Close: true, Setup: setup,
 		Contenders: each(secure, cookieSessions, h2load, limpetHTTP, haproxyHTTP, nginxHTTP, traefikFastHTTP, traefikHTTP),
 		Targets:    []rig.Target{rig.AtLeast(1.5, traefikFastHTTP.name, traefikHTTP.name), rig.AtLeast(1, "HAProxy", "nginx")},
 	})

@@ -23,9 +23,12 @@ import (
 // take minutes to make by requests.
 func pinnedRows(b *rig.B, estates bySize[*estate], pins int) {
 	fronts := bySize[*httpFront]{}
-	startRows(b, "pins-", 1, func(times int) (took time.Duration, rss int64) {
-		e, n := estates[times], times*pins
-		fronts[times], took = e.serve(b, "--pins=file:"+e.writePinFile(b, n), fmt.Sprint("--max-pins=", n))
+	files := bySize[string]{1: estates[1].writePinFile(b, pins), 10: estates[10].writePinFile(b, 10*pins)}
+	startRows(b, "pins-", min(b.Repeats, 3), func(times int) (took time.Duration, rss int64) {
+		if fronts[times] != nil {
+			fronts[times].Kill()
+		}
+		fronts[times], took = estates[times].serve(b, "--pins=file:"+files[times], fmt.Sprint("--max-pins=", times*pins))
 		return took, fronts[times].RSS()
 	})
 	b.Row(rig.Row{Name: "pins-request", Unit: requestUnit, Targets: flat, Contenders: bothSizes(func(b *rig.B, times int) rig.Trial {

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -40,7 +39,7 @@ const appPorts = "[{name: http, port: 8080}]"
 
 func storesSuite(b *rig.B) {
 	var pods httpPods
-	var loads together
+	var loads rig.Together
 	withStore := func(name string, spec func(*rig.B) string) rig.Contender {
 		return rig.Contender{Name: name, Start: func(b *rig.B) rig.Trial {
 			keys := b.Size(10_000, 1000)
@@ -49,7 +48,7 @@ func storesSuite(b *rig.B) {
 			for d := time.Second; load(d).Rate*d.Seconds() < float64(keys); {
 				d *= 2
 			}
-			return loads.add(load)
+			return loads.Add(load)
 		}}
 	}
 	b.Row(rig.Row{
@@ -78,31 +77,6 @@ func openKeyed(b *rig.B, pins string, pods httpPods, sessions int) *httpFront {
 	return httpProxy{start: func(b *rig.B, s httpSite) *rig.Proxy {
 		return startLimpet(b, keyedApp+endpointSlice("app", appPorts, s.pods), "--http="+s.addr, "--pins="+pins)
 	}}.open(b, httpSite{header: true}.over(pods), sessions)
-}
-
-// together runs its trials at the same time. A machine's speed can drift by a
-// third between turns, which would hide a difference of a twentieth.
-type together struct {
-	trials  []rig.Trial
-	waiting []*rig.Sample
-}
-
-func (t *together) add(trial rig.Trial) rig.Trial {
-	i := len(t.trials)
-	t.trials, t.waiting = append(t.trials, trial), append(t.waiting, nil)
-	return func(d time.Duration) rig.Sample {
-		if t.waiting[i] == nil {
-			var all sync.WaitGroup
-			for j, trial := range t.trials {
-				t.waiting[j] = new(rig.Sample)
-				all.Go(func() { *t.waiting[j] = trial(d) })
-			}
-			all.Wait()
-		}
-		sample := *t.waiting[i]
-		t.waiting[i] = nil
-		return sample
-	}
 }
 
 // measured is a contender whose figure the row's set-up has found.
@@ -142,6 +116,7 @@ func heapOverExpiringKeys(b *rig.B) (early, late float64) {
 		timeout      = 3 * time.Minute / speed
 		perStep      = 100 * 3600 / steps
 	)
+	before := liveHeap()
 	log := slog.New(slog.DiscardHandler)
 	store, err := pinstore.Open("file:"+filepath.Join(b.TempDir(), "pins.db"), pinstore.Options{Log: log, Metrics: prometheus.NewRegistry()})
 	b.Check(err)
@@ -166,9 +141,9 @@ func heapOverExpiringKeys(b *rig.B) (early, late float64) {
 		}
 		b.Check(picks.Wait())
 		if <-pace.C; step%5 == 0 && step < total/4 {
-			early = max(early, liveHeap()/(1<<20))
+			early = max(early, (liveHeap()-before)/(1<<20))
 		} else if step%5 == 0 && step >= total*3/4 {
-			late = max(late, liveHeap()/(1<<20))
+			late = max(late, (liveHeap()-before)/(1<<20))
 		}
 	}
 	if !store.Up() {

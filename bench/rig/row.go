@@ -113,6 +113,11 @@ func (b *B) Row(row Row) {
 			}
 		}
 	})
+	// What the contenders hold would stay in this process's heap, which some rows measure.
+	res.Setup, res.Contenders = nil, nil
+	for _, c := range row.Contenders {
+		res.Contenders = append(res.Contenders, Contender{Name: c.Name})
+	}
 	b.run.results = append(b.run.results, res)
 }
 
