@@ -2,7 +2,42 @@
 #
 #   kubectl create namespace limpet
 #   kubectl -n limpet create secret generic limpet-cookie --from-literal=secret="$(openssl rand -base64 32)"
+#   kubectl -n limpet create secret generic limpet-valkey --from-literal=password="$(openssl rand -base64 32)"
 #   KO_DOCKER_REPO=YOUR_REGISTRY ko apply -f deploy/limpet.yaml
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: "limpet.limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+value: 1000000
+description: Limpet's pods carry other pods' traffic, so they are scheduled before those and evicted after them.
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: limpet-valkey
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: valkey
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: limpet
+      app.kubernetes.io/instance: "limpet"
+      app.kubernetes.io/component: valkey
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: limpet
+              app.kubernetes.io/instance: "limpet"
+              app.kubernetes.io/component: gateway
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -122,6 +157,23 @@ spec:
   ports:
     - {name: admin, port: 9090, targetPort: admin}
 ---
+apiVersion: v1
+kind: Service
+metadata:
+  name: limpet-valkey
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: valkey
+spec:
+  selector:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: valkey
+  ports:
+    - {name: valkey, port: 6379, targetPort: valkey}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -152,6 +204,7 @@ spec:
     spec:
       serviceAccountName: limpet
       enableServiceLinks: false
+      priorityClassName: "limpet.limpet"
       terminationGracePeriodSeconds: 45
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -178,7 +231,8 @@ spec:
             - --access-log=off
             - "--cookie-secret-file=/run/limpet/cookie/secret"
             - --publish-service=limpet/limpet
-            - "--pins=memory"
+            - --pins=valkey://limpet-valkey.limpet.svc:6379
+            - --pins-password-file=/run/limpet/pins/password
           env: [{"name":"GOMEMLIMIT","value":"921MiB"}]
           ports:
             - {name: http, containerPort: 8080}
@@ -208,9 +262,78 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: cookie, mountPath: /run/limpet/cookie, readOnly: true}
+            - {name: pins, mountPath: /run/limpet/pins, readOnly: true}
       volumes:
         - name: cookie
           secret: {secretName: "limpet-cookie"}
+        - name: pins
+          secret: {secretName: "limpet-valkey"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: limpet-valkey
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: valkey
+spec:
+  replicas: 1
+  strategy: {type: Recreate} # two at once would each hold half the pins
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: limpet
+      app.kubernetes.io/instance: "limpet"
+      app.kubernetes.io/component: valkey
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: limpet
+        app.kubernetes.io/instance: "limpet"
+        app.kubernetes.io/component: valkey
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      priorityClassName: "limpet.limpet"
+      containers:
+        - name: valkey
+          image: "docker.io/valkey/valkey:9.1"
+          command: [valkey-server]
+          args:
+            - --requirepass
+            - $(PASSWORD)
+            - --dir /run/valkey
+            - --appendonly yes
+            - --maxmemory 512mb
+            - --maxmemory-policy noeviction
+          env:
+            - name: PASSWORD
+              valueFrom:
+                secretKeyRef: {name: "limpet-valkey", key: password}
+          ports:
+            - {name: valkey, containerPort: 6379}
+          readinessProbe:
+            tcpSocket: {port: valkey}
+            periodSeconds: 2
+          resources:
+            limits:
+              memory: 1536Mi
+            requests:
+              cpu: 50m
+              memory: 768Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: data, mountPath: /run/valkey}
+      volumes:
+        - {name: data, emptyDir: {}}
 ---
 apiVersion: networking.k8s.io/v1
 kind: IngressClass

@@ -42,20 +42,21 @@ cookieSecret:
   keys: [secret]
 
 pins:
-  # memory, or a Valkey of your own: valkey://HOST:PORT.
-  store: memory
-  # A Secret whose key "password" is the store's password. With valkey.enabled and no
-  # name, the chart makes one.
+  # Empty for the chart's Valkey; valkey://HOST:PORT for your own; memory, for one replica.
+  store: ""
+  # A Secret whose key "password" is the store's password. For its own Valkey the chart makes one.
   passwordSecret: ""
 
 # One Valkey for the pins, so that replicas agree on keys through scale-ups.
 valkey:
-  enabled: false
-  image: valkey/valkey:9.1
-  # Past this, the pins nearest to expiry go.
+  # If not set, it runs unless pins.store names another store.
+  enabled: null
+  image: docker.io/valkey/valkey:9.1
+  # Past this it refuses new pins, and evicts none.
   maxMemory: 512mb
+  # Without limits.memory, the request is at least 1.5 times maxMemory, and the limit twice that.
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 50m}
 
 # The DNS door, for headless Services.
 dns:
@@ -89,9 +90,6 @@ resources:
   limits: {memory: 1Gi}
 # Open connections get all but ten of these seconds to finish.
 terminationGracePeriodSeconds: 45
-priorityClassName: ""
-nodeSelector: {}
-tolerations: []
 affinity: {}
 podAnnotations: {}
 podLabels: {}
@@ -99,6 +97,11 @@ extraArgs: []
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
+
+# These are Valkey's too. Without a name the pods get the chart's own class, or with singleNamespace none.
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
 
 # A PodMonitor for the Prometheus Operator. The pods carry prometheus.io/ annotations either way.
 podMonitor:

@@ -29,8 +29,35 @@ labels: {{- include "limpet.labels" (initial .) | nindent 2 }}
 limpet.dev/gateway{{ if ne .Values.class "limpet" }}-{{ .Values.class }}{{ end }}
 {{- end -}}
 
+{{/* Not empty if the chart runs Valkey. */}}
+{{- define "limpet.valkey" -}}
+{{- if ternary .Values.valkey.enabled (not .Values.pins.store) (kindIs "bool" .Values.valkey.enabled) }}true{{ end -}}
+{{- end -}}
+
 {{- define "limpet.passwordSecret" -}}
-{{- .Values.pins.passwordSecret | default (ternary (printf "%s-valkey" (include "limpet.name" .)) "" .Values.valkey.enabled) -}}
+{{- if .Values.pins.passwordSecret }}{{ .Values.pins.passwordSecret }}
+{{- else if include "limpet.valkey" . }}{{ include "limpet.name" . }}-valkey
+{{- end -}}
+{{- end -}}
+
+{{/* The chart's own PriorityClass. It is cluster-wide, so singleNamespace has none. */}}
+{{- define "limpet.priorityClass" -}}
+{{- if not .Values.singleNamespace }}{{ .Release.Namespace }}.{{ include "limpet.name" . }}{{ end -}}
+{{- end -}}
+
+{{/* The fields that every pod but the agent's shares. */}}
+{{- define "limpet.scheduling" -}}
+enableServiceLinks: false
+{{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" }}
+{{- if $value }}
+{{ $field }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* A quantity in Mi or Gi, or Valkey's mb or gb, as a number of MiB. Empty for other units. */}}
+{{- define "limpet.mebibytes" -}}
+{{- if regexMatch "^[0-9]+([MG]i|[mg]b)$" . }}{{ mul (regexFind "[0-9]+" . | atoi) (ternary 1024 1 (contains "g" (lower .))) }}{{ end -}}
 {{- end -}}
 
 {{- define "limpet.restricted" -}}
@@ -56,10 +83,8 @@ livenessProbe:
 
 {{/* What Limpet would take from its cgroup, for sandboxes that hide that. Other units are left to it. */}}
 {{- define "limpet.memoryEnv" -}}
-{{- with dig "limits" "memory" "" (.Values.resources | default dict) | toString }}
-{{- if regexMatch "^[0-9]+[MG]i$" . }}
-- {name: GOMEMLIMIT, value: {{ div (mul (regexFind "[0-9]+" . | atoi) (ternary 1024 1 (hasSuffix "Gi" .)) 9) 10 }}MiB}
-{{- end }}
+{{- with dig "limits" "memory" "" (.Values.resources | default dict) | toString | include "limpet.mebibytes" }}
+- {name: GOMEMLIMIT, value: {{ div (mul . 9) 10 }}MiB}
 {{- end }}
 {{- end -}}
 

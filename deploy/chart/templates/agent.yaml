@@ -47,7 +47,7 @@ spec:
       serviceAccountName: {{ $account }}
       hostNetwork: true
       enableServiceLinks: false
-      priorityClassName: system-node-critical
+      priorityClassName: {{ include "limpet.priorityClass" . | quote }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.agent.nodeSelector | toJson }}
       tolerations: {{ toJson .Values.agent.tolerations }}
       {{- with .Values.imagePullSecrets }}

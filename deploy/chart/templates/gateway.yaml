@@ -1,7 +1,7 @@
 {{- $name := include "limpet.name" . }}
 {{- $labels := include "limpet.labels" (list . "gateway") }}
 {{- $password := include "limpet.passwordSecret" . }}
-{{- if and .Values.valkey.enabled (ne .Values.pins.store "memory") }}
+{{- if and .Values.valkey.enabled (contains "://" .Values.pins.store) }}
 {{- fail "valkey.enabled and pins.store each name a store: set only one" }}
 {{- end }}
 {{- if and .Values.proxyProtocol (not .Values.trustedProxies) }}
@@ -22,16 +22,17 @@ spec:
       annotations: {{- merge (dict) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9090") | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
-      enableServiceLinks: false
+      {{- include "limpet.scheduling" . | nindent 6 }}
+      {{- with .Values.priorityClassName | default (include "limpet.priorityClass" .) }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       {{- if or .Values.streamPorts .Values.gatewayPorts }}
       securityContext:
         sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]
       {{- end }}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- if $value }}
-      {{ $field }}: {{ toJson $value }}
-      {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
       {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -62,10 +63,10 @@ spec:
             {{- if .Values.service.publish }}
             - --publish-service={{ .Release.Namespace }}/{{ $name }}
             {{- end }}
-            {{- if .Values.valkey.enabled }}
+            {{- if include "limpet.valkey" . }}
             - --pins=valkey://{{ $name }}-valkey.{{ .Release.Namespace }}.svc:6379
             {{- else }}
-            - {{ printf "--pins=%s" .Values.pins.store | quote }}
+            - {{ printf "--pins=%s" (.Values.pins.store | default "memory") | quote }}
             {{- end }}
             {{- if $password }}
             - --pins-password-file=/run/limpet/pins/password

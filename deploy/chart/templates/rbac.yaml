@@ -17,6 +17,13 @@ rules:
   - apiGroups: [""]
     resources: [services, pods, secrets{{ if $wide }}, namespaces{{ end }}]
     verbs: [get, list, watch]
+  {{- if not $wide }}
+  # Its UID keeps this cluster's pins apart from another's in one Valkey.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ quote .Release.Namespace }}]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]

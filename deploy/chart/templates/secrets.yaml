@@ -15,6 +15,6 @@ data:
 {{- if not .Values.cookieSecret.name }}
 {{- include "limpet.randomSecret" (list . "gateway" "-cookie" .Values.cookieSecret.keys) }}
 {{- end }}
-{{- if and .Values.valkey.enabled (not .Values.pins.passwordSecret) }}
+{{- if and (include "limpet.valkey" .) (not .Values.pins.passwordSecret) }}
 {{- include "limpet.randomSecret" (list . "valkey" "-valkey" (list "password")) }}
 {{- end }}

@@ -1,4 +1,15 @@
-{{- if .Values.valkey.enabled }}
+{{- if include "limpet.valkey" . }}
+{{- /*
+A kubelet short of memory evicts first the pods that use more than they asked for. So the request
+covers maxMemory, and half as much again for fragmentation and clients' buffers. The limit leaves
+room for the fork that rewrites the log. Whoever sets a limit has sized the pod, and is left alone.
+*/}}
+{{- $resources := deepCopy (.Values.valkey.resources | default dict) }}
+{{- $asked := dig "requests" "memory" "0Mi" $resources | toString | include "limpet.mebibytes" }}
+{{- if and $asked (not (dig "limits" "memory" "" $resources)) }}
+{{- $request := max $asked 64 (div (mul (include "limpet.mebibytes" .Values.valkey.maxMemory) 3) 2) }}
+{{- $resources = mergeOverwrite $resources (dict "requests" (dict "memory" (printf "%dMi" $request)) "limits" (dict "memory" (printf "%dMi" (mul $request 2)))) }}
+{{- end }}
 {{- $labels := include "limpet.labels" (list . "valkey") -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -13,9 +24,9 @@ spec:
       labels: {{- $labels | nindent 8 }}
     spec:
       automountServiceAccountToken: false
-      enableServiceLinks: false
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets: {{ toJson . }}
+      {{- include "limpet.scheduling" . | nindent 6 }}
+      {{- with .Values.priorityClassName | default (include "limpet.priorityClass" .) }}
+      priorityClassName: {{ quote . }}
       {{- end }}
       containers:
         - name: valkey
@@ -27,7 +38,7 @@ spec:
             - --dir /run/valkey
             - --appendonly yes
             - --maxmemory {{ .Values.valkey.maxMemory }}
-            - --maxmemory-policy volatile-ttl
+            - --maxmemory-policy noeviction
           env:
             - name: PASSWORD
               valueFrom:
@@ -37,7 +48,7 @@ spec:
           readinessProbe:
             tcpSocket: {port: valkey}
             periodSeconds: 2
-          resources: {{- toYaml .Values.valkey.resources | nindent 12 }}
+          resources: {{- toYaml $resources | nindent 12 }}
           securityContext: {{- include "limpet.restricted" . | nindent 12 }}
           volumeMounts:
             - {name: data, mountPath: /run/valkey}
