@@ -76,10 +76,20 @@ func (e *Engine) resolveName(ctx context.Context, pool, host string) {
 		pods = append(pods, affinity.Pod{Name: namespace + "/" + addr.String(), State: affinity.Ready, Endpoints: []affinity.Endpoint{{Addr: addr}}})
 	}
 	if err != nil {
-		report(host + " does not resolve; its last addresses stay in use")
+		report(host + " does not resolve; any addresses that it last had stay in use")
 	} else {
 		e.opts.Pools.Pool(pool).Update(pods)
 	}
 	e.problems.setPool(pool, findings)
 	e.publish()
+}
+
+// forgetUnusedNames empties the pools whose names are no longer looked up, since no
+// route has them. One that is added later must not find addresses from long ago.
+func (e *Engine) forgetUnusedNames() {
+	for pool := range e.aliases {
+		if e.result.External[pool] == "" {
+			e.emptyPool(pool)
+		}
+	}
 }

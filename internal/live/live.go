@@ -48,7 +48,9 @@ type Engine struct {
 	result *compile.Result
 	// edited are the Services that have changed since result. Their pools wait for
 	// the next, since their slices may name ports that only it knows.
-	edited   map[finding.Ref]bool
+	edited map[finding.Ref]bool
+	// aliases has, for the pool of each ExternalName Service, the name that its pods come from.
+	aliases  map[string]string
 	version  uint64
 	complete bool
 	problems problems
@@ -58,7 +60,7 @@ type Engine struct {
 func New(opts Options) *Engine {
 	opts.Compile.Certificates = new(compile.CertificateCache)
 	e := &Engine{opts: opts, ready: make(chan struct{}), resolve: make(chan struct{}, 1), edited: map[finding.Ref]bool{}}
-	e.problems.byPool = map[string][]finding.Finding{}
+	e.aliases, e.problems.byPool = map[string]string{}, map[string][]finding.Finding{}
 	e.findings.Store(new([]finding.Finding))
 	e.register(opts.Metrics)
 	return e
@@ -141,6 +143,7 @@ func (e *Engine) compile(batch objects.Batch) {
 		}
 	}
 	e.updatePools(s)
+	e.forgetUnusedNames()
 	select {
 	case e.resolve <- struct{}{}:
 	default:

@@ -99,10 +99,15 @@ func (e *Engine) updateService(ref finding.Ref) {
 	name := compile.PoolName(ref.Namespace, ref.Name)
 	switch service, exists := objects.Service.Get(&e.set, ref.Namespace, ref.Name); {
 	case !exists:
+		delete(e.aliases, name)
 		e.emptyPool(name)
 	case service.Spec.Type == corev1.ServiceTypeExternalName: // its pods come from DNS
-		e.problems.setPool(name, nil)
+		if host, was := e.aliases[name]; !was || host != service.Spec.ExternalName {
+			e.aliases[name] = service.Spec.ExternalName
+			e.emptyPool(name)
+		}
 	default:
+		delete(e.aliases, name)
 		pods, findings := compile.Pods(&e.set, ref.Namespace, ref.Name)
 		e.opts.Pools.Pool(name).UpdateAt(e.version, pods)
 		e.problems.setPool(name, findings)
