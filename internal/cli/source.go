@@ -57,7 +57,7 @@ func (l *logFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&l.format, "log-format", "text", "text or json")
 }
 
-// logger also takes over client-go's log.
+// logger also takes over client-go's log, and the default one, which gets panics.
 func (l *logFlags) logger() (*slog.Logger, error) {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(l.level)); err != nil {
@@ -73,5 +73,6 @@ func (l *logFlags) logger() (*slog.Logger, error) {
 		return nil, fmt.Errorf("--log-format: %q is not text or json", l.format)
 	}
 	klog.SetSlogLogger(log)
+	slog.SetDefault(log)
 	return log, nil
 }

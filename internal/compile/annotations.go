@@ -83,19 +83,49 @@ func annotation[T any](r *reporter, n notes, name string, parse func(string) (T,
 
 // checkNames reports annotations that look like Limpet's but have no effect where they are.
 func (r *reporter) checkNames(n notes) {
+	const start, slip = "limpet", len(".dev")
+	var unknown []string
 	for name := range n.values {
 		kinds, known := annotationKinds[name]
 		switch {
 		case known && !slices.Contains(kinds, n.object.Kind):
 			r.fail(CodeMisplacedAnnotation, n.field(name), "this annotation has no effect on the kind "+n.object.Kind,
 				"move it to the "+strings.Join(kinds, " or the "))
-		case !known && strings.HasPrefix(strings.ToLower(name), "limpet"):
-			nearest, edits := finding.Nearest(name, slices.Sorted(maps.Keys(annotationKinds)))
-			if strings.HasPrefix(name, AnnotationPrefix) || edits <= len(".dev") {
-				r.fail(CodeUnknownAnnotation, n.field(name), "Limpet has no such annotation", "the nearest is "+nearest)
+		case known || len(name) < len(start) || !strings.EqualFold(name[:len(start)], start):
+		case strings.HasPrefix(name, AnnotationPrefix):
+			unknown = append(unknown, name)
+		default:
+			if _, edits := finding.Within(name, annotationNames, slip); edits <= slip {
+				unknown = append(unknown, name)
 			}
 		}
 	}
+	slices.Sort(unknown)
+	for _, name := range unknown[:min(len(unknown), finding.MaxOfAKind+1)] {
+		r.unknownAnnotation(n, name, "", annotationNames, "Limpet")
+	}
+}
+
+var (
+	annotationNames = slices.Sorted(maps.Keys(annotationKinds))
+	nginxNames      = slices.Sorted(maps.Keys(nginxAnnotations))
+)
+
+// unknownAnnotation reports a key that is none of a controller's, which are the valid names
+// after a prefix, and returns the nearest name. Once the object has more of them than are shown
+// it reports none, and looks only for a name within two edits, which is cheap.
+func (r *reporter) unknownAnnotation(n notes, key, prefix string, valid []string, controller string) (nearest string, edits int) {
+	name := strings.TrimPrefix(key, prefix)
+	if r.unknown[n.object] > finding.MaxOfAKind {
+		return finding.Within(name, valid, 2)
+	}
+	if r.unknown == nil {
+		r.unknown = map[finding.Ref]int{}
+	}
+	r.unknown[n.object]++
+	nearest, edits = finding.Nearest(name, valid)
+	r.fail(CodeUnknownAnnotation, n.field(key), controller+" has no such annotation", "the nearest is "+prefix+nearest)
+	return nearest, edits
 }
 
 // oneOf returns a parser for a fixed set of words.

@@ -35,6 +35,7 @@ const (
 type reporter struct {
 	set      *objects.Set
 	findings []finding.Finding
+	unknown  map[finding.Ref]int // how many unknown annotations each object has had
 }
 
 // A field is a place in an object.

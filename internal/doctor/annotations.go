@@ -68,12 +68,16 @@ func (e *exam) checkAnnotations() {
 
 // checkKeys finds annotations that are misspelt, or on a kind where nothing reads them.
 func (e *exam) checkKeys(object finding.Ref, kind, under string, annotations map[string]string) {
-	for key := range annotations {
+	misspelt := 0
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		field := under + finding.AnnotationField(key)
 		if d, ok := dialects[key]; ok && !slices.Contains(d.kinds, kind) {
 			e.add(finding.Error, compile.CodeMisplacedAnnotation, object, field, "this annotation has no effect on the kind "+kind,
 				"move it to the "+strings.Join(d.kinds, " or the "))
-		} else if nearest := misspelling(key); !ok && nearest != "" {
+		} else if ok || misspelt > finding.MaxOfAKind { // no more would be shown
+			continue
+		} else if nearest := misspelling(key); nearest != "" {
+			misspelt++
 			e.add(finding.Error, compile.CodeUnknownAnnotation, object, field, dialects[nearest].controller.name+" has no such annotation", "the nearest is "+nearest)
 		}
 	}
@@ -82,8 +86,7 @@ func (e *exam) checkKeys(object finding.Ref, kind, under string, annotations map
 // misspelling returns the affinity annotation that key is a slip for, or "".
 func misspelling(key string) string {
 	const most = 2
-	near := slices.DeleteFunc(slices.Clone(dialectKeys), func(k string) bool { return len(k) < len(key)-most || len(k) > len(key)+most })
-	if nearest, edits := finding.Nearest(key, near); nearest != "" && edits <= most {
+	if nearest, _ := finding.Within(key, dialectKeys, most); nearest != "" {
 		return nearest
 	}
 	if limpet.hint.MatchString(key) {
@@ -105,10 +108,10 @@ func (e *exam) checkOldPrefix(in *ingress) {
 // checkReader finds affinity that is asked of one controller on a path that another serves.
 func (e *exam) checkReader(p *path, object finding.Ref, annotations map[string]string) {
 	in := p.ingress
-	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		d, ok := dialects[key]
-		switch {
-		case !ok || !e.unread(p, object, key, annotations[key], d):
+	for _, key := range dialectKeys {
+		value, ok := annotations[key]
+		switch d := dialects[key]; {
+		case !ok || !e.unread(p, object, key, value, d):
 		case d.controller == limpet:
 			cause := fmt.Sprintf("only Limpet reads this, but %s goes to %s", in.ref, in.server())
 			if in.class == "" {

@@ -81,7 +81,7 @@ func (e *exam) readyPods(s *corev1.Service) *int {
 	if s.Spec.Type == corev1.ServiceTypeExternalName || e.fromFiles && len(e.set.Slices(s.Namespace, s.Name)) == 0 {
 		return nil
 	}
-	pods, _ := compile.Pods(&e.set, s.Namespace, s.Name)
+	pods, _ := compile.IsolatedPods(&e.set, objects.Service.RefOf(s))
 	return new(len(slices.DeleteFunc(pods, func(p affinity.Pod) bool { return p.State == affinity.NotReady })))
 }
 

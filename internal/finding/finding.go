@@ -85,12 +85,8 @@ func (f Finding) Log(log *slog.Logger) {
 	log.Log(context.Background(), level, "finding", "code", f.Code, "place", f.Place.String(), "cause", f.Cause, "fix", f.Fix)
 }
 
-// Sort orders findings by place, so that every run lists them alike, and drops repeats.
-func Sort(findings []Finding) []Finding {
-	slices.SortFunc(findings, func(a, b Finding) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), a.Object.Compare(b.Object),
-			cmp.Compare(a.Field, b.Field), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Cause, b.Cause),
-			cmp.Compare(a.Fix, b.Fix), cmp.Compare(a.Severity, b.Severity))
-	})
-	return slices.Compact(findings)
+func compare(a, b Finding) int {
+	return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), a.Object.Compare(b.Object),
+		cmp.Compare(a.Field, b.Field), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Cause, b.Cause),
+		cmp.Compare(a.Fix, b.Fix), cmp.Compare(a.Severity, b.Severity))
 }

@@ -8,11 +8,11 @@ import (
 	"limpet.dev/limpet/internal/finding"
 )
 
-// problems are the findings that do not come from compiling routes.
+// problems are the present findings, by where they come from.
 type problems struct {
-	source, doors []finding.Finding
-	byPool        map[string][]finding.Finding
-	changed       bool
+	routes, source, doors []finding.Finding
+	byPool                map[string][]finding.Finding
+	changed               bool
 }
 
 func (p *problems) set(part *[]finding.Finding, findings []finding.Finding) {
@@ -33,7 +33,7 @@ func (e *Engine) publish() {
 		return
 	}
 	e.problems.changed = false
-	all := slices.Concat(e.result.Findings, e.problems.source, e.problems.doors)
+	all := slices.Concat(e.problems.routes, e.problems.source, e.problems.doors)
 	for _, findings := range e.problems.byPool {
 		all = append(all, findings...)
 	}
@@ -49,7 +49,7 @@ func (e *Engine) publish() {
 		}
 	}
 	e.findings.Store(&all)
-	if e.opts.Report != nil {
+	if e.opts.Report != nil && e.result != nil {
 		e.opts.Report(e.result, all)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/pools"
 	"limpet.dev/limpet/internal/snapshot"
 )
@@ -38,6 +39,7 @@ type Options struct {
 type Engine struct {
 	opts     Options
 	ready    chan struct{}
+	once     sync.Once // closes ready
 	resolve  chan struct{}
 	reloads  prometheus.Counter
 	findings atomic.Pointer[[]finding.Finding]
@@ -94,17 +96,24 @@ func (e *Engine) consume(batch objects.Batch) []finding.Ref {
 		e.compile(batch)
 	}
 	first := batch.Complete && e.Snapshot() == nil
-	if first || routes && e.Snapshot() != nil {
+	if e.result != nil && (first || routes && e.Snapshot() != nil) {
 		e.applyToDoors(batch)
 		e.reloads.Inc()
 	}
 	e.problems.set(&e.problems.source, batch.Findings)
 	e.complete = batch.Complete
 	e.publish()
-	if first {
-		close(e.ready)
+	e.noteReady()
+	if e.result == nil {
+		return nil
 	}
 	return e.result.Secrets
+}
+
+func (e *Engine) noteReady() {
+	if e.Snapshot() != nil {
+		e.once.Do(func() { close(e.ready) })
+	}
 }
 
 // beside runs work whose time grows with the cluster, and keeps the pools up to
@@ -127,12 +136,19 @@ func (e *Engine) compile(batch objects.Batch) {
 	var result *compile.Result
 	set := e.set.WithoutPods()
 	e.beside(batch, func() {
-		result = compile.Compile(set, e.opts.Compile)
+		if result = compile.Isolated(set, e.opts.Compile); result.Snapshot == nil {
+			return
+		}
 		e.opts.Pools.Retain(namedPools(result))
 		for _, service := range result.Snapshot.Services {
 			e.opts.Pools.Pool(service.Pool).SetBalance(service.Balance)
 		}
 	})
+	if e.problems.set(&e.problems.routes, result.Findings); result.Snapshot == nil {
+		if result = e.result; result == nil { // else the last routes stay, and their pools go on
+			return
+		}
+	}
 
 	s := stale{services: e.edited, podBackends: map[finding.Ref]bool{}}
 	before := e.podBackends()
@@ -153,9 +169,14 @@ func (e *Engine) compile(batch objects.Batch) {
 func (e *Engine) applyToDoors(batch objects.Batch) {
 	var findings []finding.Finding
 	next := e.result.Snapshot
-	e.beside(batch, func() { findings = e.opts.Apply(next) })
+	e.beside(batch, func() {
+		defer panics.Apply.Recover(func() {
+			findings = []finding.Finding{compile.InternalError(finding.Place{}, "a door may still have its last routes")}
+		})
+		findings = e.opts.Apply(next)
+		e.current.Store(next)
+	})
 	e.problems.set(&e.problems.doors, findings)
-	e.current.Store(next)
 }
 
 func (e *Engine) retryDoors(ctx context.Context) {
@@ -165,11 +186,16 @@ func (e *Engine) retryDoors(ctx context.Context) {
 			return
 		case <-time.After(retryEvery):
 		}
-		e.mu.Lock()
-		if len(e.problems.doors) > 0 {
-			e.applyToDoors(objects.Batch{})
-			e.publish()
-		}
-		e.mu.Unlock()
+		e.tryDoorsAgain()
+	}
+}
+
+func (e *Engine) tryDoorsAgain() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.problems.doors) > 0 {
+		e.applyToDoors(objects.Batch{})
+		e.publish()
+		e.noteReady()
 	}
 }

@@ -108,7 +108,7 @@ func (e *Engine) updateService(ref finding.Ref) {
 		}
 	default:
 		delete(e.aliases, name)
-		pods, findings := compile.Pods(&e.set, ref.Namespace, ref.Name)
+		pods, findings := compile.IsolatedPods(&e.set, ref)
 		e.opts.Pools.Pool(name).UpdateAt(e.version, pods)
 		e.problems.setPool(name, findings)
 	}
@@ -120,7 +120,7 @@ func (e *Engine) updatePodBackend(ref finding.Ref) {
 		e.emptyPool(name)
 		return
 	}
-	pods, findings := compile.PodPool(&e.set, ref)
+	pods, findings := compile.IsolatedPods(&e.set, ref)
 	e.opts.Pools.Pool(name).UpdateAt(e.version, pods)
 	e.problems.setPool(name, findings)
 }
