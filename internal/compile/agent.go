@@ -10,6 +10,7 @@ import (
 
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -90,7 +91,7 @@ func AgentFindings(set *objects.Set) []finding.Finding {
 		findings = append(findings, a.update(set, ref).Findings...)
 	}
 	return finding.Sort(slices.DeleteFunc(findings, func(f finding.Finding) bool {
-		return f.Code != CodeAgentLeft && f.Code != CodeAgentIgnored
+		return f.Code != CodeAgentLeft && f.Code != CodeAgentIgnored && f.Code != CodeInternal
 	}))
 }
 
@@ -129,7 +130,7 @@ func (a *Agent) reclaim(set *objects.Set, ref finding.Ref, concerned map[finding
 		delete(a.services, ref)
 	}
 	if object, ok := objects.Service.Get(set, ref.Namespace, ref.Name); ok {
-		s := compileAgentService(set, object)
+		s := isolatedAgentService(set, object)
 		a.services[ref] = s
 		for _, c := range s.claims {
 			a.setClaims(c.Socket, append(a.claims[c.Socket], c), concerned)
@@ -150,7 +151,8 @@ func (a *Agent) setClaims(socket snapshot.Socket, claims []socketClaim, concerne
 }
 
 // update joins a compiled Service with the sockets that it has won, and its pods.
-func (a *Agent) update(set *objects.Set, ref finding.Ref) AgentUpdate {
+func (a *Agent) update(set *objects.Set, ref finding.Ref) (u AgentUpdate) {
+	defer panics.Compile.Recover(func() { u = AgentUpdate{Ref: ref, Findings: leftToKubeProxy(set, ref)} })
 	s := a.services[ref]
 	if s == nil {
 		return AgentUpdate{Ref: ref}

@@ -139,7 +139,7 @@ func (x *nginxIngress) close(key, cause, fix string) {
 		what = "the Ingress's hosts answer 503: "
 	}
 	x.fail(CodeGuardClosed, x.field(key), what+cause, fix)
-	x.closed = cmp.Or(x.closed, fmt.Sprintf("%s has %s: %s", x.object, key, cause))
+	x.closed = cmp.Or(x.closed, fmt.Sprintf("%s has %.320s: %s", x.object, key, cause))
 }
 
 func (x *nginxIngress) given(name string) bool { return x.has(nginxPrefix + name) }

@@ -6,8 +6,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"limpet.dev/limpet/internal/finding"
 )
 
 const (
@@ -107,8 +105,7 @@ func (x *nginxIngress) checkNames() {
 		case !ours:
 			x.checkForeign(key)
 		case !known:
-			nearest, edits := finding.Nearest(name, slices.Sorted(maps.Keys(nginxAnnotations)))
-			x.fail(CodeUnknownAnnotation, x.field(key), "ingress-nginx has no such annotation", "the nearest is "+nginxPrefix+nearest)
+			nearest, edits := x.unknownAnnotation(x.notes, key, nginxPrefix, nginxNames, "ingress-nginx")
 			if (guardWords.MatchString(name) || edits <= 2 && guardWords.MatchString(nearest)) && !isOff(x.values[key]) {
 				x.close(key, "this looks like a misspelt guard", "correct its name, or remove it")
 			}

@@ -45,7 +45,11 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 				options.IngressClasses = append(options.IngressClasses, in.class)
 			}
 		}
-		result := compile.Compile(set, options)
+		result := compile.Isolated(set, options)
+		if result.Snapshot == nil {
+			e.adopt(result.Findings[0])
+			continue
+		}
 		e.noteUses(i, result.Snapshot)
 		for _, f := range slices.Concat(result.Findings, e.podFindings(set, result)) {
 			if !e.aboutUnseenSecret(f, result.Secrets) {
@@ -68,7 +72,7 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 			continue
 		}
 		options := compile.Options{FromFiles: true, SharedHosts: []string{"all"}, ExternalNames: true}
-		for _, f := range compile.Compile(e.subset(theirs, "", false), options).Findings {
+		for _, f := range compile.Isolated(e.subset(theirs, "", false), options).Findings {
 			if e.holdsFor(c, f) {
 				f.Cause, _, _ = strings.Cut(f.Cause, "; the Service's routes answer") // as only Limpet's do
 				f.Cause, _, _ = strings.Cut(f.Cause, "; the port's routes answer")
@@ -116,12 +120,12 @@ func (e *exam) podFindings(set *objects.Set, result *compile.Result) (all []find
 	for _, s := range result.Snapshot.Services {
 		// Endpoints that Limpet refuses are no problem for a Service that it has no part in.
 		if e.AsLimpet || len(e.uses[s.Pool]) > 0 {
-			_, findings := compile.Pods(set, s.Namespace, s.Name)
+			_, findings := compile.IsolatedPods(set, objects.Service.Ref(s.Namespace, s.Name))
 			all = append(all, findings...)
 		}
 	}
 	for _, pod := range result.PodBackends {
-		_, findings := compile.PodPool(set, pod)
+		_, findings := compile.IsolatedPods(set, pod)
 		all = append(all, findings...)
 	}
 	return all
@@ -169,6 +173,8 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 				}
 			}
 		}
+		return true
+	case compile.CodeInternal:
 		return true
 	case compile.CodeBackendConfigMissing:
 		return c == gke

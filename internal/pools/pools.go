@@ -15,12 +15,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/panics"
 )
 
 const (
 	sweepEvery   = time.Second
 	confirmEvery = 250 * time.Millisecond
 	flushEvery   = 50 * time.Millisecond
+	// A sweep takes every lock of the pins, so one that lasts this long has met a lock that a panic left.
+	longestSweep = 20 * time.Second
 )
 
 // Options configure a [Registry].
@@ -119,7 +122,7 @@ func (r *Registry) RecentMoves() []Move { return r.moves.recent() }
 // Run maintains the pools until ctx ends.
 func (r *Registry) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
-	tasks.Go(func() { every(ctx, sweepEvery, r.sweep) })
+	tasks.Go(func() { every(ctx, sweepEvery, func() { panics.MustReturn(longestSweep, r.sweep) }) })
 	var confirmed uint64
 	tasks.Go(func() {
 		every(ctx, confirmEvery, func() {

@@ -1,0 +1,11 @@
+package objects
+
+// Changes returns what would make an empty set equal to s, in no order.
+func (s *Set) Changes() (all []Change) {
+	for _, kind := range s.byKind {
+		for _, c := range kind {
+			all = append(all, c)
+		}
+	}
+	return all
+}
