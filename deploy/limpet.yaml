@@ -1,8 +1,6 @@
 # Rendered from deploy/chart by deploy/render. To install:
 #
 #   kubectl create namespace limpet
-#   kubectl -n limpet create secret generic limpet-cookie --from-literal=secret="$(openssl rand -base64 32)"
-#   kubectl -n limpet create secret generic limpet-valkey --from-literal=password="$(openssl rand -base64 32)"
 #   KO_DOCKER_REPO=YOUR_REGISTRY ko apply -f deploy/limpet.yaml
 ---
 apiVersion: scheduling.k8s.io/v1
@@ -205,7 +203,7 @@ spec:
       serviceAccountName: limpet
       enableServiceLinks: false
       priorityClassName: "limpet.limpet"
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 90
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -224,8 +222,7 @@ spec:
             - --https=:8443
             - --admin=:9090
             - --peers=limpet/limpet-admin
-            - --shutdown-delay=5s
-            - --grace-period=35s
+            - --grace-period=40s
             - --ingress-class=limpet
             - --gateway-controller=limpet.dev/gateway
             - --access-log=off
@@ -233,6 +230,7 @@ spec:
             - --publish-service=limpet/limpet
             - --pins=valkey://limpet-valkey.limpet.svc:6379
             - --pins-password-file=/run/limpet/pins/password
+            - --stream-ports=none
           env: [{"name":"GOMEMLIMIT","value":"921MiB"}]
           ports:
             - {name: http, containerPort: 8080}
@@ -246,6 +244,10 @@ spec:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
             failureThreshold: 6
+          # Not --shutdown-delay, which fails readiness: until a balancer stops sending to this
+          # node, kube-proxy needs a pod here, and uses a terminating one only while it is ready.
+          lifecycle:
+            preStop: {sleep: {seconds: 45}}
           resources:
             limits:
               memory: 1Gi
@@ -345,3 +347,102 @@ metadata:
     app.kubernetes.io/component: gateway
 spec:
   controller: limpet.dev/ingress
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: limpet-secrets
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: secrets
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade,pre-rollback
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: limpet-secrets
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: secrets
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade,pre-rollback
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: ["limpet-cookie","limpet-valkey"]
+    verbs: [get, update]
+  # RBAC cannot limit this by name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: limpet-secrets
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: secrets
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade,pre-rollback
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: limpet-secrets}
+subjects:
+  - {kind: ServiceAccount, name: limpet-secrets, namespace: "limpet"}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: limpet-secrets
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: secrets
+  annotations:
+    helm.sh/hook: pre-install,pre-upgrade,pre-rollback
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  ttlSecondsAfterFinished: 60 # a Job cannot be changed, so it must be gone by the next kubectl apply
+  template:
+    metadata:
+      # A mesh's sidecar would keep the Job from ending.
+      labels:
+        app.kubernetes.io/name: limpet
+        app.kubernetes.io/instance: "limpet"
+        app.kubernetes.io/component: secrets
+        sidecar.istio.io/inject: "false"
+      annotations: {linkerd.io/inject: disabled}
+    spec:
+      serviceAccountName: limpet-secrets
+      restartPolicy: OnFailure
+      enableServiceLinks: false
+      containers:
+        - name: limpet
+          image: "ko://limpet.dev/limpet/cmd/limpet"
+          args:
+            - make-secrets
+            - --namespace=limpet
+            - --labels=app.kubernetes.io/name=limpet,app.kubernetes.io/instance=limpet
+            - "limpet-cookie=secret"
+            - "limpet-valkey=password"
+          resources:
+            requests: {cpu: 10m, memory: 64Mi}
+            limits: {memory: 128Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}

@@ -27,7 +27,7 @@ trustedProxies: []
 # Doors on which those proxies send a PROXY header: http, https, stream.
 proxyProtocol: []
 
-# Ports that limpet.dev/listen may open, such as [1000, 5004/udp, 30000-30010/udp].
+# Ports that limpet.dev/listen may open, such as [1000, 5004/udp, 30000-30010/udp]. Empty opens none.
 streamPorts: []
 # Ports besides 80 and 443 that Gateway listeners may open, such as [8000, 9000-9010].
 gatewayPorts: []
@@ -35,8 +35,7 @@ gatewayPorts: []
 accessLog: false
 
 cookieSecret:
-  # A Secret of your own. If empty, the chart makes one and keeps it. Name one if you
-  # render without a cluster (helm template, Argo CD): each rendering would make another.
+  # A Secret of your own. If empty, a Job makes one in the cluster, once.
   name: ""
   # Its keys. The first seals new cookies; the others only open old ones.
   keys: [secret]
@@ -72,7 +71,7 @@ dns:
 # The node agent, for clients of a ClusterIP.
 agent:
   enabled: false
-  # Remove the agent's rules from every node. Do this before you disable or uninstall it.
+  # Remove the agent's rules from every node, but keep its pods. Disabling it removes them too.
   cleanup: false
   # As kube-proxy has them.
   clusterCIDRs: []
@@ -88,7 +87,10 @@ agent:
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 1Gi}
-# Open connections get all but ten of these seconds to finish.
+# How long a replica that is being deleted stays ready and takes new connections. It must outlast
+# the time that your load balancer needs to notice; cloud balancers take 10 to 30 seconds.
+shutdownDelaySeconds: 45
+# The pod then has this long again. Open connections get all but five of these seconds to finish.
 terminationGracePeriodSeconds: 45
 affinity: {}
 podAnnotations: {}
@@ -98,7 +100,8 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# These are Valkey's too. Without a name the pods get the chart's own class, or with singleNamespace none.
+# These are Valkey's too, and the last two the Job's. Without a name, pods get
+# the chart's own class, or with singleNamespace none.
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

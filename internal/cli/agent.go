@@ -10,7 +10,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/kubernetes"
 
+	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/door/agent"
 	"limpet.dev/limpet/internal/door/agent/daemon"
@@ -26,6 +28,7 @@ type agentFlags struct {
 	log                             logFlags
 	options                         daemon.Options
 	clusterCIDRs, nodePortAddresses []string
+	daemonSet                       string
 	dryRun, cleanup, stay           bool
 }
 
@@ -38,7 +41,8 @@ func newAgentCommand() *cobra.Command {
 
 The agent serves the Services annotated limpet.dev/affinity: client-ip, from the
 nftables table "inet limpet", just ahead of kube-proxy. It needs CAP_NET_ADMIN.
-When it exits, the table stays and goes on serving; --cleanup removes it.`,
+When it exits, the table stays and goes on serving; --cleanup removes it.
+With --daemonset, an agent that no other will follow removes it as it stops.`,
 		Example: `  limpet agent --node-name node-1 --cluster-cidr 10.244.0.0/16
   limpet agent -f service.yaml --dry-run
   limpet agent --cleanup`,
@@ -53,6 +57,7 @@ When it exits, the table stays and goes on serving; --cleanup removes it.`,
 	flags.BoolVar(&f.options.Node.MasqueradeAll, "masquerade-all", false, "masquerade every client of a cluster IP")
 	flags.StringSliceVar(&f.nodePortAddresses, "nodeport-addresses", nil, "serve node ports only on these `addresses` or CIDRs (default: all but loopback)")
 	flags.StringVar(&f.options.Admin, "admin", "127.0.0.1:9465", "`address` of /healthz, /readyz and /metrics, or off")
+	flags.StringVar(&f.daemonSet, "daemonset", "", "the agent's own DaemonSet, as `namespace/name`: the table is removed when that is, or leaves this node")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "print the ruleset, change nothing, and exit")
 	flags.BoolVar(&f.cleanup, "cleanup", false, "remove the table with its pins, and exit")
 	flags.BoolVar(&f.stay, "stay", false, "after --cleanup, answer probes until stopped, as a DaemonSet must")
@@ -79,7 +84,34 @@ func (f *agentFlags) run(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	return daemon.Run(cmd.Context(), source, f.options)
+	owner, err := f.owner()
+	if err != nil {
+		return exitError{2, err}
+	}
+	if err = daemon.Run(cmd.Context(), source, f.options); owner != nil && cmd.Context().Err() != nil {
+		err = errors.Join(err, owner.Leave(context.WithoutCancel(cmd.Context()), f.options.Log))
+	}
+	return err
+}
+
+// owner returns nil without --daemonset.
+func (f *agentFlags) owner() (d *daemon.DaemonSet, err error) {
+	if f.daemonSet == "" {
+		return nil, nil
+	}
+	d = &daemon.DaemonSet{Node: f.options.Node.Name}
+	if d.Namespace, d.Name, err = splitName("--daemonset", f.daemonSet); err != nil {
+		return nil, err
+	}
+	config, err := f.source.cluster()
+	if err != nil {
+		return nil, err
+	}
+	if config == nil {
+		return nil, errors.New("-f reads files, but --daemonset is for a cluster; give one or the other")
+	}
+	d.Client, err = kubernetes.NewForConfig(config)
+	return d, err
 }
 
 func (f *agentFlags) check() (err error) {
@@ -129,7 +161,7 @@ func parseAgentRanges(flag string, texts []string) (ranges []netip.Prefix, err e
 }
 
 func (f *agentFlags) clusterOptions() cluster.Options {
-	return cluster.Options{Namespace: f.source.namespace, Kinds: daemon.Kinds, Log: f.options.Log}
+	return cluster.Options{Namespace: f.source.namespace, Kinds: daemon.Kinds, PodsOf: compile.AgentTakes, Log: f.options.Log}
 }
 
 func (f *agentFlags) openSource() (objects.Source, error) {
@@ -140,7 +172,7 @@ func (f *agentFlags) openSource() (objects.Source, error) {
 	if config == nil {
 		return files.New(f.source.files, files.Options{Log: f.options.Log}), nil
 	}
-	return cluster.New(config, f.clusterOptions())
+	return cluster.New(cluster.WithBackoff(config), f.clusterOptions())
 }
 
 func (f *agentFlags) load(ctx context.Context) (objects.Batch, error) {

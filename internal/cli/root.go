@@ -58,7 +58,7 @@ func newRoot(program string) *cobra.Command {
 	})
 	root.AddCommand(
 		newDemoCommand(), newServeCommand(), newAgentCommand(), newForwardCommand(), newDoctorCommand(),
-		newWhereCommand(), newPinsCommand(), newDrainCommand(), newVersionCommand(),
+		newWhereCommand(), newPinsCommand(), newDrainCommand(), newMakeSecretsCommand(), newVersionCommand(),
 	)
 	return root
 }

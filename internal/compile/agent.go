@@ -95,6 +95,11 @@ func AgentFindings(set *objects.Set) []finding.Finding {
 	}))
 }
 
+// AgentTakes reports whether a Service asks for the node agent, and can have it.
+func AgentTakes(service *corev1.Service) bool {
+	return compileAgentService(new(objects.Set), service).taken
+}
+
 func drainValue(o objects.Object) string {
 	if o == nil {
 		return ""

@@ -66,7 +66,7 @@ func TestBothSides(t *testing.T) {
 	}{
 		{"headless", "error clientip-headless", service("web", "", clientIP+"clusterIP: None"),
 			[]string{"clusterIP: None", "", "annotations: {}", "annotations: {limpet.dev/affinity: client-ip}", "---", routed("a", "limpet", "") + "---"}},
-		{"headless, DNS door off", "error clientip-headless", service("web", "limpet.dev/affinity: client-ip", clientIP+"clusterIP: None") + installed("--dns=off"),
+		{"headless, DNS door off", "error clientip-headless", service("web", "limpet.dev/affinity: client-ip", clientIP+"clusterIP: None") + installed("--dns=off, '--pins=valkey://v'"),
 			[]string{"--dns=off", "'--dns=:53'"}},
 		{"several ports", "warning clientip-several-ports", service("web", "", clientIP+two),
 			[]string{"name: b", "name: metrics", "annotations: {}", "annotations: {limpet.dev/affinity: client-ip}"}},

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 
-	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
@@ -24,9 +22,9 @@ type installation struct {
 	options  compile.Options
 	uses     []use
 
-	field                     string // of its arguments
-	namespace, pins, dns      string
-	cookieSecretFile, trusted string
+	field                         string // of its arguments
+	namespace, pins, maxPins, dns string
+	cookieSecretFile, trusted     string
 }
 
 // findInstallations lists the workloads that run limpet serve, and last an assumed one.
@@ -60,6 +58,7 @@ func (e *exam) addInstallation(i *installation, args []string) {
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	flags.StringVarP(&i.namespace, "namespace", "n", "", "")
 	flags.StringVar(&i.pins, "pins", "memory", "")
+	flags.StringVar(&i.maxPins, "max-pins", "", "")
 	flags.StringVar(&i.dns, "dns", "off", "")
 	flags.StringVar(&i.cookieSecretFile, "cookie-secret-file", "", "")
 	flags.StringVar(&i.trusted, "trusted-proxies", "", "")
@@ -101,7 +100,7 @@ func (e *exam) checkInstallations() {
 			continue
 		}
 		if i.workload.replicas > 1 {
-			e.checkReplicas(i)
+			e.checkCookieSecret(i)
 		}
 		if at := slices.IndexFunc(i.uses, func(u use) bool { return u.keyedBy(snapshot.ClientIP) }); at >= 0 && i.trusted == "" {
 			e.checkFront(i, i.uses[at])
@@ -109,38 +108,19 @@ func (e *exam) checkInstallations() {
 	}
 }
 
-func (e *exam) checkReplicas(i *installation) {
-	var cookie, placed, chosen *use
-	for _, u := range i.uses {
-		pinned := u.keyedBy(snapshot.ClientIP, snapshot.AppCookie, snapshot.Header, snapshot.Query, snapshot.Path, snapshot.Composed)
-		switch {
-		case u.keyedBy(snapshot.LearnHeader, snapshot.LearnCookie), pinned && u.balance != (affinity.Balance{}):
-			chosen = cmp.Or(chosen, &u)
-		case pinned:
-			placed = cmp.Or(placed, &u)
-		}
-		if u.keyedBy(snapshot.IssuedCookie, snapshot.IssuedHeader) {
-			cookie = cmp.Or(cookie, &u)
-		}
-	}
+// unshared reports whether several replicas each keep their own pins.
+func (i *installation) unshared() bool {
+	return i.workload != nil && i.workload.replicas > 1 && i.maxPins != "0" && (i.pins == "memory" || strings.HasPrefix(i.pins, "file:"))
+}
 
-	report := func(severity finding.Severity, code finding.Code, cause, fix string) {
-		cause = fmt.Sprintf("%d replicas %s", i.workload.replicas, cause)
-		e.adopt(finding.Finding{Code: code, Severity: severity, Place: e.set.Place(i.workload.ref, i.field), Cause: cause, Fix: fix})
-	}
-	const fix = "add --pins=valkey://HOST:6379, or with the Helm chart --set valkey.enabled=true"
-	switch {
-	case i.pins != "memory" && !strings.HasPrefix(i.pins, "file:"):
-	case chosen != nil:
-		report(finding.Error, CodeNoStore, fmt.Sprintf("each keep their own pins, but the pod for a key of %s (%s) is known only to the replica that chose it",
-			chosen.owner, describePolicy(chosen.Policy)), fix)
-	case placed != nil:
-		report(finding.Warning, CodeNoStore, fmt.Sprintf("each keep their own pins, so they agree on the keys of %s (%s) only until its pods change",
-			placed.owner, describePolicy(placed.Policy)), fix)
-	}
-	if cookie != nil && i.cookieSecretFile == "" {
-		report(finding.Error, CodeNoCookieSecret, fmt.Sprintf("each make their own cookie secret, so each takes the others' cookies for %s as forged", cookie.owner),
-			"mount one Secret in all of them, and add --cookie-secret-file=PATH")
+func (e *exam) checkCookieSecret(i *installation) {
+	at := slices.IndexFunc(i.uses, func(u use) bool { return u.keyedBy(snapshot.IssuedCookie, snapshot.IssuedHeader) })
+	if at >= 0 && i.cookieSecretFile == "" {
+		e.adopt(finding.Finding{
+			Code: CodeNoCookieSecret, Severity: finding.Error, Place: e.set.Place(i.workload.ref, i.field),
+			Cause: fmt.Sprintf("%d replicas each make their own cookie secret, so each takes the others' cookies for %s as forged", i.workload.replicas, i.uses[at].owner),
+			Fix:   "mount one Secret in all of them, and add --cookie-secret-file=PATH",
+		})
 	}
 }
 

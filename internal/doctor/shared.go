@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
@@ -19,8 +18,7 @@ import (
 // A use is one way in which Limpet sends traffic to a pool.
 type use struct {
 	snapshot.Target
-	owner   finding.Ref
-	balance affinity.Balance
+	owner finding.Ref
 	// host and rule are set for HTTP.
 	host string
 	rule *snapshot.Rule
@@ -51,6 +49,9 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 			continue
 		}
 		e.noteUses(i, result.Snapshot)
+		if i.unshared() {
+			result.Findings = append(result.Findings, compile.NeedStore(set, result.Snapshot, i.dns != "off")...)
+		}
 		for _, f := range slices.Concat(result.Findings, e.podFindings(set, result)) {
 			if !e.aboutUnseenSecret(f, result.Secrets) {
 				e.adoptCompiled(f)
@@ -190,34 +191,9 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 	return false
 }
 
-func usesOf(s *snapshot.Snapshot) (uses []use) {
-	hosts := slices.Clone(s.Site.Hosts)
-	for _, l := range s.Listeners {
-		hosts = append(hosts, l.Site.Hosts...)
-	}
-	for _, host := range hosts {
-		for _, rule := range host.Rules {
-			for _, backend := range rule.Backends {
-				uses = append(uses, use{Target: backend.Target, owner: rule.Owner, host: host.Name, rule: rule})
-			}
-		}
-	}
-	for _, p := range s.Passthroughs {
-		uses = append(uses, use{Target: p.Target, owner: p.Owner, host: p.Host})
-	}
-	for _, stream := range s.Streams {
-		uses = append(uses, use{Target: stream.Target, owner: stream.Owner})
-	}
-	return uses
-}
-
 func (e *exam) noteUses(i *installation, s *snapshot.Snapshot) {
-	balance := map[string]affinity.Balance{}
-	for _, service := range s.Services {
-		balance[service.Pool] = service.Balance
-	}
-	for _, u := range usesOf(s) {
-		u.balance = balance[u.Pool]
+	for _, found := range s.Uses() {
+		u := use{Target: found.Target, owner: found.Owner, host: found.Host, rule: found.Rule}
 		i.uses, e.uses[u.Pool] = append(i.uses, u), append(e.uses[u.Pool], u)
 	}
 }

@@ -36,6 +36,8 @@ type Hook struct {
 	Peers string
 	// Ready says why this replica cannot answer for its sessions.
 	Ready func() error
+	// Lookup is nil without a cluster.
+	Lookup Lookup
 
 	client http.Client
 }
@@ -68,13 +70,17 @@ func (h *Hook) hold(w http.ResponseWriter, r *http.Request) {
 	}
 	defer release()
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	started := time.Now()
+	started, checked := time.Now(), false
 	for {
 		if err := h.Ready(); err != nil { // the hook's retry reaches another replica
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		load, whole := h.load(r.Context(), podOf(r))
+		if !checked && h.dismiss(w, r, load) {
+			return
+		}
+		checked = true
 		switch {
 		case whole && load.Empty(quiet):
 			fmt.Fprintf(w, "quiet: %d idle sessions\n", load.Sessions)
@@ -89,6 +95,28 @@ func (h *Hook) hold(w http.ResponseWriter, r *http.Request) {
 		case <-time.After(checkEvery):
 		}
 	}
+}
+
+// dismiss answers at once for a pod that is not to be held. When the cluster cannot say, a
+// pod that is in a pool is held: a late restart costs less than moved sessions.
+func (h *Hook) dismiss(w http.ResponseWriter, r *http.Request, load Load) bool {
+	deleted, err := true, error(nil)
+	if h.Lookup != nil {
+		deleted, err = h.Lookup(r.Context(), r.PathValue("namespace"), r.PathValue("name"))
+	} else if load.State == Gone {
+		err = errNoPod
+	}
+	switch {
+	case err == nil && !deleted: // the kubelet runs the hook for a failed liveness probe too
+		fmt.Fprintln(w, "restart: the pod is not being deleted, so it is not held")
+	case err == nil || load.State != Gone:
+		return false
+	case errors.Is(err, errNoPod):
+		http.Error(w, fmt.Sprintf("Limpet serves no pod %.320q; the path is /drain/NAMESPACE/NAME", podOf(r)), http.StatusNotFound)
+	default:
+		http.Error(w, "no Service lists the pod, and the API server does not say whether it exists; ask again", http.StatusServiceUnavailable)
+	}
+	return true
 }
 
 func duration(r *http.Request, name string, otherwise time.Duration) (time.Duration, error) {

@@ -48,12 +48,13 @@ func testAdoption(t *testing.T, c *cluster.Cluster) {
 
 	helm(t, c, "shop", "install", "limpet", deployPath(t, "chart"),
 		"--set", "image=limpet,singleNamespace=true,service.publish=false,trustedProxies={10.240.0.0/16}")
-	if manifest := helm(t, c, "shop", "get", "manifest", "limpet"); strings.Contains(manifest, "ClusterRole") || strings.Contains(manifest, "IngressClass") {
+	if manifest := helm(t, c, "shop", "get", "manifest", "limpet"); strings.Contains(manifest, "ClusterRole") || strings.Contains(manifest, "Class\n") {
 		t.Errorf("a release for one namespace made something cluster-wide:\n%s", manifest)
 	}
 	if !allowed(t, c, "shop:limpet", "shop", "get secrets") || allowed(t, c, "shop:limpet", "default", "get secrets") {
 		t.Error("the account should read Secrets in its own namespace, and only there")
 	}
+	valkey := runDeployment(t, c, "shop", "limpet-valkey")
 	limpet := runDeployment(t, c, "shop", "limpet")
 	c.WaitForEndpoints("shop", "limpet", 1)
 	point := func(service string) {
@@ -70,5 +71,6 @@ func testAdoption(t *testing.T, c *cluster.Cluster) {
 	point("app")
 	process.Eventually(t, "Traefik to balance by itself again", func() bool { return moved(t, url, host, sessions) > 0 })
 	limpet.stop(t)
+	valkey.stop(t)
 	helm(t, c, "shop", "uninstall", "limpet")
 }

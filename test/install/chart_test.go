@@ -5,6 +5,7 @@ package install
 import (
 	"encoding/base64"
 	"fmt"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -23,9 +24,12 @@ import (
 func TestMain(m *testing.M) { cluster.Main(m) }
 
 func TestInstall(t *testing.T) {
-	c := cluster.Start(t)
+	c := cluster.Start(t, cluster.GuardSystemPriority)
 	t.Run("plain manifest", func(t *testing.T) { testPlainManifest(t, c.For(t)) })
 	t.Run("single namespace, behind Traefik", func(t *testing.T) { testAdoption(t, c.For(t)) })
+	t.Run("secrets", func(t *testing.T) { testSecretsOutliveTheRendering(t, c.For(t)) })
+	t.Run("rollout", func(t *testing.T) { testRollout(t, c.For(t)) })
+	t.Run("removing the agent", func(t *testing.T) { testAgentRemoval(t, c.For(t)) })
 	t.Run("everything enabled", func(t *testing.T) { testEverything(t, c.For(t)) })
 }
 
@@ -33,7 +37,15 @@ func helm(t *testing.T, c *cluster.Cluster, namespace string, args ...string) st
 	t.Helper()
 	cmd := process.Command(t, "helm", append(args, "--kubeconfig", c.Kubeconfig, "--namespace", namespace)...)
 	cmd.Env = append(cmd.Env, "HOME="+t.TempDir())
-	return process.RunCmd(t, cmd)
+	p := process.StartCmd(t, cmd)
+	process.Eventually(t, "helm to end", func() bool {
+		runJobs(t, c, namespace) // which it waits for
+		return p.Exited()
+	})
+	if p.Wait() != 0 {
+		t.Fatalf("helm %s failed", args)
+	}
+	return p.Output()
 }
 
 // addApp adds a Service "app" with three pods and a cookie, and an Ingress for NAMESPACE.example.com.
@@ -73,18 +85,27 @@ func restrict(c *cluster.Cluster, namespace string) {
 
 func testPlainManifest(t *testing.T, c *cluster.Cluster) {
 	restrict(c, "limpet")
-	c.Kubectl("-n", "limpet", "create", "secret", "generic", "limpet-cookie", "--from-literal=secret=thirty-two random bytes, in real life")
 	c.Kubectl("apply", "-f", deployPath(t, "limpet.yaml"))
+	runJobs(t, c, "limpet")
+	secrets := secretsOf(t, c, "limpet")
+	valkey := runDeployment(t, c, "limpet", "limpet-valkey")
 	host, _ := addApp(c, "plain")
 	first := runDeployment(t, c, "limpet", "limpet")
 	sessions := beginSessions(t, "http://"+first.addr(8080), host)
 	first.stop(t)
 
+	c.Kubectl("-n", "limpet", "delete", "job", "limpet-secrets") // as its time to live does
+	c.Kubectl("apply", "-f", deployPath(t, "limpet.yaml"))
+	runJobs(t, c, "limpet")
+	if again := secretsOf(t, c, "limpet"); len(secrets) != 2 || !maps.Equal(again, secrets) {
+		t.Errorf("the secrets were %q, and after another apply %q", secrets, again)
+	}
 	second := runDeployment(t, c, "limpet", "limpet")
 	if n := moved(t, "http://"+second.addr(8080), host, sessions); n > 0 {
 		t.Errorf("another replica moved %d requests", n)
 	}
 	second.stop(t)
+	valkey.stop(t)
 
 	for _, verb := range []string{"create pods", "update services", "delete secrets", "update secrets", "get configmaps", "list nodes"} {
 		if allowed(t, c, "limpet:limpet", "plain", verb) {
@@ -165,7 +186,7 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 		c.ApplyFiles(filepath.Join(module, "config/crd/experimental/*_"+kind+".yaml"))
 	}
 	helm(t, c, "edge", "install", "limpet", deployPath(t, "chart"), "--create-namespace", "--set", "image=limpet,accessLog=true,resources.limits.memory=1Gi",
-		"--set", "valkey.enabled=true,dns.enabled=true,agent.enabled=true,agent.clusterCIDRs={10.244.0.0/16}",
+		"--set", "dns.enabled=true,agent.enabled=true,agent.clusterCIDRs={10.244.0.0/16}",
 		"--set", "streamPorts={1000,5004-5006/udp},gatewayPorts={8000},trustedProxies={192.0.2.0/24,2001:db8::/32}")
 	host, pods := addApp(c, "full")
 	certificate, key, err := cert.GenerateSelfSignedCertKey("secure.example.com", nil, nil)
@@ -239,7 +260,7 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 	valkey.stop(t)
 
 	helm(t, c, "edge", "uninstall", "limpet")
-	kinds := "deploy,ds,svc,secret,sa,pdb,netpol,clusterrole,clusterrolebinding,ingressclass,gatewayclass"
+	kinds := "deploy,ds,job,svc,sa,pdb,netpol,role,rolebinding,priorityclass,clusterrole,clusterrolebinding,ingressclass,gatewayclass"
 	if left := c.Kubectl("-n", "edge", "get", kinds, "-l", "app.kubernetes.io/name=limpet", "-o", "name"); left != "" {
 		t.Errorf("left after uninstalling:\n%s", left)
 	}

@@ -10,8 +10,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -25,7 +29,8 @@ import (
 // It shares the test's network, so only one of a kind can run at a time.
 type workload struct {
 	*process.Process
-	pod *cluster.Pod
+	pod  *cluster.Pod
+	spec corev1.PodSpec
 }
 
 // confine takes the directory that becomes /run, the program, then setpriv's arguments.
@@ -63,7 +68,7 @@ func runPod(t *testing.T, c *cluster.Cluster, namespace, name string, template c
 	if spec.HostNetwork {
 		ip = cluster.NodeIP
 	}
-	w := workload{pod: c.AddPod(cluster.PodSpec{
+	w := workload{spec: spec, pod: c.AddPod(cluster.PodSpec{
 		Name: fmt.Sprint(name, "-", cluster.FreePort()), Namespace: namespace, Labels: template.Labels,
 		IPs: []netip.Addr{ip}, NoEcho: true, Unready: true,
 		Edit: func(pod *corev1.Pod) { pod.Spec, pod.Spec.NodeName = spec, cluster.NodeName },
@@ -102,6 +107,59 @@ func runPod(t *testing.T, c *cluster.Cluster, namespace, name string, template c
 	w.probe(t, container, container.LivenessProbe)
 	w.pod.SetReady(true)
 	return w
+}
+
+// runJobs stands in for the Job controller: it runs each Job's pod to its end, once.
+func runJobs(t *testing.T, c *cluster.Cluster, namespace string) {
+	t.Helper()
+	api := c.Client.BatchV1().Jobs(namespace)
+	jobs, err := api.List(t.Context(), metav1.ListOptions{})
+	process.Check(t, err)
+	for _, job := range jobs.Items {
+		if job.Status.Succeeded > 0 || job.DeletionTimestamp != nil {
+			continue
+		}
+		process.Eventually(t, "the Job to succeed", func() bool { // its rights take a moment
+			w := runPod(t, c, namespace, job.Name, job.Spec.Template)
+			defer w.pod.Remove()
+			return w.Wait() == 0
+		})
+		now := metav1.Now()
+		job.Status = batchv1.JobStatus{Succeeded: 1, StartTime: &now, CompletionTime: &now, Conditions: []batchv1.JobCondition{
+			{Type: batchv1.JobSuccessCriteriaMet, Status: corev1.ConditionTrue}, {Type: batchv1.JobComplete, Status: corev1.ConditionTrue},
+		}}
+		_, err = api.UpdateStatus(t.Context(), &job, metav1.UpdateOptions{})
+		process.Check(t, err)
+	}
+}
+
+// terminate deletes the pod as a kubelet does: the preStop sleep, then SIGTERM, with readiness
+// probed throughout. Meanwhile it calls back often, with the time since the deletion.
+func (w workload) terminate(t *testing.T, meanwhile func(since time.Duration)) {
+	t.Helper()
+	container := w.spec.Containers[0]
+	probe, sleep := container.ReadinessProbe, time.Duration(0)
+	if container.Lifecycle != nil {
+		sleep = time.Duration(container.Lifecycle.PreStop.Sleep.Seconds) * time.Second
+	}
+	w.pod.Terminate()
+	deleted, probed, failures := time.Now(), time.Now(), int32(0)
+	signal := sync.OnceFunc(func() { w.Signal(syscall.SIGTERM) })
+	process.Eventually(t, "the pod to end", func() bool {
+		if time.Since(deleted) >= sleep {
+			signal()
+		}
+		if time.Since(probed) >= time.Duration(probe.PeriodSeconds)*time.Second {
+			if probed = time.Now(); get("http://"+w.addr(9090)+probe.HTTPGet.Path, "", nil).status == http.StatusOK {
+				failures = 0
+			} else if failures++; failures == probe.FailureThreshold {
+				w.pod.SetReady(false)
+			}
+		}
+		meanwhile(time.Since(deleted))
+		return w.Exited()
+	})
+	w.stop(t)
 }
 
 // writeVolumes returns the pod's /run.

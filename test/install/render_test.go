@@ -4,6 +4,7 @@ package install
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,6 +49,43 @@ func TestMemoryLimitReachesGo(t *testing.T) {
 		out := process.Run(t, "helm", "template", deployPath(t, "chart"), "--set", "image=limpet,resources.limits.memory="+limit)
 		if strings.Contains(out, "GOMEMLIMIT") != (want != "") || !strings.Contains(out, want) {
 			t.Errorf("with a limit of %s, GOMEMLIMIT should be %q", limit, want)
+		}
+	}
+}
+
+func render(t *testing.T, args ...string) string {
+	t.Helper()
+	return process.Run(t, "helm", append([]string{"template", "limpet", deployPath(t, "chart"), "--set", "image=limpet"}, args...)...)
+}
+
+func TestRenderingsAreAlike(t *testing.T) {
+	if diff := cmp.Diff(render(t), render(t)); diff != "" {
+		t.Errorf("two renderings differ:\n%s", diff)
+	}
+}
+
+func TestWhatValuesRender(t *testing.T) {
+	const own, valkey = "--pins=valkey://limpet-valkey.default.svc:6379", "valkey-server"
+	for set, c := range map[string]struct{ has, lacks []string }{
+		"replicas=2":                                {has: []string{own, "noeviction", "memory: 768Mi", "--stream-ports=none", "sleep: {seconds: 45}", "terminationGracePeriodSeconds: 90"}},
+		"valkey.enabled=true,pins.store=memory":     {has: []string{own, valkey}},
+		"valkey.enabled=false":                      {has: []string{"--pins=memory"}, lacks: []string{valkey, "password"}},
+		"pins.store=memory":                         {has: []string{"--pins=memory"}, lacks: []string{valkey, "password"}},
+		"pins.store=valkey://mine:6379":             {has: []string{"--pins=valkey://mine:6379"}, lacks: []string{valkey, "password"}},
+		"valkey.maxMemory=2gb":                      {has: []string{"memory: 3072Mi"}},
+		"valkey.resources.requests.memory=128Mi":    {has: []string{"memory: 768Mi"}},
+		"valkey.resources.limits.memory=600Mi":      {has: []string{"memory: 600Mi"}, lacks: []string{"768Mi"}},
+		"singleNamespace=true":                      {lacks: []string{"riorityClass"}},
+		"singleNamespace=true,priorityClassName=p":  {has: []string{`priorityClassName: "p"`}},
+		"cookieSecret.name=a,pins.passwordSecret=b": {lacks: []string{"kind: Job"}},
+		"shutdownDelaySeconds=null":                 {has: []string{"sleep: {seconds: 45}"}}, // as with --reuse-values
+		"service.type=LoadBalancer":                 {has: []string{"minReadySeconds: 45"}},
+	} {
+		out := render(t, "--set", set)
+		for _, text := range slices.Concat(c.has, c.lacks) {
+			if want := slices.Contains(c.has, text); strings.Contains(out, text) != want {
+				t.Errorf("with %s, the rendering has %q: %v", set, text, !want)
+			}
 		}
 	}
 }

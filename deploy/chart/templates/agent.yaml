@@ -21,6 +21,18 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # As it stops, it asks whether another agent will follow. If none will, it removes its rules.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ quote .Release.Namespace }}]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [{{ $account }}]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -63,6 +75,7 @@ spec:
             - --cleanup
             - --stay
             {{- else }}
+            - --daemonset={{ .Release.Namespace }}/{{ $account }}
             - --node-name=$(NODE_NAME)
             - --nodeport-addresses=$(HOST_IPS)
             {{- with .Values.agent.clusterCIDRs }}

@@ -1,6 +1,7 @@
 {{- $name := include "limpet.name" . }}
 {{- $labels := include "limpet.labels" (list . "gateway") }}
 {{- $password := include "limpet.passwordSecret" . }}
+{{- $delay := .Values.shutdownDelaySeconds | default 45 }}
 {{- if and .Values.valkey.enabled (contains "://" .Values.pins.store) }}
 {{- fail "valkey.enabled and pins.store each name a store: set only one" }}
 {{- end }}
@@ -12,6 +13,9 @@ kind: Deployment
 metadata: {{- include "limpet.metadata" (list . "gateway" "") | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if ne .Values.service.type "ClusterIP" }}
+  minReadySeconds: {{ $delay }} # a balancer is as slow to see a new pod
+  {{- end }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
@@ -26,7 +30,7 @@ spec:
       {{- with .Values.priorityClassName | default (include "limpet.priorityClass" .) }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+      terminationGracePeriodSeconds: {{ add $delay .Values.terminationGracePeriodSeconds }}
       {{- if or .Values.streamPorts .Values.gatewayPorts }}
       securityContext:
         sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]
@@ -49,8 +53,7 @@ spec:
             - --https=:8443
             - --admin=:9090
             - --peers={{ .Release.Namespace }}/{{ $name }}-admin
-            - --shutdown-delay=5s
-            - --grace-period={{ sub .Values.terminationGracePeriodSeconds 10 }}s
+            - --grace-period={{ sub .Values.terminationGracePeriodSeconds 5 }}s
             - --ingress-class={{ .Values.class }}
             - --gateway-controller={{ include "limpet.controller" . }}
             - --access-log={{ ternary "json" "off" .Values.accessLog }}
@@ -76,9 +79,7 @@ spec:
             - {{ printf "--%s=%s" $flag (join "," $values) | quote }}
             {{- end }}
             {{- end }}
-            {{- with .Values.streamPorts }}
-            - --stream-ports={{ regexReplaceAll "/(tcp|udp)" (join "," .) "" }}
-            {{- end }}
+            - --stream-ports={{ regexReplaceAll "/(tcp|udp)" (join "," .Values.streamPorts) "" | default "none" }}
             {{- if .Values.dns.enabled }}
             - --dns=:5353
             - {{ printf "--cluster-domain=%s" .Values.dns.clusterDomain | quote }}
@@ -104,6 +105,10 @@ spec:
             - {name: dns-tcp, containerPort: 5353}
             {{- end }}
           {{- include "limpet.probes" . | nindent 10 }}
+          # Not --shutdown-delay, which fails readiness: until a balancer stops sending to this
+          # node, kube-proxy needs a pod here, and uses a terminating one only while it is ready.
+          lifecycle:
+            preStop: {sleep: {seconds: {{ $delay }}}}
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- include "limpet.restricted" . | nindent 12 }}
           volumeMounts:
