@@ -20,7 +20,7 @@ type compileFlags struct {
 func (f *compileFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.o.IngressClasses, "ingress-class", nil, "ingress `class` to serve (repeatable; default: "+compile.DefaultClass+", or every class with -f)")
 	flags.StringSliceVar(&f.o.SharedHosts, "shared-hosts", nil, "`hosts` that any namespace may use: a name, *.name, * for rules without a host, or all")
-	flags.StringSliceVar(&f.streamPorts, "stream-ports", nil, "ports and `ranges` that limpet.dev/listen may open (default: any)")
+	flags.StringSliceVar(&f.streamPorts, "stream-ports", nil, "ports and `ranges` that limpet.dev/listen may open, or none (default: none, or any with -f)")
 	flags.BoolVar(&f.o.ExternalNames, "allow-external-name", false, "allow ExternalName Services as backends")
 	flags.BoolVar(&f.o.Nginx.AdoptCookies, "adopt-nginx-cookies", false, "let ingress-nginx's persistent cookies keep their pods during a migration; any client can then choose its pod")
 	flags.StringVar(&f.defaultCertificate, "default-certificate", "", "TLS Secret, as `namespace/name`, for names without their own (default: self-signed)")
@@ -29,6 +29,10 @@ func (f *compileFlags) add(flags *pflag.FlagSet) {
 func (f *compileFlags) options() (compile.Options, error) {
 	o := f.o
 	for _, text := range f.streamPorts {
+		if text == "none" {
+			o.StreamPorts = append(o.StreamPorts, compile.PortRange{}) // holds no port
+			continue
+		}
 		ports, err := compile.ParsePortRange(text)
 		if err != nil {
 			return o, fmt.Errorf("--stream-ports: %w", err)

@@ -28,7 +28,7 @@ type Options struct {
 	// SharedHosts may be used by any namespace: a name, *.name for all below it,
 	// * for rules without a host, or "all".
 	SharedHosts []string
-	// StreamPorts limits the annotation listen. With none, any port may be used.
+	// StreamPorts limits the annotation listen. With none, files may use any port, and a cluster none.
 	StreamPorts []PortRange
 	// ExternalNames allows ExternalName Services as backends.
 	ExternalNames bool

@@ -106,8 +106,8 @@ func (b *builder) mayListen(item listenItem, at field, taken map[streamPort]find
 	for i := range item.listen.size() {
 		port := item.listen.First + uint16(i)
 		allows := func(r PortRange) bool { return r.Contains(port) }
-		if len(b.opts.StreamPorts) > 0 && !slices.ContainsFunc(b.opts.StreamPorts, allows) {
-			b.fail(CodePortNotAllowed, at, fmt.Sprintf("port %d is outside Limpet's --stream-ports", port), "use a port within them, or have them widened")
+		if (len(b.opts.StreamPorts) > 0 || !b.opts.FromFiles) && !slices.ContainsFunc(b.opts.StreamPorts, allows) {
+			b.fail(CodePortNotAllowed, at, fmt.Sprintf("port %d is outside Limpet's --stream-ports", port), "use a port within them, or have it added: streamPorts in the Helm chart")
 			return false
 		}
 		if reserved := b.opts.Gateway.Ports; item.protocol == affinity.TCP && reserved != nil && reserved(port) {

@@ -17,6 +17,5 @@ const (
 	CodeCookieDomain    finding.Code = "cookie-domain-misses-host"
 	CodeRemovedAPI      finding.Code = "removed-api-version"
 	CodeNoPods          finding.Code = "no-ready-pods"
-	CodeNoStore         finding.Code = "replicas-need-store"
 	CodeNoCookieSecret  finding.Code = "replicas-need-cookie-secret"
 )

@@ -25,8 +25,9 @@ const retryEvery = 3 * time.Second
 
 // Options configure an [Engine]. Its functions are called one at a time.
 type Options struct {
-	Compile compile.Options
-	Pools   *pools.Registry
+	Compile  compile.Options
+	Pools    *pools.Registry
+	Unshared Unshared
 	// Apply gives the doors a snapshot, and returns what they could not do.
 	Apply func(*snapshot.Snapshot) []finding.Finding
 	// Report, if set, is given the result and every finding when either changes.
@@ -55,6 +56,7 @@ type Engine struct {
 	aliases  map[string]string
 	version  uint64
 	complete bool
+	several  bool // replicas that share no pins
 	problems problems
 }
 
@@ -101,6 +103,7 @@ func (e *Engine) consume(batch objects.Batch) []finding.Ref {
 		e.reloads.Inc()
 	}
 	e.problems.set(&e.problems.source, batch.Findings)
+	e.checkReplicas(routes)
 	e.complete = batch.Complete
 	e.publish()
 	e.noteReady()

@@ -76,9 +76,17 @@ func New(config Config) (_ *Server, err error) {
 	config.Compile.FromFiles = config.Cluster == nil
 	s.engine = live.New(live.Options{
 		Compile: config.Compile, Pools: s.pools, Apply: s.doors.apply, Report: s.origin.report, Log: config.Log, Metrics: s.metrics,
+		Unshared: s.unshared(),
 	})
 	s.logLimits()
 	return s, s.listen()
+}
+
+func (s *Server) unshared() live.Unshared {
+	if s.store != nil && s.store.Shared() || s.config.MaxPins < 0 {
+		return live.Unshared{}
+	}
+	return live.Unshared{Peers: s.config.Peers, DNS: s.doors.dns != nil}
 }
 
 func (s *Server) listen() error {
@@ -221,7 +229,7 @@ func (s *Server) serveAPI(life context.Context, tasks *errgroup.Group, name stri
 
 func (s *Server) adminHandler() http.Handler {
 	mux := admin.Handler(s.metrics, s.readiness)
-	(&drain.Hook{Pools: s.pools, Peers: s.config.Peers, Ready: s.readiness}).Register(mux)
+	(&drain.Hook{Pools: s.pools, Peers: s.config.Peers, Ready: s.readiness, Lookup: drain.InCluster(s.config.Cluster, s.config.Namespace)}).Register(mux)
 	return mux
 }
 

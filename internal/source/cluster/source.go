@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/internal/objects"
@@ -20,7 +21,9 @@ type Options struct {
 	Namespace string
 	// Kinds are names from [objects]. Nil stands for all that serve needs.
 	Kinds []string
-	Log   *slog.Logger
+	// PodsOf, if set, limits the Pods that are watched to those of the Services that it accepts.
+	PodsOf func(*corev1.Service) bool
+	Log    *slog.Logger
 }
 
 // A Source follows a cluster. Its objects are trimmed to the fields that Limpet
@@ -29,6 +32,7 @@ type Source struct {
 	client    *client
 	scopes    []scope
 	namespace string
+	podsOf    func(*corev1.Service) bool
 	log       *slog.Logger
 }
 
@@ -42,7 +46,7 @@ func New(config *rest.Config, options Options) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Source{client: client, scopes: scopes, namespace: options.Namespace, log: orDiscard(options.Log)}, nil
+	return &Source{client: client, scopes: scopes, namespace: options.Namespace, podsOf: options.PodsOf, log: orDiscard(options.Log)}, nil
 }
 
 func orDiscard(log *slog.Logger) *slog.Logger {
@@ -66,7 +70,7 @@ func (s *Source) Run(ctx context.Context, consume objects.Consumer) error {
 	for i, scope := range s.scopes {
 		followers[i] = follower{client: s.client, scope: scope, sink: newMirror(scope, in)}
 	}
-	for _, f := range followers {
+	for _, f := range s.narrowPods(ctx, &watches, in, followers) {
 		watches.Go(func() { f.run(ctx) })
 	}
 	secrets := newSecrets(s.client, s.namespace, in)
