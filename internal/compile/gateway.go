@@ -2,12 +2,11 @@ package compile
 
 import (
 	"crypto/tls"
-	"maps"
-	"slices"
 	"strings"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/ownership"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -28,6 +27,10 @@ func (b gatewayCore) Certificate(secret, object finding.Ref, path string) (pair 
 
 func (gatewayCore) Timeouts() snapshot.Timeouts { return defaultTimeouts }
 
+func (b gatewayCore) Rank(c ownership.Claim) int { return b.held.Of(c) }
+
+func (b gatewayCore) Settle(c ownership.Claim, granted bool) { b.result.Claims.Add(c, granted) }
+
 func (b gatewayCore) Shared(host string) bool { return b.shared(host) }
 
 func (b gatewayCore) Foreign(host, namespace string) bool {
@@ -45,13 +48,11 @@ func gatewayClaims(plan *gatewayapi.Plan) (claims []claim) {
 }
 
 // gateway adds the Gateway API's hosts to those of the Ingresses.
-func (b *builder) gateway(plan *gatewayapi.Plan) {
-	built := plan.Build(gatewayCore{b})
+func (b *builder) gateway(built gatewayapi.Result) {
 	b.findings = append(b.findings, built.Findings...)
 	b.result.Gateway, b.snapshot.Listeners = built.Statuses, built.Listeners
 
 	site := &b.snapshot.Site
-	site.Certificates = append(site.Certificates, built.Site.Certificates...)
 	ofIngresses := map[string]int{}
 	for i, host := range site.Hosts {
 		ofIngresses[host.Name] = i
@@ -67,33 +68,6 @@ func (b *builder) gateway(plan *gatewayapi.Plan) {
 		// An Ingress's wildcard stands for one label, and leaves deeper names to the routes.
 		if !both || host.AnyDepth {
 			site.Hosts = append(site.Hosts, host)
-		}
-	}
-	if built.OwnRules[""] > 0 {
-		b.keepFromHostlessRoutes()
-	}
-}
-
-// keepFromHostlessRoutes gives a host that an Ingress owns but has no rule for, as one named
-// only for TLS, just its own namespace's part of the rules without a host.
-func (b *builder) keepFromHostlessRoutes() {
-	site := &b.snapshot.Site
-	anyDepth, hostless := map[string]bool{}, map[string][]*snapshot.Rule{}
-	for _, host := range site.Hosts {
-		if anyDepth[host.Name] = anyDepth[host.Name] || host.AnyDepth; host.Name == "" {
-			for _, r := range host.Rules {
-				hostless[r.Owner.Namespace] = append(hostless[r.Owner.Namespace], r)
-			}
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(b.owners.byHost)) {
-		_, served := anyDepth[name]
-		for parent := parentOf(name); parent != "" && !served; parent = parentOf(parent) {
-			deep, listed := anyDepth["*."+parent]
-			served = deep || listed && parent == parentOf(name)
-		}
-		if c := b.owners.byHost[name]; !served && c.route == nil {
-			site.Hosts = append(site.Hosts, snapshot.Host{Name: name, Rules: hostless[c.at.object.Namespace]})
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -21,9 +20,8 @@ type hostRoutes struct {
 func (b *builder) assembleHosts(routes []*route) {
 	hosts := b.settleRoutes(routes)
 	for name, c := range b.owners.byHost {
-		// A host that is owned but has no route, as one named only for TLS, is not the catch-all's.
-		foreign := c.at.object.Kind == string(objects.Ingress) && c.at.object.Namespace != b.catchAll
-		if foreign && hosts[name] == nil && hosts[""] != nil {
+		// A host whose rule has no usable path must not fall to another namespace's catch-all.
+		if c.route == nil && name != "" && hosts[name] == nil {
 			hosts[name] = &hostRoutes{}
 		}
 	}
@@ -39,7 +37,7 @@ func (b *builder) hostRules(name string, hosts map[string]*hostRoutes) (rules []
 	paths, fallbacks := [][]*route{own.paths}, []*route{own.fallback}
 	// A host's other paths must not fall into the hands of another namespace.
 	owner, shared := b.owners.byHost[name].at.object.Namespace, b.shared(name)
-	for _, wider := range []string{"*." + parentOf(name), ""} {
+	for _, wider := range []string{wildcardOver(name), ""} {
 		h := hosts[wider]
 		switch {
 		case h == nil || wider == name:

@@ -66,6 +66,7 @@ func (b *builder) servedIngresses() []*ingress {
 		class, ok := objects.IngressClass.Get(b.set, "", name)
 		return ok && class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
 	})
+	b.result.Classes = objects.IngressClass.All(b.set)
 	var served []*ingress
 	for _, object := range objects.Ingress.All(b.set) {
 		if class := ClassOf(object); everything || slices.Contains(classes, class) || class == "" && weAreDefault {
@@ -93,46 +94,29 @@ func (in *ingress) tlsHosts(spec networkingv1.IngressTLS) (hosts []string) {
 	return hosts
 }
 
+// ingressClaims returns the hosts that rules name. A host under tls is no claim.
 func ingressClaims(ingresses []*ingress) (claims []claim) {
 	for _, in := range ingresses {
 		claimed := map[string]bool{}
-		add := func(text string, at field) {
-			if host, p := parseHost(text); p == nil && !claimed[host] {
-				claimed[host] = true
-				claims = append(claims, claim{host: host, by: in.Ingress, at: at})
-			}
-		}
 		for i, rule := range in.Spec.Rules {
-			add(rule.Host, in.ruleField(i).child(".host"))
-		}
-		for i, tls := range in.Spec.TLS {
-			for _, host := range tls.Hosts {
-				add(host, in.tlsField(i).child(".hosts"))
+			if host, p := parseHost(rule.Host); p == nil && !claimed[host] {
+				claimed[host] = true
+				claims = append(claims, claim{host: host, by: in.Ingress, at: in.ruleField(i).child(".host")})
 			}
+		}
+		if in.Spec.DefaultBackend != nil && !claimed[""] {
+			claims = append(claims, claim{by: in.Ingress, at: field{in.object, "spec.defaultBackend"}, fallback: true})
 		}
 	}
 	return claims
 }
 
-// settleCatchAll prefers rules without a host to a default backend, which many
-// Ingresses have only for their own hosts.
-func (b *builder) settleCatchAll(ingresses []*ingress) {
-	b.catchAll = b.owners.byHost[""].at.object.Namespace
-	for _, in := range ingresses {
-		if b.catchAll == "" && in.Spec.DefaultBackend != nil {
-			b.catchAll = in.Namespace
-		}
-	}
-}
-
-func (b *builder) mayCatchAll(in *ingress) bool { return in.Namespace == b.catchAll || b.shared("") }
-
 // ingressRoutes returns a route for each path and default backend, oldest Ingress first.
 func (b *builder) ingressRoutes(ingresses []*ingress) (routes []*route) {
 	for _, in := range ingresses {
 		named := map[string]bool{}
-		if !b.mayCatchAll(in) && in.Spec.DefaultBackend != nil && len(in.Spec.Rules) == 0 {
-			b.fail(CodeHostTaken, field{in.object, "spec.defaultBackend"}, "namespace "+b.catchAll+" already gets the requests that match no host",
+		if !b.owns(in.object, "") && in.Spec.DefaultBackend != nil && len(in.Spec.Rules) == 0 {
+			b.fail(CodeHostTaken, field{in.object, "spec.defaultBackend"}, "namespace "+b.owners.byHost[""].at.object.Namespace+" already gets the requests that match no host",
 				"add a rule with a host, or have Limpet started with --shared-hosts '*'")
 		}
 		for i, rule := range in.Spec.Rules {
@@ -161,7 +145,7 @@ func (b *builder) ingressRoutes(ingresses []*ingress) (routes []*route) {
 		}
 		if backend := in.Spec.DefaultBackend; backend != nil {
 			hosts := in.hosts
-			if b.mayCatchAll(in) && !named[""] {
+			if b.owns(in.object, "") && !named[""] {
 				hosts = append([]string{""}, hosts...)
 			}
 			for _, host := range hosts {

@@ -69,7 +69,7 @@ func TestADefaultBackendTakesNothingFromAnotherNamespace(t *testing.T) {
 	expectHosts(t, result, map[string]string{"": "a:/api"})
 	expectFindings(t, result.Findings, "namespace x already gets the requests that match no host")
 
-	result = Compile(setOf(t, append(documents, ingressDoc("x/a", "", rulesFor("example.com", "/a")+", tls: [{hosts: [www.example.com]}]"))...), allClasses)
+	result = Compile(setOf(t, append(documents, ingressDoc("x/a", "", rulesFor("example.com", "/a")), ingressDoc("x/c", "", "rules: [{host: www.example.com}]"))...), allClasses)
 	expectHosts(t, result, map[string]string{"": "b:^/api/ b:/", "example.com": "a:/a", "www.example.com": ""})
 }
 

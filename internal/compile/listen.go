@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/ownership"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -50,6 +52,20 @@ type streamPort struct {
 	protocol affinity.Protocol
 }
 
+func (p streamPort) String() string { return strconv.Itoa(int(p.port)) + "/" + p.protocol.String() }
+
+func (p streamPort) claimBy(namespace string) ownership.Claim {
+	return ownership.Claim{Namespace: namespace, Kind: ownership.Port, Name: p.String()}
+}
+
+// A listenRequest is an entry with the Service that has it.
+type listenRequest struct {
+	listenItem
+	text    string
+	service *service
+	rank    int
+}
+
 const listenForms = "write entries such as 1000, 5004/udp, 2000:1000 (listen:service port) or 30000-30100/udp"
 
 func parseListenItem(text string) (item listenItem, p *problem) {
@@ -81,23 +97,65 @@ func parseListenItem(text string) (item listenItem, p *problem) {
 	return item, nil
 }
 
-// streams compiles a Service's listen annotation. A bad entry leaves the others open.
-func (b *builder) streams(s *service, taken map[streamPort]finding.Ref) {
+// listenRequests reads a Service's listen annotation. A bad entry leaves the others open.
+func (b *builder) listenRequests(s *service) (wanted []listenRequest) {
 	n := s.notes()
 	entries, _ := annotation(&b.reporter, n, AnnotationListen, func(text string) ([]string, *problem) {
 		return strings.Split(strings.TrimSuffix(text, ","), ","), nil
 	})
-	at, total := n.field(AnnotationListen), 0
 	for _, text := range entries {
-		item, p := parseListenItem(strings.TrimSpace(text))
-		switch {
-		case p != nil:
-			b.badValue(at, p)
-		case total+item.listen.size() > maxListen:
-			b.fail(CodeBadValue, at, fmt.Sprintf("%.40q would open more than %d ports for one Service", text, maxListen), "use a smaller range")
-		case b.mayListen(item, at, taken):
-			total += item.listen.size()
-			b.openStreams(s, item, at, taken)
+		if item, p := parseListenItem(strings.TrimSpace(text)); p != nil {
+			b.badValue(n.field(AnnotationListen), p)
+		} else {
+			wanted = append(wanted, listenRequest{listenItem: item, text: text, service: s})
+		}
+	}
+	return wanted
+}
+
+// streams leaves each port with the namespace that holds it, and gives a free one to
+// the first request for it, which is the oldest Service's.
+func (b *builder) streams(wanted []listenRequest) {
+	b.rankRequests(wanted)
+	slices.SortStableFunc(wanted, func(x, y listenRequest) int { return cmp.Compare(x.rank, y.rank) })
+	taken, opened := map[streamPort]finding.Ref{}, map[*service]int{}
+	for _, r := range wanted {
+		switch at := r.service.notes().field(AnnotationListen); {
+		case opened[r.service]+r.listen.size() > maxListen:
+			b.fail(CodeBadValue, at, fmt.Sprintf("%.40q would open more than %d ports for one Service", r.text, maxListen), "use a smaller range")
+		case b.mayListen(r.listenItem, at, taken):
+			opened[r.service] += r.listen.size()
+			b.openStreams(r.service, r.listenItem, at, taken)
+		}
+	}
+}
+
+// rankRequests counts a range as held only if all its ports are, so that it cannot grow over a neighbour.
+func (b *builder) rankRequests(wanted []listenRequest) {
+	held := map[string]map[streamPort]int{} // by namespace
+	for c, rank := range b.held {
+		if c.Kind != ownership.Port {
+			continue
+		}
+		if item, p := parseListenItem(c.Name); p == nil {
+			if held[c.Namespace] == nil {
+				held[c.Namespace] = map[streamPort]int{}
+			}
+			held[c.Namespace][streamPort{item.listen.First, item.protocol}] = rank
+		}
+	}
+	for i := range wanted {
+		r, count := &wanted[i], 0
+		ranks := held[r.service.Namespace]
+		for n := range min(r.listen.size(), maxListen) {
+			if rank, ok := ranks[streamPort{r.listen.First + uint16(n), r.protocol}]; ok {
+				r.rank, count = max(r.rank, rank), count+1
+			}
+		}
+		if count == 0 {
+			r.rank = ownership.New
+		} else if count < r.listen.size() {
+			r.rank = ownership.Edited
 		}
 	}
 }
@@ -115,6 +173,7 @@ func (b *builder) mayListen(item listenItem, at field, taken map[streamPort]find
 			return false
 		}
 		if owner, ok := taken[streamPort{port, item.protocol}]; ok {
+			b.result.Claims.Add(streamPort{port, item.protocol}.claimBy(at.object.Namespace), false)
 			b.fail(CodePortTaken, at, fmt.Sprintf("port %d/%s already belongs to %s", port, item.protocol, owner), "listen on another port, as in 2000:1000")
 			return false
 		}
@@ -133,6 +192,7 @@ func (b *builder) openStreams(s *service, item listenItem, at field, taken map[s
 		}
 		listen := item.listen.First + uint16(i)
 		taken[streamPort{listen, item.protocol}] = at.object
+		b.result.Claims.Add(streamPort{listen, item.protocol}.claimBy(at.object.Namespace), true)
 		b.snapshot.Streams = append(b.snapshot.Streams, snapshot.Stream{
 			Owner: at.object, Listen: listen, Protocol: item.protocol, Target: target, ProxyProtocol: s.proxyProtocol,
 		})

@@ -28,6 +28,7 @@ type NginxOptions struct {
 type nginxIngress struct {
 	*builder
 	notes
+	class  string
 	hosts  []string
 	routes []*route
 	// speaks is set if the Ingress was written for ingress-nginx, and so gets its defaults.
@@ -53,7 +54,7 @@ func (b *builder) nginx(ingresses []*ingress, all []*route) (routes []*route) {
 	}
 	var primaries, canaries []*nginxIngress
 	for _, in := range ingresses { // one without a path can still guard its hosts
-		x := &nginxIngress{builder: b, notes: in.notes, hosts: in.hosts, routes: routesOf[in], speaks: ClassOf(in.Ingress) == nginxClass}
+		x := &nginxIngress{builder: b, notes: in.notes, class: ClassOf(in.Ingress), hosts: in.hosts, routes: routesOf[in], speaks: ClassOf(in.Ingress) == nginxClass}
 		for key := range x.values {
 			x.speaks = x.speaks || strings.HasPrefix(key, nginxPrefix)
 		}
@@ -67,10 +68,11 @@ func (b *builder) nginx(ingresses []*ingress, all []*route) (routes []*route) {
 
 	secured := securedHosts(ingresses)
 	for _, x := range primaries {
+		x.redirectToTLS(secured)
 		if x.speaks {
 			x.proxy()
 			x.affinity()
-			x.redirects(secured)
+			x.redirects()
 			x.rewrite()
 			x.cors()
 			x.guard()
@@ -95,21 +97,6 @@ func (b *builder) checkServicesForNginx() {
 			}
 		}
 	}
-}
-
-// securedHosts returns the hosts that some Ingress lists under tls.
-func securedHosts(ingresses []*ingress) map[hostKey]bool {
-	secured := map[hostKey]bool{}
-	for _, in := range ingresses {
-		for _, tls := range in.Spec.TLS {
-			for _, text := range in.tlsHosts(tls) {
-				if host, p := parseHost(text); p == nil {
-					secured[hostKey{in.Namespace, host}] = true
-				}
-			}
-		}
-	}
-	return secured
 }
 
 // closeNginxRoutes runs last, when every reason is known.

@@ -12,16 +12,13 @@ import (
 	"limpet.dev/limpet/internal/snapshot"
 )
 
-func (x *nginxIngress) redirects(secured map[hostKey]bool) {
+func (x *nginxIngress) redirects() {
 	x.root = nginxValue(x, "app-root", "", checked(checkAppRoot))
-	always, ifSecured := x.enabled("force-ssl-redirect", false), x.enabled("ssl-redirect", true)
 	redirect := x.redirect("temporal-redirect", http.StatusFound)
 	if permanent := x.redirect("permanent-redirect", http.StatusMovedPermanently); redirect == nil {
 		redirect = permanent
 	}
 	for _, r := range x.routes {
-		hasTLS := secured[r.hostKey()] || r.host != "" && secured[hostKey{r.ingress.Namespace, "*." + parentOf(r.host)}]
-		r.rule.Filters.RequireTLS = r.rule.Filters.RequireTLS || (always || ifSecured && hasTLS) && !strings.HasPrefix(r.path, acmePath)
 		r.rule.Filters.Redirect = redirect
 	}
 }
@@ -157,7 +154,7 @@ func appRoots(routes []*route, ingresses []*nginxIngress) (added []*route) {
 					ingress: r.ingress, at: x.at("app-root"), host: r.host, path: "/", pathType: networkingv1.PathTypeExact,
 					rule: &snapshot.Rule{
 						Owner: x.object, Match: snapshot.Match{PathKind: snapshot.PathExact, Path: "/"},
-						Filters: snapshot.Filters{AppRoot: x.root, RequireTLS: r.rule.Filters.RequireTLS},
+						Filters: snapshot.Filters{AppRoot: x.root, RequireTLS: r.rule.Filters.RequireTLS, PreferTLS: r.rule.Filters.PreferTLS},
 					},
 				})
 			}

@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/ownership"
 )
 
 // A claim is an object's wish for a host: a name, *.name, or "" for rules without one.
@@ -21,6 +23,21 @@ type claim struct {
 	at       field
 	// route is set for a Gateway API route's claim.
 	route *gatewayapi.Claim
+	// fallback is set if only a default backend asks for the requests that match no
+	// host. Many Ingresses have one just for their own hosts, so it yields to a rule.
+	fallback bool
+	rank     int
+}
+
+// recorded returns the claim with all that excludes and rival look at, but not its object.
+func (c claim) recorded() ownership.Claim {
+	var terms string
+	if c.route != nil {
+		if terms = "via " + c.route.Via.Namespace; c.route.Via.Whole {
+			terms += " listener"
+		}
+	}
+	return ownership.Claim{Namespace: c.at.object.Namespace, Kind: ownership.Host, Name: cmp.Or(c.host, "*"), Terms: terms}
 }
 
 func (c claim) via() gatewayapi.Via {
@@ -37,7 +54,7 @@ func (c claim) excludes(other claim) bool {
 
 // hostOwners is the claims that have been granted.
 type hostOwners struct {
-	// byHost holds the oldest claim on each host.
+	// byHost holds the first claim on each host.
 	byHost map[string]claim
 	// on and below hold the claims on each host and under each domain. Of those that
 	// differ only in their namespace they hold two: one is foreign to any other claim.
@@ -59,25 +76,27 @@ type refusal struct {
 	host   string
 }
 
-// settleHosts gives each host to the namespace with the oldest claim on it, or
-// on a wildcard that overlaps it, and reports the others.
+// settleHosts leaves each host with the namespace that holds it, or a wildcard that
+// overlaps it. A free one goes to the oldest claim. The other claims are reported.
 func (b *builder) settleHosts(claims []claim) {
 	b.owners = hostOwners{
 		byHost: map[string]claim{}, on: map[string][]claim{}, below: map[string][]claim{},
 		listed: map[listing][]string{}, refused: map[refusal]bool{},
 	}
-	slices.SortStableFunc(claims, func(x, y claim) int { return objects.ByAge(x.by, y.by) })
+	b.sortClaims(claims)
 	for _, c := range claims {
 		if b.shared(c.host) {
 			continue
 		}
 		owner, taken := b.owners.rival(c, c.excludes)
-		if !taken {
+		if b.result.Claims.Add(c.recorded(), !taken); !taken {
 			b.owners.grant(c)
 			continue
 		}
-		b.owners.refused[refusal{c.at.object, c.host}] = true
-		cause := fmt.Sprintf("namespace %s has an older claim on %s", owner.at.object.Namespace, describeHost(owner.host))
+		if b.owners.refused[refusal{c.at.object, c.host}] = true; c.fallback {
+			continue
+		}
+		cause := fmt.Sprintf("namespace %s already serves %s", owner.at.object.Namespace, describeHost(owner.host))
 		share := c.host
 		if c.host == "" {
 			share = "*"
@@ -90,6 +109,36 @@ func (b *builder) settleHosts(claims []claim) {
 			c.route.Refusal = failed
 		}
 	}
+}
+
+// sortClaims puts first the claims that are held, then those that replace one of
+// them, as a route does an Ingress or a name its wildcard, and then the rest by age.
+func (b *builder) sortClaims(claims []claim) {
+	holds, holdsBelow := map[hostKey]bool{}, map[hostKey]bool{}
+	for _, c := range b.opts.Held {
+		if c.Kind == ownership.Host {
+			holds[hostKey{c.Namespace, c.Name}], holdsBelow[hostKey{c.Namespace, wildcardOver(c.Name)}] = true, true
+		}
+	}
+	for i, c := range claims {
+		r := c.recorded()
+		at := hostKey{r.Namespace, r.Name}
+		claims[i].rank = b.held.Of(r)
+		if claims[i].rank == ownership.New && (holds[at] || holdsBelow[at] || holds[hostKey{r.Namespace, wildcardOver(c.host)}]) {
+			claims[i].rank = ownership.Edited
+		}
+	}
+	slices.SortStableFunc(claims, func(x, y claim) int {
+		switch {
+		case x.rank != y.rank:
+			return cmp.Compare(x.rank, y.rank)
+		case x.fallback == y.fallback:
+			return objects.ByAge(x.by, y.by)
+		case x.fallback:
+			return 1
+		}
+		return -1
+	})
 }
 
 // owns reports whether the object's claim on the host stands.
@@ -151,6 +200,9 @@ func parentOf(host string) string {
 	_, parent, _ := strings.Cut(host, ".")
 	return parent
 }
+
+// wildcardOver returns the wildcard that stands for the host's first label.
+func wildcardOver(host string) string { return "*." + parentOf(host) }
 
 func describeHost(host string) string {
 	if host == "" {

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"net/http"
 
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
 // passthroughs turns the routes of hosts that are routed by SNI into redirects to
 // TLS: their pods do not speak plain HTTP.
-func (b *builder) passthroughs(routes []*route) (rest []*route) {
+func (b *builder) passthroughs(routes []*route, gateways gatewayapi.Result) (rest []*route) {
+	guards := indexGuards(routes, gateways)
 	first := map[string]*route{}
 	for _, r := range routes {
 		if !r.passthrough {
@@ -27,7 +29,7 @@ func (b *builder) passthroughs(routes []*route) (rest []*route) {
 				"keep one path for this host")
 		default:
 			first[r.host] = r
-			b.snapshot.Passthroughs = append(b.snapshot.Passthroughs, b.passthrough(r, n))
+			b.snapshot.Passthroughs = append(b.snapshot.Passthroughs, b.passthrough(r, n, guards))
 			r.path, r.fallback = "/", false
 			r.rule = &snapshot.Rule{
 				Owner: n.object, Match: snapshot.Match{Path: "/", Only: snapshot.HTTP},
@@ -39,11 +41,14 @@ func (b *builder) passthroughs(routes []*route) (rest []*route) {
 	return rest
 }
 
-func (b *builder) passthrough(r *route, n notes) snapshot.Passthrough {
+func (b *builder) passthrough(r *route, n notes, guards guardIndex) snapshot.Passthrough {
 	p := snapshot.Passthrough{Owner: n.object, Host: r.host, Closed: r.rule.Cause}
 	if r.guarded {
 		p.Closed = "its access rules cannot be enforced without ending TLS"
 		b.fail(CodeBackendRefused, r.at, "the host is closed: "+p.Closed, "remove TLS passthrough, or check access in the pod")
+	} else if g, found := guards.evadedBy(r); found {
+		p.Closed = fmt.Sprintf("TLS passthrough would lead around a guarded or closed route of %s for %s", g.rule.Owner, describeHost(g.host))
+		b.fail(CodeGuardClosed, r.at, "the host is closed: "+p.Closed, "remove TLS passthrough, or check access in the pod and remove that route")
 	}
 	if len(r.rule.Backends) == 0 {
 		p.Closed = cmp.Or(p.Closed, "it has no backend")

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
 )
@@ -25,13 +24,14 @@ const defaultDrainTimeout = 30 * time.Second
 func PoolName(namespace, service string) string { return namespace + "/" + service }
 
 func (b *builder) compileServices() {
-	taken := map[streamPort]finding.Ref{}
+	var wanted []listenRequest
 	for _, object := range objects.Service.All(b.set) {
 		s := b.service(object)
 		b.services[objects.Service.RefOf(object)] = s
 		b.snapshot.Services = append(b.snapshot.Services, s.Service)
-		b.streams(s, taken)
+		wanted = append(wanted, b.listenRequests(s)...)
 	}
+	b.streams(wanted)
 	slices.SortFunc(b.snapshot.Services, func(x, y snapshot.Service) int {
 		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))
 	})

@@ -53,8 +53,8 @@ func TestPorts(t *testing.T) {
 	mustFind(t, buildWith(t, gatewayapi.Options{HTTP: gatewayapi.Door{Off: true}}, gateway("edge", plain)), "--http is off")
 
 	allowed := gatewayapi.Options{Ports: func(port uint16) bool { return port == 8000 }}
-	r = buildWith(t, allowed, gateway("edge", high), route("r", "{filters: [{type: RequestRedirect, requestRedirect: {hostname: x.test}}]}"),
-		secret(t, "tls"), gateway("late", "{name: s, port: 8000, protocol: HTTPS, tls: {certificateRefs: [{name: tls}]}}"))
+	r = buildWith(t, allowed, sharing(gateway("edge", high)), route("r", "{filters: [{type: RequestRedirect, requestRedirect: {hostname: x.test}}]}"),
+		secret(t, "tls"), sharing(gateway("late", "{name: s, port: 8000, protocol: HTTPS, tls: {certificateRefs: [{name: tls}]}}")))
 	equal(t, "sockets", sockets(r), []string{"edge :8000"})
 	equal(t, "hosts on --http", hosts(r.Snapshot.Site), nil)
 	equal(t, "a redirect's port", r.Snapshot.Listeners[0].Site.Hosts[0].Rules[0].Filters.Redirect.Port, 8000)

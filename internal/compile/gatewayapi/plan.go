@@ -11,6 +11,7 @@ import (
 
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/ownership"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -51,6 +52,9 @@ type Core interface {
 	Certificate(secret, object finding.Ref, field string) (*tls.Certificate, *finding.Finding)
 	// Timeouts are those of a rule that sets none.
 	Timeouts() snapshot.Timeouts
+	// Rank returns a claim's place among those that are held, and Settle notes what came of one.
+	Rank(ownership.Claim) int
+	Settle(c ownership.Claim, granted bool)
 }
 
 // A Plan is the Gateway API objects of one set, resolved against each other.
@@ -81,6 +85,7 @@ func Read(set *objects.Set, core Core, options Options, fromFiles bool) *Plan {
 	p.readGrants()
 	p.readGateways(p.readClasses())
 	p.assignAddresses()
+	p.limitSharedAddress()
 	p.placeListeners()
 	p.readPolicies()
 	p.readTLSPolicies()

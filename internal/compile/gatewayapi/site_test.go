@@ -69,19 +69,19 @@ func TestHostOwnership(t *testing.T) {
 			[]string{"shop.test: site/"}, nil,
 		},
 		"nor can another namespace's Gateway share it": {
-			[]string{gateway("infra/edge", listenerFor("l", "shop.test")), tenant("a/site", "", "/"), gateway("edge", listenerFor("l", "shop.test")), route("thief", "{"+toWeb+"}")},
+			[]string{sharing(gateway("infra/edge", listenerFor("l", "shop.test"))), tenant("a/site", "", "/"), sharing(gateway("edge", listenerFor("l", "shop.test"))), route("thief", "{"+toWeb+"}")},
 			[]string{"shop.test: site/"}, []string{"thief Accepted=False HostnameConflict"},
 		},
 		"a host falls through to its own namespace and the Gateway's alone": {
 			[]string{open, tenant("infra/base", "", "/"), tenant("b/greedy", "", "/login"), tenant("a/own", "", "/own"), tenant("a/shop", "shop.test", "/cart")},
 			[]string{"any: greedy/login own/own base/", "shop.test: shop/cart own/own base/"}, nil,
 		},
-		"a host that an Ingress names only for TLS is not another namespace's": {
+		"a host under tls is no claim, but a rule without paths is": {
 			[]string{
-				open, strings.Replace(ingress("a/in", "shop.test", "/"), "rules:", "tls: [{hosts: [bank.test]}], rules:", 1),
-				tenant("b/greedy", "", "/"), tenant("a/own", "", "/own"),
+				open, strings.Replace(ingress("a/in", "shop.test", "/"), "rules: [", "tls: [{hosts: [bank.test]}], rules: [{host: idle.test}, ", 1),
+				tenant("b/greedy", "", "/"), tenant("b/bank", "bank.test", "/"),
 			},
-			[]string{"any: own/own greedy/", "bank.test: own/own", "shop.test: in/"}, nil,
+			[]string{"any: greedy/", "bank.test: bank/ greedy/", "idle.test:", "shop.test: in/"}, nil,
 		},
 		"a listener without routes keeps its hostname from a wider one": {
 			[]string{gateway("edge", plain, listenerFor("idle", "idle.test")), onPlain},

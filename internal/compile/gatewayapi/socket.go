@@ -1,10 +1,14 @@
 package gatewayapi
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"limpet.dev/limpet/internal/ownership"
 )
 
 // A socket is where a listener is served. Without an address Gateways share it;
@@ -16,30 +20,43 @@ type socket struct {
 
 func (s socket) addrPort() netip.AddrPort { return netip.AddrPortFrom(s.addr, s.port) }
 
-// placeListeners gives each listener its sockets, as far as the operator allows.
+// placeListeners gives each listener its sockets, as far as the operator allows. A
+// port that Gateways share keeps the protocol that it has, else takes the oldest's.
 func (p *Plan) placeListeners() {
-	first := map[socket]*listener{}
+	var listeners []*listener
 	for _, g := range p.gateways {
 		for _, l := range g.listeners {
-			if !g.served() || !l.refused.none() {
-				continue
+			if g.served() && l.refused.none() {
+				listeners = append(listeners, l)
 			}
-			sockets, unavailable := p.socketsOf(l)
-			if unavailable != nil {
-				l.refuse(gatewayv1.ListenerReasonPortUnavailable, unavailable)
-				continue
-			}
-			s := sockets[0]
-			if first[s] == nil {
-				first[s] = l
-			}
-			if s != (socket{}) && first[s].Protocol != l.Protocol {
-				l.conflictWith(first[s], gatewayv1.ListenerReasonProtocolConflict, "another protocol, and is older", "use another port")
-				continue
-			}
-			l.sockets = sockets
 		}
 	}
+	slices.SortStableFunc(listeners, func(a, b *listener) int { return cmp.Compare(p.core.Rank(a.claim()), p.core.Rank(b.claim())) })
+	first := map[socket]*listener{}
+	for _, l := range listeners {
+		sockets, unavailable := p.socketsOf(l)
+		if unavailable != nil {
+			l.refuse(gatewayv1.ListenerReasonPortUnavailable, unavailable)
+			continue
+		}
+		s := sockets[0]
+		if first[s] == nil {
+			first[s] = l
+		}
+		fits := s == (socket{}) || first[s].Protocol == l.Protocol
+		if s.port != 0 && !s.addr.IsValid() {
+			p.core.Settle(l.claim(), fits)
+		}
+		if !fits {
+			l.conflictWith(first[s], gatewayv1.ListenerReasonProtocolConflict, "another protocol, and came first", "use another port")
+			continue
+		}
+		l.sockets = sockets
+	}
+}
+
+func (l *listener) claim() ownership.Claim {
+	return ownership.Claim{Namespace: l.gateway.ref.Namespace, Kind: ownership.Listener, Name: fmt.Sprintf("%d/%s", l.Port, l.Protocol)}
 }
 
 func (p *Plan) socketsOf(l *listener) ([]socket, *problem) {

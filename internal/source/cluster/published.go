@@ -24,7 +24,9 @@ import (
 type published struct {
 	service   finding.Ref
 	addresses atomic.Pointer[[]string]
-	changed   chan<- struct{}
+	// inner is set if the Service has no outside address, and waits for none.
+	inner   atomic.Bool
+	changed chan<- struct{}
 
 	mu        sync.Mutex
 	complaint complaint
@@ -73,7 +75,12 @@ func (p *published) follow(ctx context.Context, c *client) {
 	}.run(ctx)
 }
 
-func (p *published) put(o objects.Object) { p.set(addressesOf(o.(*corev1.Service))) }
+func (p *published) put(o objects.Object) {
+	service := o.(*corev1.Service)
+	addresses := addressesOf(service)
+	p.set(addresses)
+	p.inner.Store(len(addresses) == 0 && service.Spec.Type != corev1.ServiceTypeLoadBalancer)
+}
 
 func (p *published) remove(objects.Object) { p.replace(nil, "") }
 
@@ -96,7 +103,8 @@ func (p *published) failing(err error) {
 	}
 }
 
-// addressesOf returns the addresses of a Service that reach furthest.
+// addressesOf returns the addresses at which clients outside the cluster reach a
+// Service. Tools such as external-dns put them in public DNS.
 func addressesOf(service *corev1.Service) []string {
 	spec := service.Spec
 	addresses := slices.Clone(spec.ExternalIPs)
@@ -107,8 +115,6 @@ func addressesOf(service *corev1.Service) []string {
 		for _, ingress := range service.Status.LoadBalancer.Ingress {
 			addresses = append(addresses, cmp.Or(ingress.IP, ingress.Hostname))
 		}
-	case len(addresses) == 0:
-		addresses = slices.Clone(spec.ClusterIPs)
 	}
-	return slices.DeleteFunc(addresses, func(a string) bool { return a == "" || a == corev1.ClusterIPNone })
+	return slices.DeleteFunc(addresses, func(a string) bool { return a == "" })
 }

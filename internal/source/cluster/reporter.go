@@ -34,7 +34,9 @@ type ReporterOptions struct {
 type Report struct {
 	// Ingresses are those that Limpet serves.
 	Ingresses []*networkingv1.Ingress
-	Findings  []finding.Finding
+	// Classes are all the IngressClasses.
+	Classes  []*networkingv1.IngressClass
+	Findings []finding.Finding
 }
 
 // A Reporter writes Ingress status, and findings as Events. Every replica may run
@@ -87,8 +89,8 @@ func (r *Reporter) Run(ctx context.Context) {
 		r.each(ctx, r.wakeEvents, func(report *Report) { events.write(ctx, report.Findings, time.Now()) })
 	})
 	r.each(ctx, r.wakeStatus, func(report *Report) {
-		if addresses, _ := r.Addresses(); len(addresses) > 0 {
-			status.write(ctx, report.Ingresses, addresses, time.Now())
+		if addresses, _ := r.Addresses(); len(addresses) > 0 || r.published.inner.Load() {
+			status.write(ctx, report, addresses, time.Now())
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	networkingv1 "k8s.io/api/networking/v1"
@@ -19,38 +20,50 @@ import (
 
 const (
 	// rivalPause is how long another writer's addresses stand before ours go back.
-	// That writer is a replica with other flags during a roll-out, or a controller
-	// that serves the same class. Answering at once would be a write loop.
+	// That writer is a replica with other flags during a roll-out, or a controller that
+	// has yet to see that the class is ours. Answering at once would be a write loop.
 	rivalPause = 30 * time.Second
 	// passLimit ends a long pass, so that the next works from a newer report.
 	passLimit = 2 * time.Second
+
+	classAnnotation = "kubernetes.io/ingress.class"
+	// controllerName is the spec.controller of Limpet's IngressClasses.
+	controllerName = "limpet.dev/ingress"
 )
 
 // A statusWriter keeps the published addresses in the status of served Ingresses.
 // It needs no leader: a write happens only if the status differs, and only on the
-// version that was just read.
+// version that was just read. It leaves the addresses of another controller that may
+// still serve the Ingress.
 type statusWriter struct {
 	client    *client
 	complaint complaint
 	addresses []string
 	ingresses map[types.UID]*ingressStatus
+	planned   bool
+	// foreign has the classes that have been seen with another controller, and whether they still exist.
+	foreign map[string]bool
 }
 
 type ingressStatus struct {
 	ingress *networkingv1.Ingress // as last reported
 	served  bool
-	ours    []string  // what it last showed that we published; nil if nothing yet
-	due     time.Time // of the next write; zero if none is needed
-	tries   int
-	triedAt time.Time
+	// alone is set if no other controller serves it, so that any other address is left over.
+	alone bool
+	// inherited is what it showed when it was given a class that Limpet serves.
+	inherited []string
+	ours      []string  // what it last showed that we published; nil if nothing yet
+	due       time.Time // of the next write; zero if none is needed
+	tries     int
+	triedAt   time.Time
 }
 
 func newStatusWriter(c *client, log *slog.Logger) *statusWriter {
-	return &statusWriter{client: c, complaint: complaint{log: log}, ingresses: map[types.UID]*ingressStatus{}}
+	return &statusWriter{client: c, complaint: complaint{log: log}, ingresses: map[types.UID]*ingressStatus{}, foreign: map[string]bool{}}
 }
 
-func (w *statusWriter) write(ctx context.Context, served []*networkingv1.Ingress, addresses []string, now time.Time) {
-	w.plan(ctx, served, addresses, now)
+func (w *statusWriter) write(ctx context.Context, report *Report, addresses []string, now time.Time) {
+	w.plan(ctx, report, addresses, now)
 	began := time.Now()
 	for uid, s := range w.ingresses {
 		if s.due.IsZero() || now.Before(s.due) {
@@ -77,26 +90,31 @@ func (w *statusWriter) write(ctx context.Context, served []*networkingv1.Ingress
 }
 
 // plan works out which Ingresses need a write, and when.
-func (w *statusWriter) plan(ctx context.Context, served []*networkingv1.Ingress, addresses []string, now time.Time) {
+func (w *statusWriter) plan(ctx context.Context, report *Report, addresses []string, now time.Time) {
 	moved := !slices.Equal(addresses, w.addresses)
 	w.addresses = addresses
-	current := make(map[types.UID]bool, len(served))
-	for _, ingress := range served {
+	own := w.ownClasses(report.Classes)
+	current := make(map[types.UID]bool, len(report.Ingresses))
+	for _, ingress := range report.Ingresses {
 		current[ingress.UID] = true
 		s := w.ingresses[ingress.UID]
 		if s == nil {
 			s = &ingressStatus{}
-			w.ingresses[ingress.UID] = s
+			if w.ingresses[ingress.UID] = s; w.planned && ingress.Generation > 1 {
+				s.inherited = shownBy(ingress)
+			}
 		}
-		fresh := moved || !s.served
-		if !fresh && s.ingress == ingress {
+		class := classOf(ingress)
+		alone := own(class) || !w.foreign[class] && s.inherited != nil && slices.Equal(s.inherited, shownBy(ingress))
+		fresh := moved || !s.served || alone && !s.alone
+		if s.alone = alone; !fresh && s.ingress == ingress {
 			continue
 		}
 		s.ingress, s.served = ingress, true
 		switch shown := shownBy(ingress); {
-		case slices.Equal(shown, addresses) && (!moved || s.ours == nil):
+		case slices.Equal(shown, addresses) && (!moved || len(s.ours) == 0):
 			s.ours, s.due = addresses, time.Time{}
-		case fresh || s.ours == nil:
+		case fresh || len(s.ours) == 0, len(shown) == 0 && !alone && !s.due.IsZero():
 			s.due = now
 		case s.due.IsZero():
 			if now.Sub(s.triedAt) > time.Hour {
@@ -105,7 +123,7 @@ func (w *statusWriter) plan(ctx context.Context, served []*networkingv1.Ingress,
 			pause := doubling(time.Second, s.tries)
 			if len(shown) > 0 {
 				pause = doubling(rivalPause, s.tries)
-				w.complaint.warn(ctx, "another writer has replaced an Ingress's addresses; give all replicas the same --publish flags, and the class one controller",
+				w.complaint.warn(ctx, "another writer has replaced an Ingress's addresses; if that is Limpet, give all replicas the same --publish flags",
 					"ingress", objects.Ingress.RefOf(ingress).String(), "theirs", shown, "ours", addresses)
 			}
 			s.due, s.triedAt = now.Add(pause), now
@@ -117,9 +135,32 @@ func (w *statusWriter) plan(ctx context.Context, served []*networkingv1.Ingress,
 			s.served, s.due = false, now
 		}
 	}
+	w.planned = true
 }
 
-// update publishes our addresses or, on an Ingress that is no longer served, takes
+// ownClasses tells which classes no other controller serves. One without an object
+// may well be another's, unless it is named for Limpet or the other's has been deleted.
+func (w *statusWriter) ownClasses(classes []*networkingv1.IngressClass) func(name string) bool {
+	ours := map[string]bool{}
+	for name := range w.foreign {
+		w.foreign[name] = false
+	}
+	for _, class := range classes {
+		if ours[class.Name] = class.Spec.Controller == controllerName; !ours[class.Name] {
+			w.foreign[class.Name] = true
+		}
+	}
+	return func(name string) bool {
+		exists, seen := w.foreign[name]
+		return ours[name] || !exists && (seen || strings.Contains(name, "limpet"))
+	}
+}
+
+func classOf(ingress *networkingv1.Ingress) string {
+	return cmp.Or(ingress.Annotations[classAnnotation], *cmp.Or(ingress.Spec.IngressClassName, new("")))
+}
+
+// update publishes our addresses, which may be none, or, on an Ingress that is no longer served, takes
 // them away. It leaves those of the Ingress's new controller.
 func (w *statusWriter) update(ctx context.Context, s *ingressStatus) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -138,7 +179,6 @@ func (w *statusWriter) update(ctx context.Context, s *ingressStatus) error {
 		return explain("get", "ingresses", err)
 	}
 
-	const classAnnotation = "kubernetes.io/ingress.class"
 	var want []string
 	switch shown := shownBy(latest); {
 	case !s.served:
@@ -150,6 +190,14 @@ func (w *statusWriter) update(ctx context.Context, s *ingressStatus) error {
 		return nil
 	case latest.Generation != s.ingress.Generation || latest.Annotations[classAnnotation] != s.ingress.Annotations[classAnnotation]:
 		return nil // it may be ours no more; the report that knows is on its way
+	case len(w.addresses) == 0 && !writtenByLimpet(latest):
+		s.ours = nil
+		return nil
+	case len(shown) > 0 && !s.alone && !slices.Equal(shown, s.ours) && !writtenByLimpet(latest):
+		s.ours = nil
+		w.complaint.warn(ctx, "leaving another controller's addresses on an Ingress; Limpet's follow once its class is Limpet's, that controller's IngressClass is deleted, or the status is empty",
+			"ingress", objects.Ingress.RefOf(latest).String(), "theirs", shown, "ours", w.addresses)
+		return nil
 	default:
 		want = w.addresses
 	}
@@ -166,6 +214,13 @@ func (w *statusWriter) update(ctx context.Context, s *ingressStatus) error {
 		s.ours = want
 	}
 	return explain("update", "ingresses/status", err)
+}
+
+// writtenByLimpet reports whether the API server has some replica as the writer of the addresses.
+func writtenByLimpet(ingress *networkingv1.Ingress) bool {
+	return slices.ContainsFunc(ingress.ManagedFields, func(m metav1.ManagedFieldsEntry) bool {
+		return m.Manager == fieldManager && m.Subresource == "status" && m.FieldsV1 != nil && strings.Contains(m.FieldsV1.GetRawString(), `"f:ingress"`)
+	})
 }
 
 func shownBy(ingress *networkingv1.Ingress) (addresses []string) {

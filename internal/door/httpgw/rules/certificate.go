@@ -16,7 +16,7 @@ import (
 // self-signed one, so that a client can at least be told what is wrong.
 func (r *Router) Certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	pairs := r.certificates.find(strings.ToLower(strings.TrimSuffix(hello.ServerName, ".")))
-	if len(pairs) == 0 {
+	if len(pairs) == 0 || pairs[0] == nil {
 		return r.rules.selfSigned()
 	}
 	if len(pairs) > 1 {

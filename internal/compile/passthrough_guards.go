@@ -1,0 +1,81 @@
+package compile
+
+import (
+	"slices"
+	"strings"
+
+	"limpet.dev/limpet/internal/compile/gatewayapi"
+	"limpet.dev/limpet/internal/snapshot"
+)
+
+// A guardedRule restricts access, or is closed, on a host.
+type guardedRule struct {
+	host     string
+	anyDepth bool
+	rule     *snapshot.Rule
+}
+
+// A guardIndex has the guarded rules of every dialect by host, and by the wildcard over it.
+type guardIndex struct{ on, below map[string][]guardedRule }
+
+func indexGuards(routes []*route, gateways gatewayapi.Result) guardIndex {
+	if !slices.ContainsFunc(routes, func(r *route) bool { return r.passthrough }) {
+		return guardIndex{}
+	}
+	index := guardIndex{map[string][]guardedRule{}, map[string][]guardedRule{}}
+	add := func(g guardedRule) {
+		index.on[g.host] = append(index.on[g.host], g)
+		index.below[wildcardOver(g.host)] = append(index.below[wildcardOver(g.host)], g)
+	}
+	for _, r := range routes {
+		if r.guarded || r.rule.Status != 0 {
+			add(guardedRule{host: r.host, rule: r.rule})
+		}
+	}
+	for _, host := range gateways.Site.Hosts {
+		for _, rule := range host.Rules[:gateways.OwnRules[host.Name]] {
+			if rule.Status != 0 || rule.Filters.Guard != nil {
+				add(guardedRule{host.Name, host.AnyDepth, rule})
+			}
+		}
+	}
+	return index
+}
+
+// evadedBy returns a rule that a passthrough would lead around: any of its own host,
+// or one for the same pods on a host that overlaps it. Inside TLS that Limpet does not
+// end, a client can ask for any path and any Host.
+func (index guardIndex) evadedBy(r *route) (guardedRule, bool) {
+	for _, g := range index.on[r.host] {
+		if g.rule != r.rule {
+			return g, true
+		}
+	}
+	overlapping := [][]guardedRule{index.on[""]}
+	if strings.HasPrefix(r.host, "*.") {
+		overlapping = append(overlapping, index.below[r.host])
+	}
+	for parent := parentOf(r.host); parent != ""; parent = parentOf(parent) {
+		overlapping = append(overlapping, index.on["*."+parent])
+	}
+	for _, rules := range overlapping {
+		for _, g := range rules {
+			tooDeep := strings.HasPrefix(g.host, "*.") && !g.anyDepth && g.host != wildcardOver(r.host)
+			if g.rule != r.rule && !tooDeep && mayShareAPort(g.rule, r.rule) {
+				return g, true
+			}
+		}
+	}
+	return guardedRule{}, false
+}
+
+// mayShareAPort reports whether two rules may lead to one port of one pool. A closed
+// rule has lost its backends, and is taken to lead anywhere in its namespace.
+func mayShareAPort(guarded, open *snapshot.Rule) bool {
+	if !slices.ContainsFunc(guarded.Backends, func(b snapshot.Backend) bool { return b.Pool != "" }) {
+		return guarded.Owner.Namespace == open.Owner.Namespace
+	}
+	return slices.ContainsFunc(guarded.Backends, func(g snapshot.Backend) bool {
+		return slices.ContainsFunc(open.Backends, func(o snapshot.Backend) bool { return g.Pool == o.Pool && g.Port == o.Port })
+	})
+}

@@ -1,0 +1,122 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/ownership"
+)
+
+const (
+	// ownersKey is the ConfigMap's key that has the record.
+	ownersKey = "owners"
+	ownersQPS = 5
+)
+
+var ownersKind = kind{name: "ConfigMap", resource: corev1.SchemeGroupVersion.WithResource("configmaps")}
+
+// Owners is an [ownership.Store] in one ConfigMap, which it creates if it has to.
+type Owners struct {
+	client *client
+	ref    finding.Ref
+}
+
+// NewOwners returns the store in that ConfigMap. It does not yet talk to the API server.
+func NewOwners(config *rest.Config, namespace, name string) (*Owners, error) {
+	ref := finding.Ref{Kind: ownersKind.name, Namespace: namespace, Name: name}
+	if !validRef(ref) {
+		return nil, fmt.Errorf("%s is not a valid name", ref)
+	}
+	client, err := newClient(config, ownersQPS)
+	return &Owners{client, ref}, err
+}
+
+// Load reads the record once.
+func (o *Owners) Load(ctx context.Context) (ownership.Stored, error) {
+	object, err := o.client.typed.CoreV1().ConfigMaps(o.ref.Namespace).Get(ctx, o.ref.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return ownership.Stored{}, nil
+	} else if err != nil {
+		return ownership.Stored{}, o.explain("get", err)
+	}
+	return storedIn(object), nil
+}
+
+// Follow implements [ownership.Store].
+func (o *Owners) Follow(ctx context.Context, seen func(ownership.Stored, error)) {
+	follower{
+		client: o.client, scope: scope{kind: ownersKind, namespace: o.ref.Namespace}, sink: ownersSink(seen),
+		selector: fields.OneTermEqualSelector("metadata.name", o.ref.Name).String(),
+	}.run(ctx)
+}
+
+// Save implements [ownership.Store].
+func (o *Owners) Save(ctx context.Context, old ownership.Stored, text string) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	api, verb := o.client.typed.CoreV1().ConfigMaps(o.ref.Namespace), "create"
+	data := map[string]string{ownersKey: text}
+	if old.Version == "" {
+		object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: o.ref.Name}, Data: data}
+		_, err = api.Create(ctx, object, metav1.CreateOptions{FieldManager: fieldManager})
+	} else { // a patch leaves Helm's labels alone, and the version makes it conditional
+		var patch []byte
+		if patch, err = json.Marshal(corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ResourceVersion: old.Version}, Data: data}); err != nil {
+			return err
+		}
+		verb = "patch"
+		_, err = api.Patch(ctx, o.ref.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
+	}
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return ownership.ErrChanged
+	}
+	return o.explain(verb, err)
+}
+
+func (o *Owners) explain(verb string, err error) error {
+	if err == nil {
+		return nil
+	} else if apierrors.IsForbidden(err) {
+		err = &rightError{verb, ownersKind.resource.GroupResource(), o.ref.Namespace, err}
+	}
+	return fmt.Errorf("%s: %w", o.ref, err)
+}
+
+func storedIn(object *corev1.ConfigMap) ownership.Stored {
+	return ownership.Stored{Text: object.Data[ownersKey], Version: object.ResourceVersion}
+}
+
+// An ownersSink passes on what the watch of the ConfigMap sees.
+type ownersSink func(ownership.Stored, error)
+
+func (s ownersSink) put(o objects.Object) { s(storedIn(o.(*corev1.ConfigMap)), nil) }
+
+func (s ownersSink) remove(objects.Object) { s(ownership.Stored{}, nil) }
+
+func (s ownersSink) reached(string) {}
+
+func (s ownersSink) replace(all []objects.Object, _ string) {
+	if len(all) == 0 {
+		s.remove(nil)
+	} else {
+		s.put(all[0])
+	}
+}
+
+// failing leaves an outage to the source, which waits and says so.
+func (s ownersSink) failing(err error) {
+	if _, forbidden := errors.AsType[*rightError](err); forbidden || apierrors.IsUnauthorized(err) {
+		s(ownership.Stored{}, err)
+	}
+}
