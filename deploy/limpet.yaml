@@ -65,6 +65,17 @@ metadata:
     app.kubernetes.io/instance: "limpet"
     app.kubernetes.io/component: gateway
 ---
+# Limpet records here which namespace serves each host and port.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: limpet-owners
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -115,6 +126,34 @@ metadata:
     app.kubernetes.io/instance: "limpet"
     app.kubernetes.io/component: gateway
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "limpet:limpet"}
+subjects:
+  - {kind: ServiceAccount, name: limpet, namespace: "limpet"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: limpet-owners
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [limpet-owners]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: limpet-owners
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: gateway
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: limpet-owners}
 subjects:
   - {kind: ServiceAccount, name: limpet, namespace: "limpet"}
 ---
@@ -227,6 +266,7 @@ spec:
             - --gateway-controller=limpet.dev/gateway
             - --access-log=off
             - "--cookie-secret-file=/run/limpet/cookie/secret"
+            - --owners=limpet/limpet-owners
             - --publish-service=limpet/limpet
             - --pins=valkey://limpet-valkey.limpet.svc:6379
             - --pins-password-file=/run/limpet/pins/password

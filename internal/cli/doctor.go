@@ -121,16 +121,27 @@ func (f *doctorFlags) examine(cmd *cobra.Command) (*doctor.Report, error) {
 	if err == nil {
 		options.Compile, err = f.served.options()
 	}
+	if config != nil {
+		config.Timeout = time.Minute
+	}
+	if err == nil {
+		options.Compile.Held, err = f.source.held(cmd.Context(), config, options.Compile, f.served.compile.owners)
+	}
 	if err != nil {
 		return nil, err
 	}
 	if firstGiven(f.ofServe) == "" {
-		options.CompileFor = parseServedFlags
+		options.CompileFor = func(args []string) (compile.Options, error) {
+			o, owners, err := parseServedFlags(args)
+			if o.Held = options.Compile.Held; err == nil && config != nil {
+				o.Held, err = f.source.held(cmd.Context(), config, o, owners)
+			}
+			return o, err
+		}
 	}
 	if config == nil {
 		return doctor.Files(f.source.files, cmd.InOrStdin(), options)
 	}
-	config.Timeout = time.Minute
 	return doctor.Cluster(cmd.Context(), config, f.source.namespace, options)
 }
 
@@ -153,16 +164,16 @@ func (s *servedFlags) options() (o compile.Options, err error) {
 }
 
 // parseServedFlags reads them from the arguments of a container that runs serve.
-func parseServedFlags(args []string) (compile.Options, error) {
+func parseServedFlags(args []string) (o compile.Options, owners string, err error) {
 	var s servedFlags
 	flags := pflag.NewFlagSet("serve", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	s.add(flags)
-	if err := flags.Parse(args); err != nil {
-		return compile.Options{}, err
+	if err = flags.Parse(args); err == nil {
+		o, err = s.options()
 	}
-	return s.options()
+	return o, s.compile.owners, err
 }
 
 func firstGiven(flags *pflag.FlagSet) (name string) {

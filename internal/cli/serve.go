@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -96,7 +95,7 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	flags.IntVar(&f.c.MaxPins, "max-pins", affinity.DefaultMaxPins, "most pins in one pool; 0 turns pins off")
 	flags.IntVar(&f.c.MaxWaiting, "max-waiting", affinity.DefaultMaxWaiting, "most requests of one pool that wait for their pod")
 	flags.StringArrayVar(&f.secretFiles, "cookie-secret-file", nil, "`file` with a cookie secret (repeatable; the first seals, all open)")
-	flags.StringVar(&f.stateDir, "state-dir", "", "`directory` for the cookie secret that is made if none is given (default: ~/.local/state/limpet)")
+	flags.StringVar(&f.stateDir, "state-dir", "", "`directory` for the cookie secret that is made if none is given, and with -f for --owners (default: ~/.local/state/limpet)")
 	flags.StringVar(&f.c.Peers, "peers", "", "Service of Limpet's replicas, as `namespace/name`, so that the preStop hook counts their sessions")
 
 	f.compile.add(flags)
@@ -129,6 +128,9 @@ func (f *serveFlags) config() (c serve.Config, err error) {
 	}
 	c.Files, c.Namespace = f.source.files, f.source.namespace
 	if c.Cluster, err = f.source.cluster(); err != nil {
+		return c, err
+	}
+	if c.Owners, err = f.source.ownersStore(c.Cluster, c.Compile, f.compile.owners, f.stateDir); err != nil {
 		return c, err
 	}
 	c.Cookies, err = f.cookieKeys(c.Log)
@@ -202,14 +204,7 @@ func (f *serveFlags) cookieKeys(log *slog.Logger) (*cookie.Keys, error) {
 	if len(f.secretFiles) > 0 || f.stateDir != "" {
 		return cookie.Load(f.secretFiles, f.stateDir)
 	}
-	state := os.Getenv("XDG_STATE_HOME")
-	if home, err := os.UserHomeDir(); state == "" && err == nil {
-		state = filepath.Join(home, ".local", "state")
-	}
-	if state != "" {
-		state = filepath.Join(state, "limpet")
-	}
-	keys, err := cookie.Load(nil, state)
+	keys, err := cookie.Load(nil, defaultStateDir())
 	if err != nil {
 		log.Warn("cookies will not survive a restart; give --cookie-secret-file or --state-dir", "cause", err)
 		return cookie.Random(), nil

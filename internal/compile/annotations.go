@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
@@ -28,6 +29,7 @@ const (
 	AnnotationPodHost       = AnnotationPrefix + "pod-host"
 	AnnotationPodPath       = AnnotationPrefix + "pod-path"
 	AnnotationPassthrough   = AnnotationPrefix + "tls-passthrough"
+	AnnotationTLSRedirect   = AnnotationPrefix + "tls-redirect"
 	AnnotationDrain         = AnnotationPrefix + "drain"
 )
 
@@ -44,8 +46,8 @@ var annotationKinds = func() map[string][]string {
 		AnnotationAffinity: both, AnnotationTimeout: both, AnnotationCookie: both, AnnotationOnFailure: both,
 		AnnotationProxyProtocol: both,
 		AnnotationPlacement:     service, AnnotationMaxSessions: service, AnnotationListen: service,
-		AnnotationPodHost: ingress, AnnotationPodPath: ingress, AnnotationPassthrough: ingress,
-		AnnotationDrain: {string(objects.Pod)},
+		AnnotationPodHost: ingress, AnnotationPodPath: ingress, AnnotationPassthrough: ingress, AnnotationTLSRedirect: ingress,
+		AnnotationDrain: {string(objects.Pod)}, gatewayapi.AnnotationSharedAddress: {string(objects.Gateway)},
 	}
 }()
 

@@ -9,7 +9,6 @@ import (
 
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/snapshot"
 )
 
 // A CertificateCache remembers the key pairs of the Secrets in use. It changes no
@@ -57,39 +56,4 @@ func (b *builder) certificate(namespace, name string, at field) *tls.Certificate
 		b.fail(CodeBadCertificate, at, fmt.Sprintf("Secret %s has no usable tls.crt and tls.key: %v", name, err), "replace it: "+fix)
 	}
 	return pair
-}
-
-// ingressCertificates gives each host the certificate of its oldest Ingress that has one.
-func (b *builder) ingressCertificates(ingresses []*ingress) {
-	has := map[string]bool{}
-	add := func(host string, pair *tls.Certificate) {
-		if pair != nil && !has[host] {
-			has[host] = true
-			b.snapshot.Site.Certificates = append(b.snapshot.Site.Certificates, snapshot.Certificate{Host: host, Pair: pair})
-		}
-	}
-	if ref := b.opts.DefaultCertificate; ref.Name != "" {
-		add("", b.certificate(ref.Namespace, ref.Name, field{ref, "--default-certificate"}))
-	}
-	for _, in := range ingresses {
-		for i, spec := range in.Spec.TLS {
-			if spec.SecretName == "" { // asks for the default certificate
-				continue
-			}
-			pair := b.certificate(in.Namespace, spec.SecretName, in.tlsField(i).child(".secretName"))
-			hosts := in.tlsHosts(spec)
-			if len(hosts) == 0 && b.mayCatchAll(in) {
-				hosts = []string{""}
-			}
-			for _, text := range hosts {
-				host, p := parseHost(text)
-				if p != nil && len(spec.Hosts) > 0 {
-					b.badValue(in.tlsField(i).child(".hosts"), p)
-				}
-				if p == nil && b.owns(in.object, host) {
-					add(host, pair)
-				}
-			}
-		}
-	}
 }

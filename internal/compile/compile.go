@@ -12,6 +12,7 @@ import (
 	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/ownership"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -28,6 +29,8 @@ type Options struct {
 	// SharedHosts may be used by any namespace: a name, *.name for all below it,
 	// * for rules without a host, or "all".
 	SharedHosts []string
+	// Held are the claims that were granted before. They outrank older objects.
+	Held ownership.Record
 	// StreamPorts limits the annotation listen. With none, files may use any port, and a cluster none.
 	StreamPorts []PortRange
 	// ExternalNames allows ExternalName Services as backends.
@@ -55,6 +58,10 @@ type Result struct {
 	External map[string]string
 	// Gateway is the status that Gateway API objects should have.
 	Gateway []gatewayapi.Status
+	// Claims are those on hosts and ports, from which the next [Options.Held] is made.
+	Claims ownership.Outcome
+	// Classes are all the IngressClasses.
+	Classes []*networkingv1.IngressClass
 }
 
 // A builder is the state of one compile, which the dialects fill in a fixed order.
@@ -66,7 +73,7 @@ type builder struct {
 
 	services    map[finding.Ref]*service
 	owners      hostOwners
-	catchAll    string // the namespace that gets requests for hosts that nobody names
+	held        ownership.Ranks
 	secrets     map[finding.Ref]bool
 	podBackends map[finding.Ref]bool
 	hints       map[string]*serviceHints // by namespace
@@ -93,6 +100,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 		opts:        opts,
 		result:      Result{External: map[string]string{}},
 		services:    map[finding.Ref]*service{},
+		held:        opts.Held.Ranks(),
 		secrets:     map[finding.Ref]bool{},
 		podBackends: map[finding.Ref]bool{},
 		hints:       map[string]*serviceHints{},
@@ -104,15 +112,14 @@ func Compile(set *objects.Set, opts Options) *Result {
 	ingresses := b.servedIngresses()
 	gateways := gatewayapi.Read(set, gatewayCore{b}, opts.Gateway, opts.FromFiles)
 	b.settleHosts(append(ingressClaims(ingresses), gatewayClaims(gateways)...))
-	b.settleCatchAll(ingresses)
 	routes := b.ingressRoutes(ingresses)
 	b.gke(routes)
 	routes = b.nginx(ingresses, routes)
 	routes = b.limpetAnnotations(routes)
-	routes = b.passthroughs(routes)
-	b.assembleHosts(routes)
-	b.ingressCertificates(ingresses)
-	b.gateway(gateways)
+	built := gateways.Build(gatewayCore{b})
+	b.assembleHosts(b.passthroughs(routes, built))
+	b.gateway(built)
+	b.assignCertificates(ingresses, built.Site.Certificates)
 
 	opts.Certificates.keep(b.secrets)
 	result, compiled := b.result, b.snapshot // copies, so that the builder can be collected

@@ -15,6 +15,7 @@ import (
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/ownership"
 	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/pools"
 	"limpet.dev/limpet/internal/snapshot"
@@ -28,6 +29,8 @@ type Options struct {
 	Compile  compile.Options
 	Pools    *pools.Registry
 	Unshared Unshared
+	// Owners, if set, shares with other replicas who serves each host and port.
+	Owners ownership.Store
 	// Apply gives the doors a snapshot, and returns what they could not do.
 	Apply func(*snapshot.Snapshot) []finding.Finding
 	// Report, if set, is given the result and every finding when either changes.
@@ -39,6 +42,7 @@ type Options struct {
 // An Engine keeps the pools and the doors in step with the objects.
 type Engine struct {
 	opts     Options
+	owners   *ownership.Keeper
 	ready    chan struct{}
 	once     sync.Once // closes ready
 	resolve  chan struct{}
@@ -66,6 +70,7 @@ func New(opts Options) *Engine {
 	e := &Engine{opts: opts, ready: make(chan struct{}), resolve: make(chan struct{}, 1), edited: map[finding.Ref]bool{}}
 	e.aliases, e.problems.byPool = map[string]string{}, map[string][]finding.Finding{}
 	e.findings.Store(new([]finding.Finding))
+	e.owners = ownership.NewKeeper(opts.Owners, opts.Log)
 	e.register(opts.Metrics)
 	return e
 }
@@ -87,6 +92,8 @@ func (e *Engine) Run(ctx context.Context, source objects.Source) error {
 	defer cancel()
 	tasks.Go(func() { e.retryDoors(ctx) })
 	tasks.Go(func() { e.followExternalNames(ctx) })
+	tasks.Go(func() { e.owners.Run(ctx) })
+	tasks.Go(func() { e.followOwners(ctx) })
 	return source.Run(ctx, e.consume)
 }
 
@@ -139,9 +146,12 @@ func (e *Engine) compile(batch objects.Batch) {
 	var result *compile.Result
 	set := e.set.WithoutPods()
 	e.beside(batch, func() {
-		if result = compile.Isolated(set, e.opts.Compile); result.Snapshot == nil {
+		options := e.opts.Compile
+		options.Held = e.owners.Held()
+		if result = compile.Isolated(set, options); result.Snapshot == nil {
 			return
 		}
+		e.owners.Settled(result.Claims)
 		e.opts.Pools.Retain(namedPools(result))
 		for _, service := range result.Snapshot.Services {
 			e.opts.Pools.Pool(service.Pool).SetBalance(service.Balance)

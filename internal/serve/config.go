@@ -11,6 +11,7 @@ import (
 
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/cookie"
+	"limpet.dev/limpet/internal/ownership"
 	"limpet.dev/limpet/internal/peer"
 )
 
@@ -36,6 +37,8 @@ type Config struct {
 	PublishAddresses []string
 	PublishService   string
 	Compile          compile.Options
+	// Owners, if set, shares with other replicas who serves each host and port.
+	Owners ownership.Store
 
 	// Listen has the address of each socket that is open.
 	Listen     map[string]string

@@ -41,7 +41,7 @@ func newOrigin(c Config) (o *origin, err error) {
 
 func (o *origin) report(result *compile.Result, findings []finding.Finding) {
 	if o.reporter != nil {
-		o.reporter.Report(cluster.Report{Ingresses: result.Ingresses, Findings: findings})
+		o.reporter.Report(cluster.Report{Ingresses: result.Ingresses, Classes: result.Classes, Findings: findings})
 		o.gateways.Report(result.Gateway)
 	}
 }

@@ -76,7 +76,7 @@ func New(config Config) (_ *Server, err error) {
 	config.Compile.FromFiles = config.Cluster == nil
 	s.engine = live.New(live.Options{
 		Compile: config.Compile, Pools: s.pools, Apply: s.doors.apply, Report: s.origin.report, Log: config.Log, Metrics: s.metrics,
-		Unshared: s.unshared(),
+		Unshared: s.unshared(), Owners: config.Owners,
 	})
 	s.logLimits()
 	return s, s.listen()

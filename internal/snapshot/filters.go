@@ -18,6 +18,9 @@ type Filters struct {
 	MaxBody int64
 	// RequireTLS redirects clients that did not use TLS, here or to a trusted proxy.
 	RequireTLS bool
+	// PreferTLS does too, but takes any peer's word that the client used TLS: behind
+	// an untrusted proxy that ends TLS, the redirect would loop.
+	PreferTLS bool
 	// AppRoot, if set, is the path to which a request for / is redirected.
 	AppRoot string
 	CORS    *CORS

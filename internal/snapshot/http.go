@@ -25,7 +25,7 @@ type Site struct {
 }
 
 // A Certificate serves the SNI names that match Host, as a [Host]'s name does.
-// The one with an empty Host is the default.
+// The one with an empty Host is the default. A nil Pair stands for the self-signed one.
 type Certificate struct {
 	Host     string
 	AnyDepth bool

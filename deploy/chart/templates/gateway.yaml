@@ -62,6 +62,8 @@ spec:
             {{- end }}
             {{- if .Values.singleNamespace }}
             - --namespace={{ .Release.Namespace }}
+            {{- else }}
+            - --owners={{ .Release.Namespace }}/{{ $name }}-owners
             {{- end }}
             {{- if .Values.service.publish }}
             - --publish-service={{ .Release.Namespace }}/{{ $name }}

@@ -67,6 +67,8 @@ type state struct {
 	client  netip.Addr
 	trusted bool // the peer is a trusted proxy
 	secure  bool // the client used TLS, to us or to a trusted proxy
+	// saysSecure is an untrusted peer's word for that.
+	saysSecure bool
 
 	// authority is the Host header as sent, and host and port are its parts.
 	authority, host, port string
@@ -119,7 +121,7 @@ func (x *Exchange) Begin(router *Router, req *message.Request) Step {
 	switch f := &x.rule.Filters; {
 	case x.rule.Status != 0:
 		return x.closed(x.rule.Status, x.rule.Cause)
-	case f.RequireTLS && !x.secure:
+	case !x.secure && (f.RequireTLS || f.PreferTLS && !x.saysSecure):
 		return x.redirect(&toTLS)
 	case f.AppRoot != "" && x.path == "/":
 		return x.redirectTo(http.StatusFound, x.join(x.scheme(), "://", x.authority, f.AppRoot))
