@@ -18,6 +18,8 @@ func (t tick) add(d time.Duration) tick {
 // A clock is monotonic: a step of the system's time expires nothing.
 type clock struct{ start time.Time }
 
+func (c *clock) elapsed() time.Duration { return time.Since(c.start) }
+
 func (c *clock) now() tick { return tick(time.Since(c.start)/tickLength) + 1 }
 
 // time and tick convert by the distance from now, because the wall clock may

@@ -65,7 +65,7 @@ func (s *shard) makeRoom(now tick) bool {
 }
 
 func (s *shard) markEvicted(pin Pin) {
-	if s.table.stored && len(s.evicted) < maxEvicted {
+	if s.table.stored && s.table.kind == pinTable && len(s.evicted) < maxEvicted {
 		s.evicted = append(s.evicted, pin)
 		s.table.hasDirty.Store(true)
 	}

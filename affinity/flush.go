@@ -2,6 +2,7 @@ package affinity
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 )
@@ -11,15 +12,19 @@ const flushBatch = 512
 
 // Flush writes to the store what requests did not wait for: renewals, evictions,
 // and pins made while the store was away. Call it several times a second, from
-// one goroutine; it costs one atomic load when there is nothing to write. What
+// one goroutine; it costs two atomic loads when there is nothing to write. What
 // fails is kept for the next call.
 func (p *Pool) Flush(ctx context.Context) error {
-	if !p.pins.hasDirty.Load() {
+	return errors.Join(p.flush(ctx, &p.pins), p.flush(ctx, &p.tickets))
+}
+
+func (p *Pool) flush(ctx context.Context, t *table) error {
+	if !t.hasDirty.Load() {
 		return nil
 	}
-	p.pins.hasDirty.Store(false)
+	t.hasDirty.Store(false)
 	for {
-		writes, evicted := p.takeDirty()
+		writes, evicted := p.takeDirty(t)
 		if len(writes) == 0 && len(evicted) == 0 {
 			return nil
 		}
@@ -29,11 +34,11 @@ func (p *Pool) Flush(ctx context.Context) error {
 		}
 		if err != nil {
 			for _, pin := range evicted {
-				s := p.pins.lock(pin.Key)
+				s := t.lock(pin.Key)
 				s.markEvicted(pin)
 				s.mu.Unlock()
 			}
-			p.pins.hasDirty.Store(true)
+			t.hasDirty.Store(true)
 			return err
 		}
 		if len(writes) < flushBatch && len(evicted) < flushBatch {
@@ -45,21 +50,19 @@ func (p *Pool) Flush(ctx context.Context) error {
 // Resync makes the next [Pool.Flush] offer the store every pin. Call it when
 // the store may have lost some.
 func (p *Pool) Resync() {
-	for s := range p.pins.all() {
-		for key, e := range s.entries {
-			s.markDirty(key, &e)
-			s.entries[key] = e
+	for _, t := range p.tables() {
+		for s := range t.all() {
+			for key, e := range s.entries {
+				s.markDirty(key, &e)
+				s.entries[key] = e
+			}
 		}
 	}
 }
 
-// Reprieve lets no pin expire for the next d. Call it while a shared store is
-// away: the renewals of other replicas cannot arrive.
-func (p *Pool) Reprieve(d time.Duration) { p.pins.reprieve.Store(uint32(p.clock.now().add(d))) }
-
-func (p *Pool) takeDirty() (writes []Write, evicted []Pin) {
+func (p *Pool) takeDirty(t *table) (writes []Write, evicted []Pin) {
 	now := p.clock.now()
-	for s := range p.pins.all() {
+	for s := range t.all() {
 		for len(s.dirty) > 0 && len(writes) < flushBatch {
 			key := s.dirty[0]
 			s.dirty = s.dirty[1:]
@@ -97,33 +100,32 @@ func (p *Pool) write(ctx context.Context, writes []Write) error {
 	p.storeAway.Store(err != nil)
 	now := p.clock.now()
 	for i, w := range writes {
-		if err == nil {
-			p.vouchIfOther(w.Pin, stands[i])
+		if err == nil && stands[i].Pod != w.Pin.Pod {
+			p.vouchFor(stands[i])
 		}
 		key := w.Pin.Key
-		s := p.pins.lock(key)
+		s := p.tableOf(key).lock(key)
 		e, ok := s.entries[key]
 		if !ok || e.flags&pending != 0 || e.placed != w.Pin.Placed.UnixMicro() {
 			s.mu.Unlock() // something newer has happened to the key
 			continue
 		}
-		old := e.pod
-		if err != nil {
+		was := e
+		switch {
+		case err != nil:
 			s.markDirty(key, &e)
-		} else {
+		case !p.defend(s, &e, stands[i], now):
 			p.adopt(s, &e, stands[i], now)
 		}
 		s.entries[key] = e
 		s.unlockClosing(key, e.pod)
-		if e.pod != old {
-			p.report(key, old, stands[i].Pod, CauseConflict)
+		// A move that another replica made is that one's to count.
+		switch {
+		case was.flags&unsaved != 0 && e.pod != was.pod:
+			p.report(key, was.pod, stands[i].Pod, CauseConflict)
+		case was.flags&defended != 0 && err == nil && stands[i].Placed.Equal(w.Pin.Placed):
+			p.report(key, 0, w.Pin.Pod, CauseConflict)
 		}
 	}
 	return err
-}
-
-func (p *Pool) vouchIfOther(offered, stands Pin) {
-	if stands.Pod != offered.Pod {
-		p.vouchFor(stands)
-	}
 }

@@ -28,10 +28,13 @@ func (p *Pool) Hold(r Request, m *Member, closeConn func()) *Hold {
 	if r.Mode == Keyless {
 		return h
 	}
-	h.table = p.tableFor(r.Mode)
+	if r.Mode == Carried {
+		h.key = r.Key.ofTicket()
+	}
+	h.table = p.tableOf(h.key)
 	now := p.clock.now()
-	s := h.table.lock(r.Key)
-	e, ok := s.live(r.Key, now)
+	s := h.table.lock(h.key)
+	e, ok := s.live(h.key, now)
 	if ok && e.pod != m.ID() {
 		s.mu.Unlock()
 		closeConn()
@@ -39,7 +42,7 @@ func (p *Pool) Hold(r Request, m *Member, closeConn func()) *Hold {
 	}
 	s.link(h)
 	if ok {
-		s.touch(r.Key, e, h.timeout, now)
+		s.touch(h.key, e, h.timeout, now)
 	}
 	s.mu.Unlock()
 	return h
@@ -110,13 +113,17 @@ func (s *shard) unlockClosing(key Key, pod PodID) {
 const heldAtLeast = 3 * time.Second
 
 // renewHeld keeps held pins alive in the store and on other replicas, which
-// cannot see this one's connections.
+// cannot see this one's connections. That goes for tickets too: a client cannot
+// be handed a fresh one over an open connection.
 func (s *shard) renewHeld(now tick) {
 	if !s.table.stored {
 		return
 	}
 	for key, h := range s.holds {
 		if e, ok := s.entries[key]; ok {
+			if !s.table.stores(e) {
+				e.flags, e.expires = e.flags|shared, 0 // so that the touch writes it
+			}
 			s.touch(key, e, max(h.timeout, heldAtLeast), now)
 		}
 	}

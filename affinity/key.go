@@ -40,6 +40,18 @@ func RandomKey() Key {
 	return k
 }
 
+// ticketMark ends the keys of sessions in mode [Carried], wherever they are kept.
+// A store so holds them like any other pin, and no digest can be taken for one.
+const ticketMark = "\x00ticket\x00"
+
+// ofTicket keeps the half of the key that placement reads.
+func (k Key) ofTicket() Key {
+	copy(k[8:], ticketMark)
+	return k
+}
+
+func (k Key) isOfTicket() bool { return string(k[8:]) == ticketMark }
+
 func digest(space byte, value []byte) Key {
 	var sum [sha256.Size]byte
 	var short [128]byte

@@ -21,6 +21,7 @@ type Member struct {
 	suspectUntil atomic.Uint32 // a tick
 	lastUsed     atomic.Uint32 // a tick
 	connections  atomic.Int64
+	probe        probe
 }
 
 func newMember(who *identity) *Member {

@@ -18,6 +18,8 @@ type pick struct {
 	Request
 	mayBlock bool
 	asked    bool // the store has been asked for a pin that memory lacks
+	// awaited is the member of the step awaitReady, and refusing one that takes no connections.
+	awaited, refusing *Member
 }
 
 // A step is what a pick must wait for before it tries again.
@@ -28,6 +30,7 @@ const (
 	again
 	awaitStore
 	awaitPod
+	awaitReady
 	awaitView
 )
 
@@ -60,6 +63,10 @@ func (p *Pool) Pick(ctx context.Context, r Request) (Choice, error) {
 		if next == again {
 			continue
 		}
+		if next == awaitReady && !p.accepts(ctx, k.awaited) {
+			k.refusing = k.awaited
+			continue
+		}
 		if since.IsZero() {
 			// The place is kept between rechecks, so that no newcomer can take it.
 			defer p.waiting.Add(-1)
@@ -69,12 +76,15 @@ func (p *Pool) Pick(ctx context.Context, r Request) (Choice, error) {
 			since = time.Now()
 		}
 		left := catchUp - time.Since(since)
-		if next == awaitPod {
+		switch {
+		case next == awaitReady:
+			left = recheck // the grace ends by the pod's time, not the request's
+		case next == awaitPod:
 			if left = k.Wait - time.Since(since); left <= 0 {
-				k.OnFailure = MoveOnFailure
+				k.Wait = 0
 				continue
 			}
-		} else if left <= 0 {
+		case left <= 0:
 			return Choice{}, ErrBehind
 		}
 		if err := wait(ctx, changed, min(left, recheck)); err != nil {
@@ -107,8 +117,10 @@ func wait(ctx context.Context, changed <-chan struct{}, d time.Duration) error {
 	return ctx.Err()
 }
 
-func (p *Pool) tableFor(mode Mode) *table {
-	if mode == Carried {
+func (p *Pool) tables() [2]*table { return [...]*table{&p.pins, &p.tickets} }
+
+func (p *Pool) tableOf(key Key) *table {
+	if key.isOfTicket() {
 		return &p.tickets
 	}
 	return &p.pins
@@ -124,7 +136,7 @@ func (p *Pool) decide(ctx context.Context, k *pick) (c Choice, next step, err er
 		}
 		return c, done, err
 	case Carried:
-		c, next, err = p.decideTicket(k, now)
+		c, next, err = p.decideTicket(ctx, k, now)
 	default:
 		c, next, err = p.decidePin(ctx, k, now)
 	}
@@ -134,29 +146,8 @@ func (p *Pool) decide(ctx context.Context, k *pick) (c Choice, next step, err er
 	return c, next, err
 }
 
-// onFailure says what stands in the way of moving a session off a pod that
-// cannot serve. The caller read confirmed before it loaded v.
-func (p *Pool) onFailure(k *pick, pod PodID, cause Cause, v *view, confirmed uint64) (step, error) {
-	switch {
-	case cause != CauseUnreachable && p.roster.behind(pod, max(v.version, confirmed)):
-		return awaitView, nil
-	case k.OnFailure == WaitOnFailure:
-		return awaitPod, nil
-	case k.OnFailure == FailOnFailure && cause == CauseGone:
-		return done, ErrLost
-	case k.OnFailure == FailOnFailure:
-		return done, ErrUnavailable
-	}
-	return done, nil
-}
-
 func (p *Pool) report(key Key, from PodID, to string, cause Cause) {
 	if p.opts.OnMove != nil {
-		name, _ := p.roster.describe(from)
-		p.opts.OnMove(Move{Pool: p.name, Key: key, From: name, To: to, Cause: cause})
+		p.opts.OnMove(Move{Pool: p.name, Key: key, From: p.roster.name(from), To: to, Cause: cause})
 	}
 }
-
-// after returns the time of a placement that follows one made at placed,
-// whatever the clocks of two replicas say.
-func after(placed int64) int64 { return max(time.Now().UnixMicro(), placed+1) }

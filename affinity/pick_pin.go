@@ -18,12 +18,7 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 		return p.placePin(ctx, k, s, v, now)
 	}
 	if e.flags&pending != 0 {
-		if !k.mayBlock {
-			s.mu.Unlock()
-			return Choice{}, awaitStore, nil
-		}
-		s.unlockAwaiting(ctx, k.Key)
-		return Choice{}, again, nil
+		return k.awaitWrite(ctx, s, k.Key)
 	}
 	m, cause := v.serving(e.pod, k.Failed)
 	if m != nil {
@@ -32,7 +27,7 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 		return Choice{Member: m, Reason: ReasonPinned}, done, nil
 	}
 
-	next, err := p.onFailure(k, e.pod, cause, v, confirmed)
+	next, err := p.onFailure(k, e.pod, e.placed, cause, v, confirmed)
 	if errors.Is(err, ErrUnavailable) || next != done {
 		s.touch(k.Key, e, k.Timeout, now) // a session that keeps asking is not idle
 		s.mu.Unlock()
@@ -49,15 +44,29 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 		p.report(k.Key, e.pod, "", cause)
 		return Choice{}, done, err
 	}
-	if m, err = p.pins.admit(v, k.Key, p.pinBalance(), k.Failed, now); err != nil {
+	if p.mustAsk(k) {
+		return p.ask(ctx, k, s, k.Key)
+	}
+	if m, err = p.admitPin(v, k, now); err != nil {
+		s.touch(k.Key, e, k.Timeout, now)
 		s.mu.Unlock()
 		return Choice{}, done, err
 	}
-	e.expires = max(e.expires, p.pins.expiry(k.Timeout, now))
+	p.pins.extend(&e, k.Timeout, now)
 	if !p.movePin(ctx, s, k.Key, e, m, v, cause, now) {
 		return Choice{}, again, nil
 	}
 	return Choice{Member: m, Reason: ReasonMoved}, done, nil
+}
+
+// awaitWrite releases the shard of a key that the store has yet to answer for.
+func (k *pick) awaitWrite(ctx context.Context, s *shard, key Key) (Choice, step, error) {
+	if !k.mayBlock {
+		s.mu.Unlock()
+		return Choice{}, awaitStore, nil
+	}
+	s.unlockAwaiting(ctx, key)
+	return Choice{}, again, nil
 }
 
 func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tick) (Choice, step, error) {
@@ -65,10 +74,17 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 		s.mu.Unlock()
 		return Choice{}, awaitStore, nil
 	}
+	if p.mustAsk(k) {
+		return p.ask(ctx, k, s, k.Key)
+	}
 	if k.Mode == Pinned && s.reserve(now) {
-		m, err := p.pins.admit(v, k.Key, p.pinBalance(), k.Failed, now)
+		first := k
+		if p.frozen.Load() != nil {
+			first = nil
+		}
+		m, err := p.admitPin(v, k, now)
 		if err == nil {
-			if !p.createPin(ctx, s, k.Key, m, v, k.Timeout, now) {
+			if !p.createPin(ctx, s, k.Key, m, v, k.Timeout, first, now) {
 				return Choice{}, again, nil
 			}
 			return Choice{Member: m, Reason: ReasonPlaced}, done, nil
@@ -80,12 +96,7 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 		}
 	}
 	if p.pins.stored && !k.asked { // another replica's pin may still be on its way here
-		s.mu.Unlock()
-		k.asked = true
-		if pin, ok, err := p.opts.Store.Get(ctx, p.name, k.Key); err == nil && ok {
-			p.Observe(pin)
-		}
-		return Choice{}, again, nil
+		return p.ask(ctx, k, s, k.Key)
 	}
 	return p.serveUnpinned(k, s, v, now)
 }
@@ -113,25 +124,31 @@ func (p *Pool) serveUnpinned(k *pick, s *shard, v *view, now tick) (_ Choice, _ 
 
 // createPin pins a key that is reserved and counted on m. It reports whether
 // that pin stands.
-func (p *Pool) createPin(ctx context.Context, s *shard, key Key, m *Member, v *view, timeout time.Duration, now tick) bool {
-	e := entry{pod: m.ID(), placed: after(0), expires: p.pins.expiry(timeout, now)}
+func (p *Pool) createPin(ctx context.Context, s *shard, key Key, m *Member, v *view, timeout time.Duration, first *pick, now tick) bool {
+	e := entry{pod: m.ID(), placed: firstPlaced()}
+	p.pins.extend(&e, timeout, now)
 	s.insert(key, e)
-	return p.commit(ctx, s, key, e, m, v, 0)
+	return p.commit(ctx, s, key, e, m, v, 0, first)
 }
 
-// movePin points a pin at m, which already counts it. It reports whether the
-// move stands, and is this replica's.
+// movePin is [Pool.moveEntry], and reports the move.
 func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, cause Cause, now tick) bool {
-	old := e
-	p.roster.count(old.pod, pinTable, -1, now)
-	e.pod, e.placed = m.ID(), after(old.placed)
-	s.establish(&e)
-	s.entries[key] = e
-	ours := p.commit(ctx, s, key, e, m, v, old.placed)
+	_, ours := p.moveEntry(ctx, s, key, e, m, v, now)
 	if ours {
-		p.report(key, old.pod, m.Name(), cause)
+		p.report(key, e.pod, m.Name(), cause)
 	}
 	return ours
+}
+
+// moveEntry points an entry at m, which already counts it. It returns the move's
+// time, and whether the move stands and is this replica's.
+func (p *Pool) moveEntry(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, now tick) (placed int64, ours bool) {
+	old := e
+	p.roster.count(old.pod, s.table.kind, -1, now)
+	e.pod, e.placed = m.ID(), movedAfter(old.placed)
+	s.establish(&e)
+	s.entries[key] = e
+	return e.placed, p.commit(ctx, s, key, e, m, v, old.placed, nil)
 }
 
 // Learn pins a key that m has handed out, unless the key has a live pin to a
@@ -145,8 +162,8 @@ func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Durat
 		switch e, ok := s.live(key, now); {
 		case ok && e.flags&pending != 0:
 			s.unlockAwaiting(ctx, key)
-		case ok && e.pod != m.ID() && p.hasGone(e.pod):
-			e.expires = max(e.expires, p.pins.expiry(timeout, now))
+		case ok && e.pod != m.ID() && p.hasGone(e):
+			p.pins.extend(&e, timeout, now)
 			p.roster.count(m.ID(), pinTable, 1, now)
 			if p.movePin(ctx, s, key, e, m, p.view.Load(), CauseGone, now) {
 				return true
@@ -156,7 +173,7 @@ func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Durat
 			return e.pod == m.ID()
 		case s.reserve(now):
 			p.roster.count(m.ID(), pinTable, 1, now)
-			if p.createPin(ctx, s, key, m, p.view.Load(), timeout, now) {
+			if p.createPin(ctx, s, key, m, p.view.Load(), timeout, nil, now) {
 				return true
 			}
 		default:
@@ -168,7 +185,7 @@ func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Durat
 	return false
 }
 
-func (p *Pool) hasGone(pod PodID) bool {
+func (p *Pool) hasGone(e entry) bool {
 	confirmed, v := p.confirmed.Load(), p.view.Load()
-	return v.byID[pod].member == nil && !p.roster.behind(pod, max(v.version, confirmed))
+	return v.byID[e.pod].member == nil && !p.roster.behind(e.pod, e.placed, max(v.version, confirmed))
 }

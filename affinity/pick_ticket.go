@@ -1,6 +1,7 @@
 package affinity
 
 import (
+	"context"
 	"errors"
 	"time"
 )
@@ -11,57 +12,92 @@ const unconfirmed = time.Minute
 
 // decideTicket serves the mode Carried. The ticket decides; the table counts
 // sessions, and keeps one that has moved from following an older ticket back.
-func (p *Pool) decideTicket(k *pick, now tick) (Choice, step, error) {
-	s := p.tickets.lock(k.Key)
+func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, step, error) {
+	key := k.Key.ofTicket()
+	s := p.tickets.lock(key)
 	confirmed, v := p.confirmed.Load(), p.view.Load()
 	ticket := k.Ticket
-	e, known := s.live(k.Key, now)
-	if known && e.pod != ticket.Pod && e.placed > ticket.Placed {
-		ticket = Ticket{Pod: e.pod, Placed: e.placed}
+	e, known := s.live(key, now)
+	if e.flags&pending != 0 {
+		return k.awaitWrite(ctx, s, key)
+	}
+	if known && e.placed > ticket.Placed {
+		if ticket.Placed = e.placed; e.pod != ticket.Pod {
+			ticket.Pod = e.pod
+			_, ticket.Version = p.roster.describe(e.pod, e.placed, v.version)
+		}
 	}
 
-	balance, timeout := p.Balance(), min(k.Timeout, unconfirmed)
-	reason, cause := ReasonPlaced, Cause("")
-	if ticket.Pod != 0 {
-		var m *Member
-		if m, cause = v.serving(ticket.Pod, k.Failed); m != nil {
-			s.record(k.Key, e, known, ticket, k.Timeout, true, now)
-			s.unlockClosing(k.Key, ticket.Pod)
-			return Choice{Member: m, Reason: ReasonTicket, Ticket: ticket}, done, nil
-		}
+	m, cause := v.serving(ticket.Pod, k.Failed)
+	if m != nil {
+		s.record(key, e, known, ticket, k.Timeout, true, now)
+		s.unlockClosing(key, ticket.Pod)
+		return Choice{Member: m, Reason: ReasonTicket, Ticket: ticket}, done, nil
 	}
 	if k.Ticket.Pod != 0 { // else the client holds nothing yet, so there is nothing to move
-		p.roster.vouch(ticket.Pod, "", ticket.Version, time.UnixMicro(ticket.Placed))
-		if next, err := p.onFailure(k, ticket.Pod, cause, v, confirmed); next != done || err != nil {
-			lost := errors.Is(err, ErrLost)
-			if !lost {
-				s.mu.Unlock()
-				return Choice{}, next, err
-			}
+		p.roster.vouch(ticket.Pod, "", ticket.Version, ticket.Placed)
+		next, err := p.onFailure(k, ticket.Pod, ticket.Placed, cause, v, confirmed)
+		switch {
+		case errors.Is(err, ErrLost):
 			if known {
-				s.remove(k.Key, e, now)
+				s.remove(key, e, now)
 			}
-			s.unlockClosing(k.Key, 0)
+			s.unlockClosing(key, 0)
 			p.report(k.Key, ticket.Pod, "", cause)
 			return Choice{}, done, err
+		case next != done || err != nil:
+			s.mu.Unlock()
+			return Choice{}, next, err
 		}
-		// Parallel requests on other replicas must agree, and only the hash does.
-		balance.Placement, timeout, reason = Hash, k.Timeout, ReasonMoved
+		return p.moveTicket(ctx, k, s, ticket, v, cause, now)
 	}
 
-	m, err := p.tickets.admit(v, k.Key, balance, k.Failed, now)
+	m, err := p.tickets.admit(v, key, p.Balance(), k.Failed, now)
 	if err != nil {
 		s.mu.Unlock()
 		return Choice{}, done, err
 	}
-	next := Ticket{Pod: m.ID(), Placed: after(ticket.Placed), Version: v.version}
-	s.record(k.Key, e, known, next, timeout, reason == ReasonMoved, now)
+	next := Ticket{Pod: m.ID(), Placed: max(firstPlaced(), ticket.Placed+1), Version: v.version}
+	s.record(key, e, known, next, min(k.Timeout, unconfirmed), false, now)
 	m.who.sessions[ticketTable].Add(-1) // record has counted it, if there was room
-	s.unlockClosing(k.Key, next.Pod)
-	if reason == ReasonMoved {
-		p.report(k.Key, ticket.Pod, m.Name(), cause)
+	s.unlockClosing(key, next.Pod)
+	return Choice{Member: m, Reason: ReasonPlaced, Ticket: next}, done, nil
+}
+
+// moveTicket goes through the store as a pin's move does, so that every replica
+// closes the session's old connections and only one counts it.
+func (p *Pool) moveTicket(ctx context.Context, k *pick, s *shard, from Ticket, v *view, cause Cause, now tick) (Choice, step, error) {
+	key := k.Key.ofTicket()
+	switch {
+	case p.tickets.stored && !k.mayBlock:
+		s.mu.Unlock()
+		return Choice{}, awaitStore, nil
+	case p.mustAsk(k):
+		return p.ask(ctx, k, s, key)
 	}
-	return Choice{Member: m, Reason: reason, Ticket: next}, done, nil
+	// Without a store, parallel requests on other replicas agree only by the hash.
+	m, err := p.tickets.admit(v, key, Balance{MaxSessions: p.Balance().MaxSessions}, k.Failed, now)
+	if err != nil {
+		s.mu.Unlock()
+		return Choice{}, done, err
+	}
+	e, known := s.entries[key]
+	s.record(key, e, known, from, k.Timeout, true, now)
+	next, ours := Ticket{Pod: m.ID(), Placed: movedAfter(from.Placed), Version: v.version}, true
+	if e, known = s.entries[key]; known {
+		e.placed, e.flags = from.Placed, e.flags|shared
+		p.tickets.extend(&e, k.Timeout, now)
+		next.Placed, ours = p.moveEntry(ctx, s, key, e, m, v, now)
+	} else { // the table is full
+		m.who.sessions[ticketTable].Add(-1)
+		s.unlockClosing(key, next.Pod)
+	}
+	if !ours {
+		return Choice{}, again, nil
+	}
+	p.roster.vouch(next.Pod, "", next.Version, next.Placed) // for requests that still bring the old ticket
+	p.report(k.Key, from.Pod, m.Name(), cause)
+	return Choice{Member: m, Reason: ReasonMoved, Ticket: next}, done, nil
 }
 
 // record notes a session's ticket, if there is room; e is its entry, if known.
@@ -85,10 +121,12 @@ func (s *shard) record(key Key, e entry, known bool, t Ticket, timeout time.Dura
 	}
 }
 
-// Carries reports whether this process has seen the session, in mode [Carried],
-// within its timeout, or holds a connection of it. A client cannot be handed a
-// fresh ticket over an open connection, so a ticket that looks idle may not be.
+// Carries reports whether the session, in mode [Carried], has been seen within its
+// timeout or holds a connection: at this process or, with a shared store, for
+// more than a second at another. A client cannot be handed a fresh ticket over an
+// open connection, so a ticket that looks idle may not be.
 func (p *Pool) Carries(key Key) bool {
+	key = key.ofTicket()
 	s := p.tickets.lock(key)
 	defer s.mu.Unlock()
 	_, ok := s.live(key, p.clock.now())

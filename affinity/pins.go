@@ -22,19 +22,35 @@ func (p *Pool) Lookup(key Key) (Pin, bool) {
 }
 
 // Pins yields the live pins in no order. Those made or dropped meanwhile may be missed.
-func (p *Pool) Pins() iter.Seq[Pin] {
+func (p *Pool) Pins() iter.Seq[Pin] { return p.list(&p.pins) }
+
+// Stored is [Pool.Pins] with the sessions in mode [Carried] that a [Store] keeps:
+// all that another replica needs, through [Pool.Observe].
+func (p *Pool) Stored() iter.Seq[Pin] {
+	return func(yield func(Pin) bool) {
+		for _, t := range p.tables() {
+			for pin := range p.list(t) {
+				if !yield(pin) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (p *Pool) list(t *table) iter.Seq[Pin] {
 	type keyed struct {
 		key Key
 		entry
 	}
 	return func(yield func(Pin) bool) {
 		var batch []keyed
-		for s := range p.pins.unlocked() {
+		for s := range t.unlocked() {
 			now := p.clock.now()
 			batch = batch[:0]
 			s.mu.Lock()
 			for key, e := range s.entries {
-				if !s.expired(key, e, now) {
+				if !s.expired(key, e, now) && (t.kind == pinTable || t.stores(e)) {
 					batch = append(batch, keyed{key, e})
 				}
 			}

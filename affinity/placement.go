@@ -29,16 +29,6 @@ func (p *Pool) SetBalance(b Balance) { p.balance.Store(&b) }
 // Balance returns what [Pool.SetBalance] was last given.
 func (p *Pool) Balance() Balance { return *p.balance.Load() }
 
-// pinBalance falls back on the hash while the store is away: with nobody to
-// settle a race, it is the only rule on which replicas agree.
-func (p *Pool) pinBalance() Balance {
-	b := p.Balance()
-	if p.storeAway.Load() {
-		b.Placement = Hash
-	}
-	return b
-}
-
 // Place returns the member that [Hash] gives the key, or nil if no pod takes
 // new sessions, apart from those excepted. It reads and makes no pin.
 func (p *Pool) Place(key Key, except ...*Member) *Member {

@@ -2,6 +2,7 @@ package affinity
 
 import (
 	"cmp"
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +24,16 @@ type Options struct {
 	MaxWaiting int
 	// Store, if set, has the last word on every pin.
 	Store Store
+	// Peers, if set, stand in for a shared Store while it is away.
+	Peers Peers
+	// Accepts, if set, reports whether a member that is not ready still takes
+	// connections. While it does, its sessions wait up to 15 seconds for it.
+	Accepts func(context.Context, *Member) bool
+	// Returns, if set, reports whether a pod of that name can come back once it has gone.
+	Returns func(name string) bool
+	// Started, if set, is a time before this replica first read its source. Its
+	// views are no older than that, whatever version an earlier pin has.
+	Started time.Time
 	// OnMove, if set, is told of each move that this pool makes. It must not block.
 	OnMove func(Move)
 }
@@ -45,6 +56,7 @@ type Pool struct {
 	waiting   atomic.Int64
 	unpinned  atomic.Uint64
 	storeAway atomic.Bool
+	frozen    atomic.Pointer[[]PodID]
 }
 
 // NewPool returns a pool without pods. The name is the pool's in its [Store].
@@ -52,9 +64,9 @@ func NewPool(name string, opts Options) *Pool {
 	opts.MaxPins = cmp.Or(opts.MaxPins, DefaultMaxPins)
 	opts.MaxWaiting = cmp.Or(opts.MaxWaiting, DefaultMaxWaiting)
 	p := &Pool{name: name, opts: opts, clock: clock{start: time.Now()}}
-	p.roster = roster{clock: &p.clock, byID: map[PodID]*identity{}}
+	p.roster = roster{clock: &p.clock, started: opts.Started, byID: map[PodID]*identity{}}
 	p.pins = table{kind: pinTable, roster: &p.roster, stored: opts.Store != nil}
-	p.tickets = table{kind: ticketTable, roster: &p.roster}
+	p.tickets = table{kind: ticketTable, roster: &p.roster, stored: opts.Store != nil}
 	p.Tighten(opts.MaxPins)
 	p.view.Store(newView(0, nil, nil))
 	p.balance.Store(&Balance{})
@@ -74,7 +86,7 @@ func (p *Pool) Update(pods []Pod) { p.UpdateAt(0, pods) }
 func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 	p.updating.Lock()
 	defer p.updating.Unlock()
-	old := p.view.Load()
+	old, now := p.view.Load(), p.clock.elapsed()
 	members, seats := make([]*Member, 0, len(pods)), make(map[PodID]seat, len(pods))
 	for i := range pods {
 		pod := &pods[i]
@@ -82,14 +94,31 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 		if _, twice := seats[id]; twice {
 			continue
 		}
-		m := old.byID[id].member
-		if m == nil || !m.Pod().sameLife(pod) {
-			m = newMember(p.roster.join(pod.Name))
+		s := old.byID[id]
+		if s.member == nil || !s.member.Pod().sameLife(pod) {
+			s = seat{newMember(p.roster.join(pod.Name)), pod.State, now}
+		} else if s.state != pod.State {
+			s.state, s.since = pod.State, now
+			s.member.probe.refused.Store(false)
 		}
-		m.pod.Store(pod)
-		members, seats[id] = append(members, m), seat{m, pod.State}
+		s.member.pod.Store(pod)
+		members, seats[id] = append(members, s.member), s
 	}
-	p.view.Store(newView(version, members, seats))
+	v := newView(version, members, seats)
+	if len(v.open) > 0 {
+		if v.openSince = old.openSince; len(old.open) == 0 {
+			v.openSince = now
+		}
+	}
+	p.view.Store(v)
+	for id, was := range old.byID {
+		if was.state != NotReady && seats[id].state == NotReady {
+			p.roster.stop(was.member.who)
+		}
+	}
+	if frozen := p.frozen.Load(); old.byID == nil && frozen != nil && len(*frozen) == 0 {
+		p.Freeze(p.OpenAt(time.Now()))
+	}
 	close(old.stale)
 	for _, m := range old.members {
 		if seats[m.ID()].member != m {

@@ -23,9 +23,11 @@ const (
 type OnFailure uint8
 
 const (
-	// MoveOnFailure moves the session once. It does not move back.
+	// MoveOnFailure moves the session once. It does not move back. With
+	// [Options.Accepts], it first waits for a pod that has only just stopped being ready.
 	MoveOnFailure OnFailure = iota
-	// WaitOnFailure holds the request for the same pod up to [Request.Wait], then moves.
+	// WaitOnFailure holds the request for the same pod up to [Request.Wait], then
+	// moves. It does not wait for a pod that cannot return; see [Options.Returns].
 	WaitOnFailure
 	// FailOnFailure returns [ErrUnavailable] while the pod is listed, and
 	// [ErrLost] once when it has gone.
@@ -97,7 +99,7 @@ const (
 	CauseNotReady    Cause = "not-ready"   // the pod is listed, but serves nothing
 	CauseUnreachable Cause = "unreachable" // the pod is in Request.Failed
 	CauseOperator    Cause = "operator"    // Pool.MovePin
-	CauseConflict    Cause = "conflict"    // the store came back with another pin
+	CauseConflict    Cause = "conflict"    // two replicas had placed the key, and one gave way
 )
 
 // The errors of a pick.

@@ -13,6 +13,8 @@ const (
 	maxLag = 5 * time.Minute
 	// Without versions, lag is only a guess, so the benefit of the doubt is short.
 	maxUnversionedLag = 30 * time.Second
+	// backlog is how soon a replica that has begun to catch up has done so.
+	backlog = 2 * time.Second
 )
 
 // An identity is what a pool knows of a pod's name, through all its lives and absences.
@@ -24,19 +26,22 @@ type identity struct {
 	// The rest is guarded by roster.mu.
 	name    string // empty while only tickets name the pod
 	members int    // lives in the pool now
-	heard   bool   // whether it has ever been in the pool
 	idle    tick   // when it last left the pool or lost a session
-	version uint64 // the newest view in which a replica gave it a session
-	vouched time.Time
+	stopped int64  // when this replica last saw it stop serving, in Unix microseconds
+	// version is the newest view in which a replica gave it a session, and vouched is
+	// when. They change together, so that a version from another history ages out.
+	version uint64
+	vouched int64
 }
 
 // A roster holds the identities that are in the pool, have sessions, or had
 // either within maxLag.
 type roster struct {
-	clock  *clock
-	mu     sync.Mutex
-	byID   map[PodID]*identity
-	rested tick // no sweep before this
+	clock   *clock
+	started time.Time // see Options.Started
+	mu      sync.Mutex
+	byID    map[PodID]*identity
+	rested  tick // no sweep before this
 }
 
 // locked returns the pod's identity, making it if needed.
@@ -57,7 +62,6 @@ func (r *roster) join(name string) *identity {
 	defer r.mu.Unlock()
 	who := r.locked(IDOf(name), name)
 	who.members++
-	who.heard = true
 	return who
 }
 
@@ -68,6 +72,12 @@ func (r *roster) leave(who *identity) {
 	who.idle = r.clock.now()
 }
 
+func (r *roster) stop(who *identity) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	who.stopped = time.Now().UnixMicro()
+}
+
 func (r *roster) count(id PodID, kind tableKind, delta int64, now tick) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -76,41 +86,66 @@ func (r *roster) count(id PodID, kind tableKind, delta int64, now tick) {
 	who.idle = now
 }
 
+func age(unixMicro int64) time.Duration { return time.Since(time.UnixMicro(unixMicro)) }
+
 // vouch notes that some replica saw the pod serve, at that time and in a view of that version.
-func (r *roster) vouch(id PodID, name string, version uint64, at time.Time) {
+func (r *roster) vouch(id PodID, name string, version uint64, at int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	who := r.locked(id, name)
-	who.version = max(who.version, version)
-	if at.After(who.vouched) {
-		who.vouched = at
+	if at > who.vouched && (version >= who.version || !r.recent(who.vouched)) || version > who.version && r.recent(at) {
+		who.version, who.vouched = version, at
 	}
 }
 
+// recent reports whether a view of that time can be newer than this replica's.
+func (r *roster) recent(at int64) bool {
+	return time.UnixMicro(at).After(r.started) && age(at) < maxLag
+}
+
 // behind reports whether a pod that cannot serve in our view, of the given
-// version, does serve in a newer one.
-func (r *roster) behind(id PodID, version uint64) bool {
+// version, does serve in a newer one. placed is that of the session that asks.
+func (r *roster) behind(id PodID, placed int64, version uint64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	who := r.byID[id]
 	switch {
-	case who == nil || who.vouched.IsZero():
+	case who == nil || who.vouched == 0:
 		return false
-	case who.version != 0 && version != 0:
-		return who.version > version && time.Since(who.vouched) < maxLag
+	case who.version == 0 || version == 0:
+		// Only a session that was placed after our last news of its pod shows that there is more.
+		start := r.started
+		if start.IsZero() {
+			start = r.clock.start
+		}
+		const rounding = 1000 // a move's time is rounded up
+		return placed > max(start.UnixMicro(), who.stopped+rounding) && age(placed) < maxUnversionedLag
+	case who.stopped > who.vouched:
+		return who.version > version && r.recent(who.vouched) && age(who.stopped) < backlog
 	default:
-		// A pod that had its last session before we started has gone; it is not still to come.
-		return !who.heard && who.vouched.After(r.clock.start) && time.Since(who.vouched) < maxUnversionedLag
+		return who.version > version && r.recent(who.vouched)
 	}
 }
 
-func (r *roster) describe(id PodID) (name string, version uint64) {
+func (r *roster) name(id PodID) string {
+	name, _ := r.describe(id, 0, 0)
+	return name
+}
+
+// describe returns the pod's name, and the version to record with a session that was
+// placed then. A later session gets none above own, our view's, or a version from
+// another history would live on in it.
+func (r *roster) describe(id PodID, placed int64, own uint64) (name string, version uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if who := r.byID[id]; who != nil {
+	switch who := r.byID[id]; {
+	case who == nil:
+		return "", 0
+	case placed > who.vouched:
+		return who.name, min(who.version, own)
+	default:
 		return who.name, who.version
 	}
-	return "", 0
 }
 
 func (r *roster) sweep(now tick) {

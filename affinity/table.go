@@ -12,7 +12,7 @@ type tableKind uint8
 
 const (
 	pinTable    tableKind = iota
-	ticketTable           // only counts sessions: losing an entry moves nothing
+	ticketTable           // the ticket decides: losing an entry moves nothing
 )
 
 // An entry is a pin in memory. It has no pointer, so the collector skips the table.
@@ -30,7 +30,8 @@ const (
 	pending                       // the store has yet to answer; see shard.flights
 	dirty                         // listed in shard.dirty
 	unsaved                       // decided while the store was away
-	replacing                     // unsaved, and a move rather than a first placement
+	shared                        // a ticket that the store has too; pins always are
+	defended                      // see Pool.defend; until the store has answered
 	counted                       // scratch mark of trimProbation
 )
 
@@ -118,7 +119,7 @@ func (s *shard) live(key Key, now tick) (entry, bool) {
 }
 
 func (s *shard) expired(key Key, e entry, now tick) bool {
-	return e.expires <= now && tick(s.table.reprieve.Load()) <= now && e.flags&pending == 0 && s.holds[key] == nil
+	return e.expires <= now && (tick(s.table.reprieve.Load()) <= now || s.table.kind == ticketTable && e.flags&shared == 0) && e.flags&pending == 0 && s.holds[key] == nil
 }
 
 // insert adds an entry that the table's size and its pod's sessions already count.
@@ -166,22 +167,26 @@ func (s *shard) touch(key Key, e entry, timeout time.Duration, now tick) {
 		return
 	}
 	s.establish(&e)
-	e.expires = max(e.expires, s.table.expiry(timeout, now))
+	s.table.extend(&e, timeout, now)
 	s.markDirty(key, &e)
 	s.entries[key] = e
 }
 
-// expiry gives a stored pin a tenth more than its timeout, so that a busy key
+// stores reports whether the entry is kept in the store too.
+func (t *table) stores(e entry) bool { return t.stored && (t.kind == pinTable || e.flags&shared != 0) }
+
+// extend gives a stored entry a tenth more than its timeout, so that a busy key
 // is written ten times per timeout rather than on each request.
-func (t *table) expiry(timeout time.Duration, now tick) tick {
-	if t.stored {
-		return now.add(timeout).add(timeout / 10)
+func (t *table) extend(e *entry, timeout time.Duration, now tick) {
+	expires := now.add(timeout)
+	if t.stores(*e) {
+		expires = expires.add(timeout / 10)
 	}
-	return now.add(timeout)
+	e.expires = max(e.expires, expires)
 }
 
 func (s *shard) markDirty(key Key, e *entry) {
-	if s.table.stored && e.flags&dirty == 0 {
+	if s.table.stores(*e) && e.flags&dirty == 0 {
 		e.flags |= dirty
 		s.dirty = append(s.dirty, key)
 		s.table.hasDirty.Store(true)

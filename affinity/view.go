@@ -4,14 +4,16 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 )
 
 // A view is a pool's membership at one moment. It never changes.
 type view struct {
 	version    uint64
-	members    []*Member // by name
-	open       []*Member // those that take new sessions
-	openFolded []uint64  // their IDs, as score needs them
+	members    []*Member     // by name
+	open       []*Member     // those that take new sessions
+	openFolded []uint64      // their IDs, as score needs them
+	openSince  time.Duration // when the pool last went from no open member to some; zero while it has none
 	byID       map[PodID]seat
 	stale      chan struct{} // closed when the next view is in place
 
@@ -23,6 +25,7 @@ type view struct {
 type seat struct {
 	member *Member
 	state  State
+	since  time.Duration // on the pool's clock
 }
 
 // newView keeps members, which has the member of each seat.

@@ -96,7 +96,7 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	flags.IntVar(&f.c.MaxWaiting, "max-waiting", affinity.DefaultMaxWaiting, "most requests of one pool that wait for their pod")
 	flags.StringArrayVar(&f.secretFiles, "cookie-secret-file", nil, "`file` with a cookie secret (repeatable; the first seals, all open)")
 	flags.StringVar(&f.stateDir, "state-dir", "", "`directory` for the cookie secret that is made if none is given, and with -f for --owners (default: ~/.local/state/limpet)")
-	flags.StringVar(&f.c.Peers, "peers", "", "Service of Limpet's replicas, as `namespace/name`, so that the preStop hook counts their sessions")
+	flags.StringVar(&f.c.Peers, "peers", "", "Service of Limpet's replicas, as `namespace/name`, so that they share pins without the store and the preStop hook counts their sessions")
 
 	f.compile.add(flags)
 	f.gateway.add(flags)

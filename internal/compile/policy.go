@@ -76,7 +76,12 @@ func parseOnFailure(text string) (p snapshot.Policy, bad *problem) {
 		p.OnFailure = affinity.FailOnFailure
 	case word == "wait":
 		if p.OnFailure, p.Wait = affinity.WaitOnFailure, defaultWait; hasDeadline {
-			p.Wait, bad = parseDuration(strings.TrimSpace(deadline), maxWait)
+			deadline = strings.TrimSpace(deadline)
+			if d, err := time.ParseDuration(deadline); err == nil && d == 0 {
+				p.Wait = 0
+			} else {
+				p.Wait, bad = parseDuration(deadline, maxWait)
+			}
 		}
 	default:
 		bad = unknownWord(text, []string{"move", "fail", "wait:30s"})

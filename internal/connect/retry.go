@@ -17,9 +17,6 @@ const (
 	pause           = 100 * time.Millisecond
 	// maxPods bounds how many pods one request may give up on.
 	maxPods = 3
-	// probeTimeout and maxProbes bound the look at a pod's other ports.
-	probeTimeout = time.Second
-	maxProbes    = 4
 	// refugeTimeout allows for a lost packet.
 	refugeTimeout = 3 * time.Second
 )
@@ -145,26 +142,4 @@ func (r *Retry) pick(ctx context.Context, last affinity.Choice, dialErr error) (
 		c.Reason = last.Reason // to the client, it is still the same request
 	}
 	return c, err
-}
-
-// answersElsewhere reports whether another TCP port of the member takes a connection.
-func answersElsewhere(ctx context.Context, m *affinity.Member, failed string) bool {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	probes := 0
-	for _, e := range m.Pod().Endpoints {
-		down, _ := e.AddrPort(failed)
-		for _, p := range e.Ports {
-			if p.Protocol != affinity.TCP || p.Number == down.Port() || probes == maxProbes {
-				continue
-			}
-			probes++
-			addr, _ := e.AddrPort(p.Name)
-			if conn, err := dial(ctx, addr, 0); err == nil {
-				_ = conn.Close()
-				return true
-			}
-		}
-	}
-	return false
 }

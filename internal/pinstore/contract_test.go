@@ -46,6 +46,11 @@ func options() Options {
 
 func start(t *testing.T, spec string) *replica {
 	t.Helper()
+	return startIn(t, "", spec)
+}
+
+func startIn(t *testing.T, cluster, spec string) *replica {
+	t.Helper()
 	r, opts := &replica{log: &logBuffer{}}, options()
 	opts.Log = slog.New(slog.NewTextHandler(r.log, nil))
 	var err error
@@ -55,7 +60,7 @@ func start(t *testing.T, spec string) *replica {
 	r.stop = sync.OnceFunc(func() { _ = r.Close() })
 	t.Cleanup(r.stop)
 	r.pools = pools.New(pools.Options{Store: r.Store, Log: opts.Log, Metrics: opts.Metrics})
-	if err := r.Start(t.Context(), r.pools); err != nil {
+	if err := r.Start(t.Context(), cluster, r.pools); err != nil {
 		t.Fatal(err)
 	}
 	return r

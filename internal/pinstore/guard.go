@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,8 @@ const (
 	batchPatience = 5
 	// writeBack is how long other replicas get to renew their pins after an outage.
 	writeBack = 30 * time.Second
+	// thawAfter is how long they get to notice its end, and to store the pins that they made in it.
+	thawAfter = 5 * time.Second
 )
 
 // errAway is the answer of a store that has failed and not yet recovered.
@@ -36,6 +39,8 @@ type Store struct {
 
 	pools    atomic.Pointer[Pools] // nil before Start
 	away     atomic.Bool
+	failing  sync.Mutex // lets no request learn of an outage before the pools are frozen
+	lastOK   atomic.Pointer[time.Time]
 	failed   chan call
 	life     context.Context
 	end      context.CancelFunc
@@ -77,10 +82,12 @@ func (s *Store) Shared() bool { return s.shared }
 // Up reports whether the store answers.
 func (s *Store) Up() bool { return !s.away.Load() }
 
-// Start gives the pools every stored pin, and then what other replicas change.
-func (s *Store) Start(ctx context.Context, pools Pools) error {
+// Start gives the pools every stored pin, and then what other replicas change. If
+// Valkey is away it returns at once, and does that later. cluster, if set, keeps
+// the pins apart from those of other clusters.
+func (s *Store) Start(ctx context.Context, cluster string, pools Pools) error {
 	s.pools.Store(&pools)
-	if err := s.backend.start(ctx, pools, s.fail); err != nil {
+	if err := s.backend.start(ctx, cluster, pools, s.fail); err != nil {
 		return fmt.Errorf("loading pins from %s: %w", s.name, err)
 	}
 	return nil
@@ -140,19 +147,47 @@ func try[T any](ctx context.Context, s *Store, operation string, size int, do fu
 	return result, err
 }
 
+func (s *Store) answered() {
+	now := time.Now()
+	s.lastOK.Store(&now)
+}
+
 func (s *Store) fail(err error, again call) {
-	if s.away.CompareAndSwap(false, true) {
-		s.failures.Inc()
-		s.log.Error("the pin store is away; serving from memory and placement until it returns", "store", s.name, "cause", err)
-		s.failed <- again
+	s.failing.Lock()
+	defer s.failing.Unlock()
+	if s.away.Load() {
+		return
+	}
+	if pools := s.pools.Load(); pools != nil && s.shared {
+		// Replicas notice a closed connection together, but a silence each in its own time.
+		lost := time.Now()
+		if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() && s.lastOK.Load() != nil {
+			lost = *s.lastOK.Load()
+		}
+		(*pools).Freeze(lost)
+	}
+	s.away.Store(true)
+	s.failures.Inc()
+	s.log.Error("the pin store is away; serving from memory and placement until it returns", "store", s.name, "cause", err)
+	s.failed <- again
+}
+
+func (s *Store) thaw() {
+	s.failing.Lock()
+	defer s.failing.Unlock()
+	if pools := s.pools.Load(); pools != nil && !s.away.Load() {
+		(*pools).Thaw()
 	}
 }
 
 func (s *Store) probe() {
+	var settled <-chan time.Time
 	for {
 		select {
 		case <-s.life.Done():
 			return
+		case <-settled:
+			s.thaw()
 		case again := <-s.failed:
 			for !s.succeeds(again) {
 				select {
@@ -164,6 +199,7 @@ func (s *Store) probe() {
 			s.reprieve(writeBack)
 			s.log.Info("the pin store is back; writing pins back", "store", s.name)
 			s.away.Store(false)
+			settled = time.After(thawAfter)
 		}
 	}
 }

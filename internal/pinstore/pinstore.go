@@ -18,6 +18,9 @@ import (
 type Pools interface {
 	Pool(name string) *affinity.Pool
 	All() []*affinity.Pool
+	// Freeze and Thaw frame the outage of a shared store; see [affinity.Pool.Freeze].
+	Freeze(at time.Time)
+	Thaw()
 }
 
 // A backend is one kind of store, without the guard against its failures.
@@ -25,7 +28,7 @@ type backend interface {
 	affinity.Store
 	// start hands the pools every live pin, and keeps them in step until close.
 	// It calls lost when it can no longer do that, with a check for recovery.
-	start(ctx context.Context, pools Pools, lost func(error, call)) error
+	start(ctx context.Context, cluster string, pools Pools, lost func(error, call)) error
 	close() error
 }
 
@@ -41,7 +44,8 @@ type Options struct {
 }
 
 // Open connects to the store that spec names: file:PATH, or a valkey:// or
-// valkeys:// address. For "memory" it returns nil. No error holds a password.
+// valkeys:// address. For "memory" it returns nil. A Valkey that is away is no
+// error, and no error holds a password.
 func Open(spec string, opts Options) (*Store, error) {
 	scheme, path, _ := strings.Cut(spec, ":")
 	switch scheme {
@@ -68,7 +72,7 @@ func Open(spec string, opts Options) (*Store, error) {
 			return nil, err
 		}
 		s := guard(b, address.name, address.timeout, opts)
-		s.shared = true
+		s.shared, b.answered = true, s.answered
 		return s, nil
 	}
 	// The value is not repeated: a mistyped address may hold a password.

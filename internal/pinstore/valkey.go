@@ -2,12 +2,14 @@ package pinstore
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/valkey-io/valkey-go"
@@ -23,16 +25,51 @@ const (
 
 // A valkeyStore is shared by replicas, each of which mirrors all its pins.
 type valkeyStore struct {
-	client valkey.Client
-	layout layout
-	log    *slog.Logger
+	address address
+	log     *slog.Logger
+	// answered is told whenever the server is seen to work.
+	answered func()
 
-	stop     context.CancelFunc
-	follower sync.WaitGroup
+	connection atomic.Pointer[connection] // nil while there is none
+	stop       context.CancelFunc
+	follower   sync.WaitGroup
+
+	// The follower alone uses these; see locate.
+	cluster  string
+	ownSpace bool
 }
 
+// A connection is one client, and the key space that it found.
+type connection struct {
+	client valkey.Client
+	layout layout
+	// While a replica starts, refilled counts the pins from before startedAt that reach it late.
+	startedAt, refilled atomic.Int64
+}
+
+var errNotConnected = errors.New("there is no connection")
+
+// openValkey fails only on what waiting would not cure, such as a wrong password.
 func openValkey(a address, log *slog.Logger) (*valkeyStore, error) {
+	client, err := a.dial(0)
+	if err == nil {
+		defer client.Close()
+		// A server that wants a password, or forbids scripts, says so only when asked for one.
+		ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+		defer cancel()
+		key := newLayout(a.prefix, a.client.SelectDB).key("", affinity.Key{})
+		_, err = run(ctx, client, getScript, []valkey.LuaExec{{Keys: []string{key}}})
+	}
+	return &valkeyStore{address: a, log: log, stop: func() {}}, refusal(a.name, err)
+}
+
+// dial takes the addresses in turn, attempt by attempt. Given several at once, the
+// library would take them for a cluster, and they may be a primary and its standby.
+func (a address) dial(attempt int) (valkey.Client, error) {
 	options := a.client
+	if options.Sentinel.MasterSet == "" {
+		options.InitAddress = []string{options.InitAddress[attempt%len(options.InitAddress)]}
+	}
 	options.ClientName = "limpet"
 	options.DisableCache = true // the pools are the cache
 	options.DisableRetry = true // the guard decides when to try again
@@ -40,32 +77,29 @@ func openValkey(a address, log *slog.Logger) (*valkeyStore, error) {
 	options.PipelineMultiplex = -1
 	options.ConnWriteTimeout = silenceTimeout
 	options.Dialer.Timeout, options.Sentinel.Dialer.Timeout = connectTimeout, connectTimeout
-	client, err := valkey.NewClient(options)
-	if err != nil {
-		return nil, describe(a.name, err)
-	}
-	s := &valkeyStore{client: client, layout: newLayout(a.prefix, options.SelectDB), log: log, stop: func() {}}
-	// A server that wants a password, or forbids scripts, says so only when asked for one.
-	ctx, cancel := context.WithTimeout(context.Background(), silenceTimeout)
-	defer cancel()
-	if err := s.ping(ctx); err != nil {
-		client.Close()
-		return nil, describe(a.name, err)
-	}
-	return s, nil
+	return valkey.NewClient(options)
 }
 
-func describe(name string, err error) error {
+// refusal explains an error that the operator must correct. It is nil for a server
+// that is only down, full, loading or not the primary.
+func refusal(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	_, certificate := errors.AsType[*tls.CertificateVerificationError](err)
 	switch text := err.Error(); {
-	case strings.Contains(text, "WRONGPASS"), strings.Contains(text, "invalid password"):
+	case strings.Contains(text, "WRONGPASS"), strings.Contains(text, "invalid password"), strings.Contains(text, "without any password configured"):
 		return fmt.Errorf("%s refused the user or password; correct them", name)
 	case strings.Contains(text, "NOAUTH"):
 		return fmt.Errorf("%s wants a password; give it with --pins-password-file", name)
 	case strings.Contains(text, "unknown command"): // the server repeats the arguments, password and all
 		return fmt.Errorf("%s lacks a command that Limpet needs; use Valkey, or Redis 6 or later", name)
-	default:
-		return fmt.Errorf("cannot use %s: %w; check the address, and that the server is up", name, err)
+	case strings.Contains(text, "NOPERM"), strings.Contains(text, "ACL failure"), strings.Contains(text, "can't run this command"):
+		return fmt.Errorf("%s forbids what Limpet needs: %w; allow it in the user's ACL", name, err)
+	case certificate, strings.Contains(text, "DB index"), strings.Contains(text, "SELECT is not allowed"):
+		return fmt.Errorf("cannot use %s: %w; correct the address", name, err)
 	}
+	return nil
 }
 
 func (s *valkeyStore) ping(ctx context.Context) error {
@@ -75,7 +109,6 @@ func (s *valkeyStore) ping(ctx context.Context) error {
 
 func (s *valkeyStore) close() error {
 	s.stop()
-	s.client.Close()
 	s.follower.Wait()
 	return nil
 }
@@ -83,22 +116,22 @@ func (s *valkeyStore) close() error {
 // run makes one round trip, and a second if a server has yet to see the script.
 // The library's own batch loads the script on every node first, and so fails
 // while any replica of a cluster is down.
-func (s *valkeyStore) run(ctx context.Context, script script, calls []valkey.LuaExec) ([]string, error) {
+func run(ctx context.Context, client valkey.Client, script script, calls []valkey.LuaExec) ([]string, error) {
 	commands := make(valkey.Commands, len(calls))
 	for i, c := range calls {
-		commands[i] = s.client.B().Evalsha().Sha1(script.sha).Numkeys(1).Key(c.Keys...).Arg(c.Args...).Build()
+		commands[i] = client.B().Evalsha().Sha1(script.sha).Numkeys(1).Key(c.Keys...).Arg(c.Args...).Build()
 	}
-	results := s.client.DoMulti(ctx, commands...)
+	results := client.DoMulti(ctx, commands...)
 	var unknown []int
 	commands = nil
 	for i, c := range calls {
 		if err, ok := valkey.IsValkeyErr(results[i].Error()); ok && err.IsNoScript() {
 			unknown = append(unknown, i)
-			commands = append(commands, s.client.B().Eval().Script(script.source).Numkeys(1).Key(c.Keys...).Arg(c.Args...).Build())
+			commands = append(commands, client.B().Eval().Script(script.source).Numkeys(1).Key(c.Keys...).Arg(c.Args...).Build())
 		}
 	}
 	if len(unknown) > 0 {
-		for i, result := range s.client.DoMulti(ctx, commands...) {
+		for i, result := range client.DoMulti(ctx, commands...) {
 			results[unknown[i]] = result
 		}
 	}
@@ -113,32 +146,40 @@ func (s *valkeyStore) run(ctx context.Context, script script, calls []valkey.Lua
 }
 
 func (s *valkeyStore) Get(ctx context.Context, pool string, key affinity.Key) (affinity.Pin, bool, error) {
-	texts, err := s.run(ctx, getScript, []valkey.LuaExec{{Keys: []string{s.layout.key(pool, key)}}})
+	c := s.connection.Load()
+	if c == nil {
+		return affinity.Pin{}, false, errNotConnected
+	}
+	texts, err := run(ctx, c.client, getScript, []valkey.LuaExec{{Keys: []string{c.layout.key(pool, key)}}})
 	if err != nil {
 		return affinity.Pin{}, false, err
 	}
-	n, err := s.layout.parseNotice(texts[0])
+	n, err := c.layout.parseNotice(texts[0])
 	return n.pin, err == nil, nil // what is not a pin is no pin, and Put overwrites it
 }
 
 func (s *valkeyStore) Put(ctx context.Context, pool string, writes []affinity.Write) ([]affinity.Pin, error) {
+	c := s.connection.Load()
+	if c == nil {
+		return nil, errNotConnected
+	}
 	calls := make([]valkey.LuaExec, len(writes))
 	for i, w := range writes {
 		// A time to live, unlike a deadline, does not depend on the clocks agreeing.
 		ttl := max(time.Until(w.Pin.Expires).Milliseconds(), 1)
 		calls[i] = valkey.LuaExec{
-			Keys: []string{s.layout.key(pool, w.Pin.Key)},
-			Args: []string{s.layout.channel, encodeValue(w.Pin), strconv.FormatInt(ttl, 10), strconv.FormatInt(micros(w.Replaces), 10)},
+			Keys: []string{c.layout.key(pool, w.Pin.Key)},
+			Args: []string{c.layout.channel, encodeValue(w.Pin), strconv.FormatInt(ttl, 10), strconv.FormatInt(micros(w.Replaces), 10)},
 		}
 	}
-	texts, err := s.run(ctx, putScript, calls)
+	texts, err := run(ctx, c.client, putScript, calls)
 	if err != nil {
 		return nil, err
 	}
 	stands := make([]affinity.Pin, len(texts))
 	for i, text := range texts {
 		stands[i] = writes[i].Pin // one unreadable key must not take the store away from the rest
-		if n, err := s.layout.parseNotice(text); err == nil {
+		if n, err := c.layout.parseNotice(text); err == nil {
 			stands[i] = n.pin
 		}
 	}
@@ -146,15 +187,17 @@ func (s *valkeyStore) Put(ctx context.Context, pool string, writes []affinity.Wr
 }
 
 func (s *valkeyStore) Delete(ctx context.Context, pool string, pins []affinity.Pin) error {
+	c := s.connection.Load()
+	if c == nil {
+		return errNotConnected
+	}
 	calls := make([]valkey.LuaExec, len(pins))
 	for i, pin := range pins {
 		calls[i] = valkey.LuaExec{
-			Keys: []string{s.layout.key(pool, pin.Key)},
-			Args: []string{s.layout.channel, strconv.FormatInt(micros(pin.Placed), 10)},
+			Keys: []string{c.layout.key(pool, pin.Key)},
+			Args: []string{c.layout.channel, strconv.FormatInt(micros(pin.Placed), 10)},
 		}
 	}
-	_, err := s.run(ctx, deleteScript, calls)
+	_, err := run(ctx, c.client, deleteScript, calls)
 	return err
 }
-
-var errUnsubscribed = errors.New("the server ended the subscription")

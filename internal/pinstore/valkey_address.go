@@ -28,6 +28,8 @@ type address struct {
 	name    string // safe to show
 	prefix  string
 	timeout time.Duration
+	// prefixGiven says that the operator, not the cluster, chooses the key space.
+	prefixGiven bool
 }
 
 var validPrefix = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
@@ -42,7 +44,7 @@ func parseAddress(spec, password string) (address, error) {
 	if err != nil {
 		return address{}, errors.New("the Valkey address has a malformed query; " + addressForm)
 	}
-	a := address{prefix: cmp.Or(query.Get("prefix"), "limpet"), timeout: defaultValkeyTimeout}
+	a := address{prefix: cmp.Or(query.Get("prefix"), "limpet"), prefixGiven: query.Has("prefix"), timeout: defaultValkeyTimeout}
 	c := &a.client
 	inURL, hasPassword := u.User.Password()
 	c.Username, c.Password = u.User.Username(), cmp.Or(password, inURL)

@@ -19,8 +19,11 @@ var (
 	deleteSource string
 	//go:embed get.lua
 	getSource string
+	//go:embed mark.lua
+	markSource string
 
 	putScript, deleteScript, getScript = newScript(putSource), newScript(deleteSource), newScript(getSource)
+	markScript                         = newScript(markSource)
 )
 
 type script struct{ source, sha string }
@@ -31,11 +34,11 @@ func newScript(source string) script {
 
 // A layout names the keys and the channel of format 1. Another format would
 // have other names, so that two releases never misread each other.
-type layout struct{ keys, channel string }
+type layout struct{ keys, mark, channel string }
 
 func newLayout(prefix string, db int) layout {
 	// Channels are not per database, as keys are.
-	return layout{keys: prefix + ":1:pin:", channel: fmt.Sprintf("%s:1:changes:%d", prefix, db)}
+	return layout{keys: prefix + ":1:pin:", mark: prefix + ":1:mark", channel: fmt.Sprintf("%s:1:changes:%d", prefix, db)}
 }
 
 func (l layout) key(pool string, key affinity.Key) string { return l.keys + pool + ":" + key.String() }

@@ -39,9 +39,9 @@ func TestValkeyContract(t *testing.T) {
 	contract(t, "valkey://:hunter2@"+server.Addr+"/2?"+patient)
 
 	for spec, want := range map[string]string{
-		"valkey://:hunter3@" + server.Addr:                  "refused the user or password",
-		"valkey://" + server.Addr:                           "wants a password",
-		"valkey://:hunter2@127.0.0.1:" + valkey.FreePort(t): "connection refused",
+		"valkey://:hunter3@" + server.Addr:         "refused the user or password",
+		"valkey://" + server.Addr:                  "wants a password",
+		"valkey://:hunter2@" + server.Addr + "/99": "correct the address",
 	} {
 		if _, err := Open(spec, options()); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter") {
 			t.Errorf("%s: got %v, want %q", spec, err, want)
@@ -85,6 +85,12 @@ func TestValkeyContractInACluster(t *testing.T) {
 	spec := "valkey://" + nodes[0].Addr + "?" + patient
 	contract(t, spec)
 	mirrors(t, start(t, spec), start(t, spec), 0)
+	for _, node := range nodes {
+		node.CLI("acl", "setuser", "limpet", "on", ">pass", "~limpet:*", "&limpet:*", "+@all", "-@dangerous")
+	}
+	if pins := start(t, "valkey://limpet:pass@"+nodes[0].Addr+"?"+patient).pools.Pool("default/web").Stats().Pins; pins != 20 {
+		t.Errorf("a user who may not ask for ROLE loaded %d pins", pins)
+	}
 	for _, node := range nodes {
 		if node.CLI("dbsize") == "0" {
 			t.Errorf("%s has no key", node.Addr)
@@ -249,7 +255,7 @@ func TestTrafficGoesOnThroughAnOutage(t *testing.T) {
 			outage[1](server)
 			process.Eventually(t, "the pins are written back", func() bool {
 				r.pools.Flush(t.Context())
-				return server.CLI("dbsize") == "100" && other.Stats().Pins == 100
+				return server.CLI("dbsize") == "101" && other.Stats().Pins == 100
 			})
 			other.Update(pods(0, 20))
 			for i := range was {

@@ -28,9 +28,11 @@ const (
 
 // Options configure a [Registry].
 type Options struct {
-	// MaxPins, MaxWaiting and Store are those of every pool.
+	// These are the [affinity.Options] of every pool.
 	MaxPins, MaxWaiting int
 	Store               affinity.Store
+	Peers               affinity.Peers
+	Accepts             func(context.Context, *affinity.Member) bool
 	// Memory, if positive, is the bytes that all pools' pins and tickets may take together.
 	Memory  int64
 	Log     *slog.Logger
@@ -41,10 +43,12 @@ type Options struct {
 // but still has pins, in case it is applied again.
 type Registry struct {
 	opts    Options
+	started time.Time
 	version atomic.Uint64
 	moves   *moveLog
 
 	mu     sync.RWMutex
+	frozen bool
 	share  int // the pins that each pool may have within Options.Memory
 	byName map[string]*affinity.Pool
 	named  map[string]bool  // true if a door uses the pool
@@ -53,7 +57,7 @@ type Registry struct {
 
 // New returns an empty registry.
 func New(opts Options) *Registry {
-	r := &Registry{opts: opts, byName: map[string]*affinity.Pool{}, moves: newMoveLog(opts.Log), share: opts.maxShare()}
+	r := &Registry{opts: opts, started: time.Now(), byName: map[string]*affinity.Pool{}, moves: newMoveLog(opts.Log), share: opts.maxShare()}
 	if opts.Memory > 0 && opts.MaxPins > max(r.share, affinity.DefaultMaxPins) {
 		opts.Log.Warn("the memory limit keeps a pool below --max-pins; raise it in proportion", "max_pins", opts.MaxPins, "room_for", r.share)
 	}
@@ -71,7 +75,11 @@ func (r *Registry) Pool(name string) *affinity.Pool {
 	if r.byName[name] == nil {
 		r.byName[name], r.all = affinity.NewPool(name, affinity.Options{
 			MaxPins: r.opts.MaxPins, MaxWaiting: r.opts.MaxWaiting, Store: r.opts.Store, OnMove: r.moves.add,
+			Peers: r.opts.Peers, Accepts: r.opts.Accepts, Returns: returns, Started: r.started,
 		}), nil
+		if r.frozen {
+			r.byName[name].Freeze(nil)
+		}
 		if r.opts.Memory > 0 {
 			r.byName[name].Tighten(r.share)
 		}

@@ -24,6 +24,9 @@ type doors struct {
 	stream *stream.Door
 	dns    *dns.Door // nil unless asked for
 
+	// beforeFirst, if set, runs when the pools have their pods and no door has a snapshot.
+	beforeFirst func()
+
 	mu     sync.Mutex // keeps a late snapshot from opening sockets during shutdown
 	closed bool
 }
@@ -53,6 +56,10 @@ func newDoors(c Config, pools snapshot.Pools, metrics prometheus.Registerer) (d 
 }
 
 func (d *doors) apply(s *snapshot.Snapshot) []finding.Finding {
+	if run := d.beforeFirst; run != nil {
+		d.beforeFirst = nil
+		run()
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.closed {

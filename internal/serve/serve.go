@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +20,7 @@ import (
 	"limpet.dev/limpet/internal/live"
 	"limpet.dev/limpet/internal/pinstore"
 	"limpet.dev/limpet/internal/pools"
+	"limpet.dev/limpet/internal/replicas"
 )
 
 // lastWrites bounds the writing of pins and log lines after the doors have closed.
@@ -31,14 +31,15 @@ const browserHead = 32 << 10
 
 // A Server is one replica.
 type Server struct {
-	config  Config
-	budget  budget.Budget
-	metrics *prometheus.Registry
-	store   *pinstore.Store // nil for pins in memory
-	pools   *pools.Registry
-	origin  *origin
-	engine  *live.Engine
-	doors   *doors
+	config   Config
+	budget   budget.Budget
+	metrics  *prometheus.Registry
+	store    *pinstore.Store // nil for pins in memory
+	pools    *pools.Registry
+	replicas *replicas.Replicas // nil without --peers and a shared store
+	origin   *origin
+	engine   *live.Engine
+	doors    *doors
 
 	listeners map[string]net.Listener
 	addrs     map[string]netip.AddrPort
@@ -58,15 +59,9 @@ func New(config Config) (_ *Server, err error) {
 			s.close()
 		}
 	}()
-	s.store, err = pinstore.Open(cmp.Or(config.Pins, "memory"), pinstore.Options{Password: config.PinsPassword, Log: config.Log, Metrics: s.metrics})
-	if err != nil {
-		return nil, fmt.Errorf("--pins: %w", err)
+	if err = s.openPins(); err != nil {
+		return nil, err
 	}
-	options := pools.Options{MaxPins: config.MaxPins, MaxWaiting: config.MaxWaiting, Memory: s.budget.Pins, Log: config.Log, Metrics: s.metrics}
-	if s.store != nil {
-		options.Store = s.store
-	}
-	s.pools = pools.New(options)
 	if s.origin, err = newOrigin(config); err != nil {
 		return nil, err
 	}
@@ -144,12 +139,13 @@ func (s *Server) Run(ctx context.Context) error {
 	s.serveAPI(life, tasks, Admin, s.adminHandler(), admin.Limits{Connections: s.budget.AdminConnections, HeadBytes: admin.HeadBytes})
 	s.serveAPI(life, tasks, Control, s.controlHandler(), admin.Limits{Connections: s.budget.ControlConnections, HeadBytes: browserHead})
 	tasks.Go(func() error { s.pools.Run(life); return nil })
+	if s.replicas != nil {
+		s.doors.beforeFirst = func() { s.replicas.TakePins(life) }
+		defer s.replicas.Close()
+	}
 	tasks.Go(func() error {
-		// No door may open before the pins are in: it would place their keys anew.
-		if s.store != nil {
-			if err := s.store.Start(life, s.pools); err != nil {
-				return err
-			}
+		if err := s.loadPins(life); err != nil {
+			return err
 		}
 		tasks.Go(func() error { s.origin.writeBack(life); return nil })
 		return s.engine.Run(life, s.origin.source)
@@ -230,6 +226,9 @@ func (s *Server) serveAPI(life context.Context, tasks *errgroup.Group, name stri
 func (s *Server) adminHandler() http.Handler {
 	mux := admin.Handler(s.metrics, s.readiness)
 	(&drain.Hook{Pools: s.pools, Peers: s.config.Peers, Ready: s.readiness, Lookup: drain.InCluster(s.config.Cluster, s.config.Namespace)}).Register(mux)
+	if s.replicas != nil {
+		s.replicas.Register(mux)
+	}
 	return mux
 }
 
