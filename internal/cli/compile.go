@@ -13,12 +13,14 @@ import (
 // compileFlags say which objects are served, and what they may ask for.
 type compileFlags struct {
 	o                  compile.Options
+	clients            clientFlags
 	streamPorts        []string
 	defaultCertificate string
 	owners             string
 }
 
 func (f *compileFlags) add(flags *pflag.FlagSet) {
+	f.clients.add(flags)
 	flags.StringSliceVar(&f.o.IngressClasses, "ingress-class", nil, "ingress `class` to serve (repeatable; default: "+compile.DefaultClass+", or every class with -f)")
 	flags.StringSliceVar(&f.o.SharedHosts, "shared-hosts", nil, "`hosts` that any namespace may use: a name, *.name, * for rules without a host, or all")
 	flags.StringVar(&f.owners, "owners", "", "where to record which namespace serves each host and port: a ConfigMap as `namespace/name`, with -f a file, or off (default: in kube-system, or the state directory)")
@@ -28,8 +30,11 @@ func (f *compileFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.defaultCertificate, "default-certificate", "", "TLS Secret, as `namespace/name`, for names without their own (default: self-signed)")
 }
 
-func (f *compileFlags) options() (compile.Options, error) {
-	o := f.o
+func (f *compileFlags) options() (o compile.Options, err error) {
+	o = f.o
+	if o.Clients, err = f.clients.options(); err != nil {
+		return o, err
+	}
 	for _, text := range f.streamPorts {
 		if text == "none" {
 			o.StreamPorts = append(o.StreamPorts, compile.PortRange{}) // holds no port

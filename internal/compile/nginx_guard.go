@@ -42,6 +42,7 @@ func (x *nginxIngress) guard() {
 		External: x.externalAuth(),
 		AnyOne:   nginxValue(x, "satisfy", false, oneOf(map[string]bool{"all": false, "any": true})),
 	}
+	x.checkRanges(&g)
 	for _, r := range x.routes {
 		own := g
 		if strings.HasPrefix(r.path, acmePath) {
@@ -50,6 +51,30 @@ func (x *nginxIngress) guard() {
 		if own.Allow != nil || own.Deny != nil || own.Basic != nil || own.External != nil {
 			r.rule.Filters.Guard, r.guarded = &own, true
 		}
+	}
+}
+
+// checkRanges reports what the settings already show of ranges that no client can pass.
+func (x *nginxIngress) checkRanges(g *snapshot.Guard) {
+	clients, name := x.opts.Clients.HTTP, "denylist-source-range"
+	otherWay := g.AnyOne && (g.Basic != nil || g.External != nil)
+	switch {
+	case g.Allow == nil && (g.Deny == nil || otherWay):
+		return
+	case g.Allow != nil && x.given("allowlist-source-range"):
+		name = "allowlist-source-range"
+	case g.Allow != nil:
+		name = "whitelist-source-range"
+	}
+	closed := slices.IndexFunc(g.Allow, func(p netip.Prefix) bool { return !clients.MayKnow(p) })
+	switch {
+	case clients.Hidden() && otherWay:
+		x.fail(CodeClientHidden, x.at(name), "these ranges admit nobody: "+hiddenCause, trustFix)
+	case clients.Hidden():
+		x.close(nginxPrefix+name, hiddenCause, trustFix)
+	case closed >= 0:
+		x.warn(CodeClientHidden, x.at(name), fmt.Sprintf("%s admits nobody: by Limpet's settings, its addresses may be those of proxies or nodes", g.Allow[closed]),
+			"add the part of it from which only clients connect to --direct-clients (Helm: directClients), and keep only proxies in --trusted-proxies")
 	}
 }
 

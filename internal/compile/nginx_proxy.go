@@ -19,6 +19,7 @@ func (x *nginxIngress) proxy() {
 		Send:    nginxValue(x, "proxy-send-timeout", time.Minute, parseTimeout),
 	}
 	maxBody := nginxValue(x, "proxy-body-size", 1<<20, parseBodySize)
+	buffer := nginxValue(x, "proxy-request-buffering", true, oneOf(map[string]bool{"on": true, "off": false}))
 	host := nginxValue(x, "upstream-vhost", "", parseVirtualHost)
 	passthrough := x.enabled("ssl-passthrough", false)
 	protocol, named := annotation(&x.reporter, x.notes, nginxPrefix+"backend-protocol", parseBackendProtocol)
@@ -31,6 +32,9 @@ func (x *nginxIngress) proxy() {
 		if named {
 			r.rule.Backends[0].Protocol = protocol
 		}
+		// HTTP/2 needs no length, and a gRPC stream would never end.
+		toPods := r.rule.Backends[0].Protocol
+		r.rule.Filters.BufferBody = buffer && toPods != snapshot.H2C && toPods != snapshot.H2TLS
 	}
 }
 

@@ -30,10 +30,11 @@ var (
 		"request_uri": snapshot.VarURI, "escaped_request_uri": snapshot.VarEscapedURI,
 		"args": snapshot.VarQuery, "query_string": snapshot.VarQuery, "is_args": snapshot.VarQueryMark,
 		"request_method": snapshot.VarMethod,
-		// Limpet has already read these headers, if a trusted proxy sent them.
-		"remote_addr": snapshot.VarClient, "binary_remote_addr": snapshot.VarClient,
+		"remote_addr":    snapshot.VarClient, "binary_remote_addr": snapshot.VarClient,
 		"http_x_forwarded_for": snapshot.VarClient, "http_x_real_ip": snapshot.VarClient, "proxy_protocol_addr": snapshot.VarClient,
 	}
+	// forwardingHeaders stand in for the client's address where no trusted proxy gives that.
+	forwardingHeaders = map[string]string{"http_x_forwarded_for": "X-Forwarded-For", "http_x_real_ip": "X-Real-IP"}
 )
 
 // parseTemplate reads text with nginx's variables in it.
@@ -60,7 +61,7 @@ func parseTemplate(text string, use templateUse) (t snapshot.Template, p *proble
 }
 
 func parseVariable(name string, use templateUse) (snapshot.Part, *problem) {
-	part := snapshot.Part{Variable: nginxVariables[strings.ToLower(name)]}
+	part := snapshot.Part{Variable: nginxVariables[strings.ToLower(name)], Text: forwardingHeaders[strings.ToLower(name)]}
 	switch kind, rest, _ := strings.Cut(name, "_"); {
 	case part.Variable != snapshot.NoVariable:
 	case len(name) == 1 && "1" <= name && name <= "9" && use == forRewrite:

@@ -17,6 +17,7 @@ import (
 	"text/template"
 	"time"
 
+	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/control"
 	"limpet.dev/limpet/internal/cookie"
 	"limpet.dev/limpet/internal/echo"
@@ -88,11 +89,12 @@ func newStage(ctx context.Context) (_ *stage, err error) {
 
 func (s *stage) startReplica(ctx context.Context, secret *cookie.Keys) error {
 	free := loopback.String() + ":0"
+	proxy := peer.Clients{Trusted: peer.Trusted{netip.PrefixFrom(loopback, loopback.BitLen())}}
 	config := serve.Config{
 		Files:         []string{s.manifestFile(len(s.replicas))},
 		Listen:        map[string]string{serve.HTTP: free, serve.DNS: free, serve.Control: free},
 		StreamBind:    loopback,
-		Trusted:       peer.Trusted{netip.PrefixFrom(loopback, loopback.BitLen())},
+		Compile:       compile.Options{Clients: compile.ClientOptions{HTTP: proxy, DNS: proxy, ProxyStreams: true}},
 		ProxyProtocol: []string{serve.Stream},
 		Cookies:       secret,
 		Log:           slog.New(slog.DiscardHandler),

@@ -1,13 +1,18 @@
 package doctor
 
-import "limpet.dev/limpet/internal/finding"
+import (
+	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/finding"
+)
+
+// CodeClientHidden is also made from what stands in front of a Service.
+const CodeClientHidden = compile.CodeClientHidden
 
 // The findings that only doctor makes. docs/doctor.md lists every code.
 const (
 	CodeHeadless        finding.Code = "clientip-headless"
 	CodeSeveralPorts    finding.Code = "clientip-several-ports"
 	CodeBypassed        finding.Code = "clientip-bypassed"
-	CodeClientHidden    finding.Code = "clientip-hidden"
 	CodeSticksToNode    finding.Code = "gke-sticks-to-node"
 	CodeSticksToService finding.Code = "sticks-to-service"
 	CodeServicePerPod   finding.Code = "service-per-pod"

@@ -1,5 +1,5 @@
 // Package peer says who a connection's client is: the peer, unless the operator
-// trusts the peer to name another.
+// trusts the peer to name another. It also says when that address may be a proxy's.
 package peer
 
 import (

@@ -28,7 +28,7 @@ const (
 	VarQueryMark           // the question mark, if there is a query
 	VarMethod
 
-	VarClient
+	VarClient // Text is as the Name of a [Source] of kind ClientIP
 	VarHeader
 	VarCookie
 	VarParameter

@@ -33,7 +33,7 @@ func TestSourceRanges(t *testing.T) {
 		ingress("deny", notes{"denylist-source-range": "192.0.2.0/24"}, "deny / web"))
 	s.expect(map[string]string{
 		"allow/": "403", "allow/ | " + inside: "web /", "allow/ | X-Forwarded-For: 2001:db8::1": "web /", "allow/ | X-Forwarded-For: 192.0.2.9": "403",
-		"allow/ | " + inside + ", 198.51.100.1": "403", "deny/": "web /", "deny/ | " + inside: "403",
+		"allow/ | " + inside + ", 198.51.100.1": "403", "deny/ | X-Forwarded-For: 198.51.100.1": "web /", "deny/ | " + inside: "403",
 	})
 }
 

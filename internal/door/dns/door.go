@@ -14,11 +14,9 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/time/rate"
 
 	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/datagram"
@@ -38,6 +36,7 @@ type Options struct {
 	Upstreams []string
 	// Trusted peers may name their client in an EDNS client subnet.
 	Trusted peer.Trusted
+	Direct  peer.Direct
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -51,7 +50,7 @@ type Door struct {
 	upstreams *upstreams
 	waiting   *quota.Limit // of queries that wait for a pod or the pin store
 	metrics   *metrics
-	untrusted rate.Sometimes
+	doubts    *peer.Reporter
 
 	udp   []*datagram.Socket
 	tcp   *net.TCPListener
@@ -80,7 +79,7 @@ func New(opts Options) (*Door, error) {
 	d := &Door{
 		opts: opts, domain: domain, upstreams: upstreams,
 		waiting: quota.New(b.DNSWaiting), conns: connections{most: b.DNSConnections}, metrics: newMetrics(opts.Metrics),
-		untrusted: rate.Sometimes{Interval: time.Minute},
+		doubts: peer.NewReporter("dns", opts.Log, opts.Metrics),
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.zone.Store(&zone{})

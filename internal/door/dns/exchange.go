@@ -6,6 +6,8 @@ import (
 	"net/netip"
 
 	"github.com/miekg/dns"
+
+	"limpet.dev/limpet/internal/peer"
 )
 
 const (
@@ -108,12 +110,21 @@ func (d *Door) identify(x *exchange) {
 	}
 	if x.trusted = d.opts.Trusted.Contains(x.client); !x.trusted {
 		d.metrics.untrustedSubnet.Inc()
-		d.untrusted.Do(func() {
-			d.opts.Log.Warn("ignoring EDNS client subnet: all clients behind this peer get one pod; if it is your cluster DNS, add it to --dns-trusted-proxies", "peer", x.client)
-		})
 	} else if subnet.Bits() > 0 {
 		x.client = subnet.Addr().Unmap()
 	}
+}
+
+// doubt believes a whole address from a trusted resolver even if it is in the trusted
+// range, which is often that of all pods.
+func (d *Door) doubt(x *exchange) peer.Doubt {
+	switch subnet := x.asked.subnet; {
+	case !x.trusted:
+		return peer.Clients{Trusted: d.opts.Trusted, Direct: d.opts.Direct}.Judge(peer.Source{Addr: x.client, Forwards: subnet.IsValid()})
+	case subnet.IsSingleIP():
+		return peer.NoDoubt
+	}
+	return peer.Unnamed
 }
 
 // finish does what remains, which may block.

@@ -16,6 +16,7 @@ const patience = 1500 * time.Millisecond
 // answerClient answers with the client's own pod.
 func (d *Door) answerClient(x *exchange, s *service) {
 	x.source, x.personal = fromAffinity, true
+	d.doubts.Report(d.doubt(x), x.client, s.Pool)
 	request := s.Policy.ForClient(x.client)
 	choice, err := s.pool.TryPick(request)
 	switch {

@@ -31,6 +31,9 @@ const (
 	DefaultStallTimeout  = 60 * time.Second
 )
 
+// DefaultBodyLimit stands in for a zero [Options.BodyLimit].
+const DefaultBodyLimit = 4 << 30
+
 // Options are what stays the same from one snapshot to the next. Only Rules is required.
 type Options struct {
 	Rules   *rules.Rules
@@ -47,6 +50,10 @@ type Options struct {
 	// between requests, and StallTimeout a client's pause in sending a body or in
 	// reading.
 	HeaderTimeout, IdleTimeout, StallTimeout time.Duration
+	// BodyDir takes the buffered request bodies that outgrow memory, up to BodyLimit bytes
+	// in all. By default it is the system's temporary directory.
+	BodyDir   string
+	BodyLimit int64
 
 	Log     *slog.Logger
 	Metrics prometheus.Registerer

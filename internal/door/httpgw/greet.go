@@ -127,7 +127,7 @@ func (d *Door) greet(l *listener, g *greeting) error {
 			return d.badGreeting(reasonProxyHeader, g, err)
 		}
 		if g.conn.Unread = header.Rest; header.Client.IsValid() {
-			g.info.Peer, g.info.Local = header.Client, header.Local
+			g.info.Peer, g.info.Local, g.info.Named = header.Client, header.Local, true
 		}
 	}
 	if !l.tls {

@@ -39,6 +39,7 @@ func limitsFor(opts Options, b budget.Budget, workers int) limits {
 		worker: relay.Limits{
 			Connections: connections/workers + 1,
 			Window:      int(min(perSeat/4, maxUploadWindow)), Buffers: b.HTTPBuffers / workers,
+			Disk:  relay.NewDisk(opts.BodyDir, cmp.Or(opts.BodyLimit, DefaultBodyLimit), opts.Log),
 			Head:  cmp.Or(opts.HeaderTimeout, DefaultHeaderTimeout),
 			Idle:  cmp.Or(opts.IdleTimeout, DefaultIdleTimeout),
 			Stall: cmp.Or(opts.StallTimeout, DefaultStallTimeout),

@@ -25,6 +25,7 @@ type call struct {
 	*route
 	door          *Door
 	client, local netip.AddrPort
+	named         bool // by a PROXY header
 	// serverName is set for a passthrough.
 	serverName string
 	// early is what has been read from the client and is owed to the pod.
@@ -49,7 +50,10 @@ func (d *Door) admit(r *route, client netip.AddrPort) *call {
 }
 
 // tie has cut called when the call must end for its session's or its pod's sake.
-func (c *call) tie(cut func()) { c.tether.tie(c.pool, c.request, c.choice.Member, c.DrainTimeout, cut) }
+func (c *call) tie(cut func()) {
+	c.door.checkClient(c.route, c.client.Addr(), c.named)
+	c.tether.tie(c.pool, c.request, c.choice.Member, c.DrainTimeout, cut)
+}
 
 // preamble returns the first bytes for the pod. Call it once.
 func (c *call) preamble() []byte {
@@ -88,7 +92,7 @@ func (c *call) readProxyHeader(conn net.Conn) bool {
 		return false
 	}
 	if c.early = header.Rest; header.Client.IsValid() {
-		c.client, c.local = header.Client, header.Local
+		c.client, c.local, c.named = header.Client, header.Local, true
 	}
 	return true
 }

@@ -32,6 +32,7 @@ type Options struct {
 	// Bind is the address to listen on; the zero value is all of them.
 	Bind    netip.Addr
 	Trusted peer.Trusted
+	Direct  peer.Direct
 	// ProxyProtocol makes trusted peers begin with a PROXY header.
 	ProxyProtocol bool
 	// MaxConnections and MaxFlows bound TCP and UDP. No pool gets all of either.
@@ -58,6 +59,7 @@ type Door struct {
 	opts    Options
 	engine  engine
 	ledger  *ledger
+	doubts  *peer.Reporter
 	started time.Time
 
 	mu     sync.Mutex
@@ -81,6 +83,7 @@ func newDoor(opts Options, start func(*Door) engine) *Door {
 	opts.MaxFlows = cmp.Or(opts.MaxFlows, b.Flows)
 	opts.FlowTimeout = cmp.Or(opts.FlowTimeout, DefaultFlowTimeout)
 	d := &Door{opts: opts, ledger: newLedger(opts), started: time.Now(), ports: map[portKey]*port{}}
+	d.doubts = peer.NewReporter("stream", opts.Log, opts.Metrics)
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.engine = start(d)
 	return d
@@ -122,6 +125,14 @@ func (d *Door) closePorts(protocol affinity.Protocol) {
 			p.close()
 			delete(d.ports, key)
 		}
+	}
+}
+
+// checkClient reports a session that goes by an address which may be a proxy's.
+func (d *Door) checkClient(r *route, client netip.Addr, named bool) {
+	if r.Pod == nil && r.Policy.Has(snapshot.ClientIP) {
+		clients := peer.Clients{Trusted: d.opts.Trusted, Direct: d.opts.Direct}
+		d.doubts.Report(clients.Judge(peer.Source{Addr: client, Named: named}), client, r.Pool)
 	}
 }
 

@@ -110,6 +110,7 @@ func (t *flowTable) start(path datagram.Path, client, local netip.AddrPort, inbo
 	if !r.enter() {
 		return nil
 	}
+	t.door.checkClient(r, client.Addr(), inbound != nil)
 	f := &flow{
 		route: r, table: t, path: path, client: client, request: r.Policy.ForClient(client.Addr()),
 		inbound: inbound, outbound: proxyHeader(r.proxyVersion, affinity.UDP, client, local),

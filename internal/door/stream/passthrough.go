@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -72,6 +73,7 @@ func (d *Door) Intercept(conn net.Conn, read []byte, client, local netip.AddrPor
 		return nil, true
 	}
 	c.local, c.serverName, c.early = local, name, slices.Clone(read)
+	c.named = client != peer.AddrOf(conn.RemoteAddr())
 	d.work.Go(func() { c.connect(conn) })
 	return nil, true
 }

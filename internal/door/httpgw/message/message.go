@@ -32,7 +32,9 @@ type Request struct {
 type Conn struct {
 	// Peer and Local are the socket's, or those of a trusted PROXY header.
 	Peer, Local netip.AddrPort
-	TLS         bool
+	// Named says that a PROXY header gave them.
+	Named bool
+	TLS   bool
 }
 
 // A Field is one line of a header.
@@ -52,6 +54,17 @@ func (f Field) Is(name string) bool {
 		}
 	}
 	return true
+}
+
+// HasOddName reports whether the name has more than letters, digits and hyphens.
+// CGI, WSGI and PHP read X_Admin or X.Admin as X-Admin.
+func (f Field) HasOddName() bool {
+	for _, c := range f.Name {
+		if (c|0x20)-'a' > 'z'-'a' && c != '-' && c-'0' > 9 {
+			return true
+		}
+	}
+	return false
 }
 
 // Lower folds the letters of ASCII, and no others.

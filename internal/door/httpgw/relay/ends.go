@@ -3,6 +3,7 @@ package relay
 import (
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
@@ -59,6 +60,8 @@ type flow struct {
 	moved   time.Duration // when it last did
 	blocked bool          // by the receiver
 	done    bool
+	// plainNames drops the trailer's fields that have odd names.
+	plainNames bool
 }
 
 // minSplice is the size from which two more system calls cost less than two copies.
@@ -90,7 +93,11 @@ func (f *flow) move(from, to end, limit int64, now time.Duration) error {
 			return nil
 		case isEOF(err):
 			f.done, f.moved = true, now
-			to.finish(from.trailer())
+			trailer := from.trailer()
+			if f.plainNames {
+				trailer = slices.DeleteFunc(trailer, message.Field.HasOddName)
+			}
+			to.finish(trailer)
 		default:
 			return err
 		}

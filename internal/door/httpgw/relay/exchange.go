@@ -46,6 +46,7 @@ type progress struct {
 	tunnel   *rules.Tunnel // set once the protocol has switched
 	dropRest bool          // of the request, when the response ends
 	replayed bool
+	spool    *spool // set if the request's body is buffered
 
 	// cancel is set while a blocking step runs, and has the rules to itself.
 	cancel  context.CancelFunc
@@ -87,6 +88,8 @@ func (x *exchange) follow(step rules.Step) {
 		x.reply(nil)
 	case rules.Wait:
 		x.decide(x.rules.Resume)
+	case rules.Buffer:
+		x.buffer()
 	}
 }
 
@@ -134,10 +137,14 @@ func (x *exchange) advance() {
 	if hungUp && x.hungUpAt == 0 {
 		x.hungUpAt = x.w.loop.Now()
 	}
-	if x.pod != nil && x.cancel == nil {
-		if !x.upload() || x.status == 0 && !x.awaitResponse() || x.status != 0 && !x.download() {
+	switch {
+	case x.cancel != nil:
+	case x.pod != nil:
+		if !x.upload() || x.status == 0 && !x.awaitResponse() || x.status != 0 && !x.download() || x.spool != nil && x.refillSpool() {
 			return
 		}
+	case x.buffering() && !x.fillSpool():
+		return
 	}
 	x.setTimer()
 }
@@ -148,7 +155,11 @@ func (x *exchange) upload() bool {
 	if x.up.done || x.pod.deaf() {
 		return true
 	}
-	if err := x.up.move(x.client, x.pod, x.maxBody(), x.w.loop.Now()); err != nil {
+	var from end = x.client
+	if x.spool != nil {
+		from = x.spool
+	}
+	if err := x.up.move(from, x.pod, x.maxBody(), x.w.loop.Now()); err != nil {
 		x.fail(clientFault(err))
 		return false
 	}
@@ -246,6 +257,9 @@ func (x *exchange) end(cause, broken error) {
 		x.tunnel.End(x.up.bytes, x.down.bytes, cause)
 	} else {
 		x.rules.End(x.status, x.up.bytes, x.down.bytes, cause)
+	}
+	if x.spool != nil {
+		x.spool.close()
 	}
 	client := x.client
 	x.w.recycle(x)

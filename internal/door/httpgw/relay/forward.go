@@ -40,6 +40,9 @@ func (x *exchange) forward() {
 		return
 	}
 	p.add(x)
+	if x.up.plainNames = x.rules.PlainHeaderNames(); x.rules.BuffersBodies() {
+		x.askForBody() // WSGI servers, for one, never do
+	}
 	port := p.port(x.rules.Port, x.rules.Protocol, len(x.req.Upgrade) > 0)
 	if len(x.req.Host) == 0 { // from HTTP/1.0
 		x.req.Host = port.addr.AppendTo(nil)

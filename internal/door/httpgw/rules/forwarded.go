@@ -5,18 +5,42 @@ import (
 	"slices"
 	"strings"
 
+	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/snapshot"
 )
+
+// A sender is what a request shows of where it came from, besides the client's address.
+type sender struct {
+	// named and forwards are as in [peer.Source]. garbled says that a trusted proxy gave no address where one belongs.
+	named, forwards, garbled bool
+	// sentFor and sentRealIP are X-Forwarded-For and X-Real-IP as they came, believed or not.
+	sentFor, sentRealIP string
+	reported            bool // a doubt about the address
+	oneForwardedFor     bool
+}
 
 // identify finds who the client is, and drops what an untrusted peer says of that
 // before any rule can read it.
 func (x *Exchange) identify() {
 	conn := x.req.Conn
-	x.client, x.secure = conn.Peer.Addr().Unmap().WithZone(""), conn.TLS
+	x.client, x.secure, x.named = conn.Peer.Addr().Unmap().WithZone(""), conn.TLS, conn.Named
 	x.trusted = x.router.rules.opts.Trusted.Contains(x.client)
 	x.req.Header = slices.DeleteFunc(x.req.Header, func(f message.Field) bool {
-		// CGI and its heirs read an underscore as a dash, and Proxy as HTTP_PROXY.
-		return isProxyClaim(view(f.Name)) && (!x.trusted || slices.Contains(f.Name, '_')) || f.Is("Proxy")
+		if !isProxyClaim(view(f.Name)) {
+			return f.Is("Proxy") // CGI and its heirs read it as HTTP_PROXY
+		}
+		switch x.forwards = !x.trusted; {
+		case f.Is("X-Real-IP"):
+			x.sentRealIP = view(f.Value)
+		case !f.Is("X-Forwarded-For"):
+		case x.sentFor == "":
+			x.sentFor = view(f.Value)
+		default:
+			x.sentFor = x.extend(x.sentFor, view(f.Value))
+		}
+		return !x.trusted || f.HasOddName()
 	})
 	if !x.trusted {
 		return
@@ -25,18 +49,100 @@ func (x *Exchange) identify() {
 		_, proto := cutLast(list)
 		x.secure = strings.EqualFold(proto, "https") || strings.EqualFold(proto, "wss")
 	}
-	hops, _ := x.fieldValue("X-Forwarded-For")
+	hops := x.sentFor
 	for hops != "" && x.router.rules.opts.Trusted.Contains(x.client) {
 		var hop string
 		if hops, hop = cutLast(hops); hop == "" {
 			continue
 		}
 		addr, ok := parseHop(hop)
-		if !ok {
+		if x.garbled = !ok; x.garbled {
 			return // nothing to its left can be believed
 		}
-		x.client = addr
+		x.client, x.named, x.forwards = addr, true, hops != ""
 	}
+}
+
+// extend adds a line to a header's list. It copies the list only the first time.
+func (x *Exchange) extend(list, line string) string {
+	start := len(x.buf)
+	if strings.HasSuffix(view(x.buf), list) {
+		start -= len(list)
+	} else {
+		x.join(list)
+	}
+	x.join(",", line)
+	return view(x.since(start))
+}
+
+func (x *Exchange) doubt() peer.Doubt {
+	if x.garbled {
+		return peer.Unnamed
+	}
+	opts := &x.router.rules.opts
+	return peer.Clients{Trusted: opts.Trusted, Direct: opts.Direct}.Judge(peer.Source{Addr: x.client, Named: x.named, Forwards: x.forwards})
+}
+
+// useClient is called by whatever relies on the client's address, and reports whether that is known.
+func (x *Exchange) useClient() bool {
+	doubt := x.doubt()
+	if !x.reported {
+		x.reported = true
+		x.router.rules.doubts.Report(doubt, x.client, x.rule.owner)
+	}
+	return doubt.Known()
+}
+
+// claimedClient is for a key that names a forwarding header, or else none. Unless a
+// trusted proxy has named the client, it returns that header as it came: like any
+// other, it then picks a pod and grants nothing. If it is empty the key is the address.
+func (x *Exchange) claimedClient(header string) (claimed string) {
+	switch header {
+	case "X-Forwarded-For":
+		claimed = x.sentFor
+	case "X-Real-IP":
+		claimed = x.sentRealIP
+	}
+	if claimed != "" && (!x.named || !x.doubt().Known()) {
+		return claimed
+	}
+	x.useClient()
+	return ""
+}
+
+// clientKey is the key of a source of kind ClientIP.
+func (x *Exchange) clientKey(source snapshot.Source) affinity.Key {
+	if claimed := x.claimedClient(source.Name); claimed != "" {
+		return affinity.ValueKey(bytesOf(claimed))
+	}
+	return affinity.AddrKey(x.client)
+}
+
+const originalForwardedFor = "X-Original-Forwarded-For"
+
+// filterHeader drops what the rule keeps from its guard and its pods alike.
+func (x *Exchange) filterHeader() {
+	filters := &x.rule.Filters
+	if x.oneForwardedFor = filters.OneForwardedFor; !filters.PlainHeaderNames && !filters.OneForwardedFor {
+		return
+	}
+	x.req.Header = slices.DeleteFunc(x.req.Header, func(f message.Field) bool {
+		return filters.PlainHeaderNames && f.HasOddName() && !x.rule.keysOn(f) ||
+			filters.OneForwardedFor && sameName(view(f.Name), originalForwardedFor)
+	})
+}
+
+// keysOn reports whether the rule's affinity asks for the field by name.
+func (r *rule) keysOn(f message.Field) bool {
+	for i := range r.Backends {
+		policy := &r.Backends[i].Policy
+		for _, s := range policy.Sources {
+			if (s.Kind == snapshot.Header || s.Kind == snapshot.LearnHeader) && f.Is(s.Name) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func isProxyClaim(name string) bool {
@@ -102,7 +208,7 @@ func (x *Exchange) addForwarded() {
 	h := &x.req.Header
 	client := x.clientText()
 	hops := client
-	if x.trusted {
+	if x.trusted && !x.oneForwardedFor {
 		before, _ := x.fieldValue("X-Forwarded-For")
 		start := len(x.buf)
 		if before != "" {
@@ -110,6 +216,11 @@ func (x *Exchange) addForwarded() {
 		}
 		x.buf = x.req.Conn.Peer.Addr().Unmap().WithZone("").AppendTo(x.buf)
 		hops = x.since(start)
+	}
+	if x.oneForwardedFor && x.sentFor != "" {
+		h.Add(bytesOf(originalForwardedFor), bytesOf(x.sentFor))
+	}
+	if x.trusted {
 		h.Del("X-Forwarded-For")
 		h.Del("X-Real-IP")
 	}

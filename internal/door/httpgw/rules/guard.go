@@ -58,7 +58,7 @@ func (x *Exchange) guard() Step {
 	if g.External != nil {
 		x.passAuthHeaders(g.External)
 	}
-	return x.choose()
+	return x.admit()
 }
 
 func (x *Exchange) deny(r *refusal, err error) verdict {
@@ -66,7 +66,13 @@ func (x *Exchange) deny(r *refusal, err error) verdict {
 	return denied
 }
 
+var clientUnknown = &refusal{403, "client-unknown", "this route is open only to some addresses, and the client's is not known"}
+
+// checkAddress passes no proxy's address: it would stand for every client, also on a deny list.
 func (x *Exchange) checkAddress(g *snapshot.Guard) verdict {
+	if !x.useClient() {
+		return x.deny(clientUnknown, nil)
+	}
 	if peer.Trusted(g.Deny).Contains(x.client) || len(g.Allow) > 0 && !peer.Trusted(g.Allow).Contains(x.client) {
 		return x.deny(forbidden, nil)
 	}

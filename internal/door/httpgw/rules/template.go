@@ -104,7 +104,9 @@ func (x *Exchange) compose(t snapshot.Template) string {
 		case snapshot.VarURI:
 			value = view(x.join(x.raw, x.query))
 		case snapshot.VarClient:
-			value = view(x.clientText())
+			if value = x.claimedClient(part.Text); value == "" {
+				value = view(x.clientText())
+			}
 		case snapshot.VarHeader:
 			value = x.value(snapshot.Source{Kind: snapshot.Header, Name: part.Text})
 		case snapshot.VarCookie:
