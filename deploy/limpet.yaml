@@ -236,6 +236,7 @@ spec:
         app.kubernetes.io/instance: limpet
         app.kubernetes.io/name: limpet
       annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: bodies
         prometheus.io/port: "9090"
         prometheus.io/scrape: "true"
     spec:
@@ -303,9 +304,11 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
+            - {name: bodies, mountPath: /run/limpet/bodies}
             - {name: cookie, mountPath: /run/limpet/cookie, readOnly: true}
             - {name: pins, mountPath: /run/limpet/pins, readOnly: true}
       volumes:
+        - {name: bodies, emptyDir: {}}
         - name: cookie
           secret: {secretName: "limpet-cookie"}
         - name: pins

@@ -26,6 +26,9 @@ service:
 trustedProxies: []
 # Doors on which those proxies send a PROXY header: http, https, stream.
 proxyProtocol: []
+# Ranges from which clients connect with no proxy between, or all, public or none. If empty:
+# public for a NodePort or LoadBalancer with the policy Local, and otherwise none.
+directClients: []
 
 # Ports that limpet.dev/listen may open, such as [1000, 5004/udp, 30000-30010/udp]. Empty opens none.
 streamPorts: []
@@ -67,6 +70,8 @@ dns:
   upstreams: []
   # Where CoreDNS's pods are. They may name the client of a query, and nothing else.
   trustedProxies: []
+  # Ranges of the pods that ask Limpet themselves, or all or none. If empty: all with upstreams, else none.
+  directClients: []
 
 # The node agent, for clients of a ClusterIP.
 agent:

@@ -53,6 +53,13 @@ groups:
         annotations:
           summary: "Limpet cannot serve {{ $value }} things as they are written."
           description: limpet doctor names each object, with the fix.
+      - alert: LimpetClientAddressUnknown
+        expr: sum by (job, door, reason) (rate(limpet_client_address_doubts_total{reason!="header-ignored"}[5m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.door }} door needs clients' addresses, and gets those of proxies: {{ $labels.reason }}."
+          description: The log names the address, the route and the setting to change.
       - alert: LimpetAgentRulesRefused
         expr: limpet_agent_refused_services > 0
         for: 5m

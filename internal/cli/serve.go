@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/cookie"
 	"limpet.dev/limpet/internal/door/dns"
-	"limpet.dev/limpet/internal/peer"
 	"limpet.dev/limpet/internal/serve"
 )
 
@@ -64,8 +62,7 @@ type serveFlags struct {
 	gateway gatewayFlags
 
 	listen                 map[string]*string
-	dnsTrusted             []string
-	trusted, secretFiles   []string
+	secretFiles            []string
 	streamBind, accessLog  string
 	stateDir, passwordFile string
 }
@@ -84,10 +81,7 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 		f.listen[socket.name] = flags.String(socket.name, socket.addr, "`address` for "+socket.usage+", or off")
 	}
 	flags.StringVar(&f.streamBind, "stream-bind", "", "`IP` address for the ports of limpet.dev/listen (default: all)")
-	flags.StringSliceVar(&f.trusted, "trusted-proxies", nil, "addresses and `ranges` that may name the client, by X-Forwarded-For, PROXY header or EDNS")
-	flags.StringSliceVar(&f.c.ProxyProtocol, "proxy-protocol", nil, "`doors` at which trusted proxies send a PROXY header: http, https, stream")
 	flags.StringVar(&f.c.ClusterDomain, "cluster-domain", dns.DefaultClusterDomain, "the cluster's DNS `domain`")
-	flags.StringSliceVar(&f.dnsTrusted, "dns-trusted-proxies", nil, "further `ranges`, such as CoreDNS's, that may name the client at the DNS door alone")
 	flags.StringSliceVar(&f.c.DNSUpstreams, "dns-upstream", nil, "name `servers` for other domains (default: refuse them)")
 
 	flags.StringVar(&f.c.Pins, "pins", "memory", "where pins live: memory, file:PATH, valkey://HOST:PORT or valkeys://HOST:PORT")
@@ -152,20 +146,7 @@ func (f *serveFlags) sockets(c *serve.Config) (err error) {
 			return fmt.Errorf("--stream-bind: %q is not an IP address; give one without a port", f.streamBind)
 		}
 	}
-	if c.Trusted, err = peer.ParseTrusted(f.trusted); err != nil {
-		return fmt.Errorf("--trusted-proxies: %w", err)
-	}
-	if c.DNSTrusted, err = peer.ParseTrusted(f.dnsTrusted); err != nil {
-		return fmt.Errorf("--dns-trusted-proxies: %w", err)
-	}
-	for _, door := range c.ProxyProtocol {
-		if !slices.Contains([]string{serve.HTTP, serve.HTTPS, serve.Stream}, door) {
-			return fmt.Errorf("--proxy-protocol: %q is not http, https or stream", door)
-		}
-		if len(c.Trusted) == 0 {
-			return fmt.Errorf("--proxy-protocol %s: only trusted peers may send the header; name them with --trusted-proxies", door)
-		}
-	}
+	c.ProxyProtocol = f.compile.clients.proxyProtocol
 	switch f.accessLog {
 	case "json":
 		c.AccessLog = os.Stdout

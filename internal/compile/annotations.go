@@ -47,7 +47,8 @@ var annotationKinds = func() map[string][]string {
 		AnnotationProxyProtocol: both,
 		AnnotationPlacement:     service, AnnotationMaxSessions: service, AnnotationListen: service,
 		AnnotationPodHost: ingress, AnnotationPodPath: ingress, AnnotationPassthrough: ingress, AnnotationTLSRedirect: ingress,
-		AnnotationDrain: {string(objects.Pod)}, gatewayapi.AnnotationSharedAddress: {string(objects.Gateway)},
+		AnnotationKeepHeaders: ingress,
+		AnnotationDrain:       {string(objects.Pod)}, gatewayapi.AnnotationSharedAddress: {string(objects.Gateway)},
 	}
 }()
 

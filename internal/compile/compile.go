@@ -40,6 +40,7 @@ type Options struct {
 	// Certificates, if set, saves parsing the same Secrets at each compile.
 	Certificates *CertificateCache
 
+	Clients ClientOptions
 	Nginx   NginxOptions
 	Gateway gatewayapi.Options
 }
@@ -113,6 +114,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	gateways := gatewayapi.Read(set, gatewayCore{b}, opts.Gateway, opts.FromFiles)
 	b.settleHosts(append(ingressClaims(ingresses), gatewayClaims(gateways)...))
 	routes := b.ingressRoutes(ingresses)
+	b.requestHeaders(routes)
 	b.gke(routes)
 	routes = b.nginx(ingresses, routes)
 	routes = b.limpetAnnotations(routes)
@@ -120,6 +122,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	b.assembleHosts(b.passthroughs(routes, built))
 	b.gateway(built)
 	b.assignCertificates(ingresses, built.Site.Certificates)
+	b.checkClientAddresses()
 
 	opts.Certificates.keep(b.secrets)
 	result, compiled := b.result, b.snapshot // copies, so that the builder can be collected

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	noBuffers = "Bodies are streamed, not buffered."
+	noBuffers = "Responses are streamed, and Limpet sizes its own buffers."
 	noCache   = "Each request is checked."
 	keptAlive = "Connections to the auth service are always kept alive."
 	noRetry   = "Failed dials follow `limpet.dev/on-failure`."
@@ -38,6 +38,7 @@ var nginxSupport = []Support{
 	{"x-forwarded-prefix app-root upstream-vhost", Supported, ""},
 	{"permanent-redirect permanent-redirect-code temporal-redirect temporal-redirect-code", Supported, ""},
 	{"proxy-connect-timeout proxy-read-timeout proxy-send-timeout proxy-body-size", Supported, ""},
+	{"proxy-request-buffering", Different, "Buffers only bodies of unknown length, to HTTP/1 pods. The others have their length, and are streamed."},
 	{"backend-protocol", Different, "`HTTP`, `HTTPS`, `GRPC` and `GRPCS`. `AUTO_HTTP` is `HTTP`; `FCGI` answers 503."},
 	{"allowlist-source-range whitelist-source-range denylist-source-range satisfy", Supported, ""},
 	{"enable-cors cors-allow-origin cors-allow-methods cors-allow-headers cors-expose-headers cors-allow-credentials cors-max-age", Supported, ""},
@@ -49,7 +50,7 @@ var nginxSupport = []Support{
 
 	{"auth-cache-key auth-cache-duration", Unneeded, noCache},
 	{"auth-keepalive auth-keepalive-requests auth-keepalive-share-vars auth-keepalive-timeout", Unneeded, keptAlive},
-	{"client-body-buffer-size proxy-buffering proxy-buffer-size proxy-buffers-number proxy-busy-buffers-size proxy-max-temp-file-size proxy-request-buffering", Unneeded, noBuffers},
+	{"client-body-buffer-size proxy-buffering proxy-buffer-size proxy-buffers-number proxy-busy-buffers-size proxy-max-temp-file-size", Unneeded, noBuffers},
 	{"proxy-next-upstream proxy-next-upstream-timeout proxy-next-upstream-tries", Unneeded, noRetry},
 	{"proxy-http-version connection-proxy-header", Unneeded, "Limpet keeps its own connections to pods."},
 	{"load-balance", Unneeded, "Requests without a session take the pods in turn."},

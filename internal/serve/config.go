@@ -12,7 +12,6 @@ import (
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/cookie"
 	"limpet.dev/limpet/internal/ownership"
-	"limpet.dev/limpet/internal/peer"
 )
 
 // The sockets of a [Server], as its log and [Server.Addr] name them.
@@ -43,14 +42,11 @@ type Config struct {
 	// Listen has the address of each socket that is open.
 	Listen     map[string]string
 	StreamBind netip.Addr
-	Trusted    peer.Trusted
 	// ProxyProtocol names the doors at which trusted peers send a PROXY header.
 	ProxyProtocol []string
 	ClusterDomain string
 	DNSUpstreams  []string
-	// DNSTrusted are trusted at the DNS door alone.
-	DNSTrusted peer.Trusted
-	Limits     Limits
+	Limits        Limits
 
 	// Pins is memory, file:PATH or a Valkey address.
 	Pins, PinsPassword  string
@@ -71,6 +67,8 @@ type Config struct {
 type Limits struct {
 	Connections                              int
 	HeaderTimeout, IdleTimeout, StallTimeout time.Duration
+	BodyDir                                  string
+	BodyMiB                                  int
 	StreamConnections, Flows                 int
 	FlowTimeout                              time.Duration
 }

@@ -33,24 +33,27 @@ type doors struct {
 
 func newDoors(c Config, pools snapshot.Pools, metrics prometheus.Registerer) (d *doors, err error) {
 	d = &doors{}
+	clients := c.Compile.Clients
 	if _, open := c.Listen[DNS]; open {
 		d.dns, err = dns.New(dns.Options{
 			Pools: pools, ClusterDomain: c.ClusterDomain, Upstreams: c.DNSUpstreams,
-			Trusted: slices.Concat(c.Trusted, c.DNSTrusted), Log: c.Log, Metrics: metrics,
+			Trusted: clients.DNS.Trusted, Direct: clients.DNS.Direct, Log: c.Log, Metrics: metrics,
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
 	d.stream = stream.New(stream.Options{
-		Pools: pools, Bind: c.StreamBind, Trusted: c.Trusted, ProxyProtocol: slices.Contains(c.ProxyProtocol, Stream), Log: c.Log, Metrics: metrics,
+		Pools: pools, Bind: c.StreamBind, Trusted: clients.HTTP.Trusted, Direct: clients.HTTP.Direct,
+		ProxyProtocol: slices.Contains(c.ProxyProtocol, Stream), Log: c.Log, Metrics: metrics,
 		MaxConnections: c.Limits.StreamConnections, MaxFlows: c.Limits.Flows, FlowTimeout: c.Limits.FlowTimeout,
 	})
-	d.rules = rules.New(rules.Options{Pools: pools, Trusted: c.Trusted, Cookies: c.Cookies, AccessLog: c.AccessLog, Log: c.Log, Metrics: metrics})
+	d.rules = rules.New(rules.Options{Pools: pools, Trusted: clients.HTTP.Trusted, Direct: clients.HTTP.Direct, Cookies: c.Cookies, AccessLog: c.AccessLog, Log: c.Log, Metrics: metrics})
 	d.http = httpgw.New(httpgw.Options{
-		Rules: d.rules, Trusted: c.Trusted, Intercept: d.stream.Intercept, Log: c.Log, Metrics: metrics,
+		Rules: d.rules, Trusted: clients.HTTP.Trusted, Intercept: d.stream.Intercept, Log: c.Log, Metrics: metrics,
 		ProxyHTTP: slices.Contains(c.ProxyProtocol, HTTP), ProxyHTTPS: slices.Contains(c.ProxyProtocol, HTTPS),
 		MaxConnections: c.Limits.Connections, HeaderTimeout: c.Limits.HeaderTimeout, IdleTimeout: c.Limits.IdleTimeout, StallTimeout: c.Limits.StallTimeout,
+		BodyDir: c.Limits.BodyDir, BodyLimit: min(int64(c.Limits.BodyMiB), 1<<36) << 20,
 	})
 	return d, nil
 }

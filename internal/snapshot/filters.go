@@ -16,6 +16,12 @@ type Filters struct {
 	Rewrite *PathEdit
 	// MaxBody, if positive, refuses larger request bodies with 413.
 	MaxBody int64
+	// BufferBody has a body of unknown length read whole, so that the pod gets a Content-Length.
+	BufferBody bool
+	// PlainHeaderNames drops request fields whose names have more than letters, digits and hyphens.
+	PlainHeaderNames bool
+	// OneForwardedFor makes X-Forwarded-For the client's address alone, and not the list of hops.
+	OneForwardedFor bool
 	// RequireTLS redirects clients that did not use TLS, here or to a trusted proxy.
 	RequireTLS bool
 	// PreferTLS does too, but takes any peer's word that the client used TLS: behind

@@ -28,7 +28,8 @@ type Policy struct {
 type Source struct {
 	Kind SourceKind
 	// Name is that of the header, cookie or query parameter. For Path it is a
-	// pattern of whole segments, one of them {key} and any of them *.
+	// pattern of whole segments, one of them {key} and any of them *. For ClientIP it
+	// may be a forwarding header, whose value is the key if no trusted proxy names the client.
 	Name string
 }
 

@@ -92,6 +92,7 @@ func testPlainManifest(t *testing.T, c *cluster.Cluster) {
 	host, _ := addApp(c, "plain")
 	first := runDeployment(t, c, "limpet", "limpet")
 	sessions := beginSessions(t, "http://"+first.addr(8080), host)
+	testRequestRules(t, c, "http://"+first.addr(8080))
 	first.stop(t)
 
 	c.Kubectl("-n", "limpet", "delete", "job", "limpet-secrets") // as its time to live does

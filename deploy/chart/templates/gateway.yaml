@@ -23,7 +23,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (fromYaml $labels) .Values.podLabels | toYaml | nindent 8 }}
-      annotations: {{- merge (dict) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9090") | toYaml | nindent 8 }}
+      annotations: {{- merge (dict) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "9090" "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "bodies") | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "limpet.scheduling" . | nindent 6 }}
@@ -81,6 +81,8 @@ spec:
             - {{ printf "--%s=%s" $flag (join "," $values) | quote }}
             {{- end }}
             {{- end }}
+            - {{ printf "--direct-clients=%s" (include "limpet.directClients" .) | quote }}
+            - --body-buffer-dir=/run/limpet/bodies
             - --stream-ports={{ regexReplaceAll "/(tcp|udp)" (join "," .Values.streamPorts) "" | default "none" }}
             {{- if .Values.dns.enabled }}
             - --dns=:5353
@@ -88,6 +90,7 @@ spec:
             {{- with .Values.dns.trustedProxies }}
             - {{ printf "--dns-trusted-proxies=%s" (join "," .) | quote }}
             {{- end }}
+            - {{ printf "--dns-direct-clients=%s" (include "limpet.dnsDirectClients" .) | quote }}
             {{- range .Values.dns.upstreams }}
             - {{ printf "--dns-upstream=%s" . | quote }}
             {{- end }}
@@ -114,6 +117,7 @@ spec:
           resources: {{- toYaml .Values.resources | nindent 12 }}
           securityContext: {{- include "limpet.restricted" . | nindent 12 }}
           volumeMounts:
+            - {name: bodies, mountPath: /run/limpet/bodies}
             - {name: cookie, mountPath: /run/limpet/cookie, readOnly: true}
             {{- if $password }}
             - {name: pins, mountPath: /run/limpet/pins, readOnly: true}
@@ -122,6 +126,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
       volumes:
+        - {name: bodies, emptyDir: {}}
         - name: cookie
           secret: {secretName: {{ .Values.cookieSecret.name | default (printf "%s-cookie" $name) | quote }}}
         {{- if $password }}

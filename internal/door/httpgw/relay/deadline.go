@@ -53,6 +53,10 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 	if x.hungUpAt != 0 && x.tunnel == nil && !x.down.blocked && !x.down.done {
 		d.bound(max(x.hungUpAt, moved), hangUpGrace, clientLeft)
 	}
+	if x.buffering() && x.cancel == nil {
+		d.bound(moved, limits.Stall, clientSilent)
+		return d, true
+	}
 	if x.pod == nil || x.cancel != nil {
 		return d, false
 	}

@@ -29,6 +29,8 @@ type Limits struct {
 	Window int
 	// Buffers is the bytes of buffers beyond which it moves data in small pieces.
 	Buffers int
+	// Disk is for the request bodies that are buffered, and is shared with other workers.
+	Disk *Disk
 	// Head bounds the arrival of a request's head, Idle the time between requests,
 	// and Stall a client's pause in sending a body or in reading.
 	Head, Idle, Stall time.Duration

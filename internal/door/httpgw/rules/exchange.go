@@ -23,6 +23,8 @@ const (
 	Reply
 	// Wait asks for a call of [Exchange.Resume] from a goroutine that may block.
 	Wait
+	// Buffer asks for the whole body, of up to Exchange.MaxBody, and then a call of [Exchange.Buffered].
+	Buffer
 )
 
 // maxKept is the largest buffer that an exchange keeps for its next request.
@@ -69,6 +71,7 @@ type state struct {
 	secure  bool // the client used TLS, to us or to a trusted proxy
 	// saysSecure is an untrusted peer's word for that.
 	saysSecure bool
+	sender
 
 	// authority is the Host header as sent, and host and port are its parts.
 	authority, host, port string
@@ -118,6 +121,7 @@ func (x *Exchange) Begin(router *Router, req *message.Request) Step {
 	if refused := x.route(); refused != nil {
 		return x.refuse(refused, nil)
 	}
+	x.filterHeader()
 	switch f := &x.rule.Filters; {
 	case x.rule.Status != 0:
 		return x.closed(x.rule.Status, x.rule.Cause)
@@ -134,10 +138,10 @@ func (x *Exchange) Begin(router *Router, req *message.Request) Step {
 	case f.Guard != nil:
 		return x.guard()
 	}
-	return x.choose()
+	return x.admit()
 }
 
-// Resume does what made [Exchange.Begin] return Wait, and returns Forward or Reply.
+// Resume does what made [Exchange.Begin] return Wait, and returns any other step.
 func (x *Exchange) Resume(ctx context.Context) Step {
 	if x.ctx = ctx; x.backend == nil {
 		return x.guard()

@@ -134,7 +134,7 @@ func (x *Exchange) subrequest(auth *snapshot.ExternalAuth) *Exchange {
 	}
 	req.Header.Del("Expect")
 	sub := &Exchange{state: state{
-		router: x.router, req: req, start: x.start, client: x.client, trusted: true, secure: x.secure,
+		router: x.router, req: req, start: x.start, client: x.client, trusted: true, secure: x.secure, sender: x.sender,
 		authority: x.authority, host: x.host, port: x.port, raw: path, query: query,
 	}}
 	sub.path = sub.decode(path, keepSlashes)

@@ -29,7 +29,7 @@ func (x *Exchange) claim(b *backend) (claim, *refusal) {
 	for _, source := range b.Policy.Sources {
 		switch source.Kind {
 		case snapshot.ClientIP:
-			return claim{mode: affinity.Pinned, key: affinity.AddrKey(x.client)}, nil
+			return claim{mode: affinity.Pinned, key: x.clientKey(source)}, nil
 		case snapshot.IssuedCookie, snapshot.IssuedHeader:
 			return x.carried(b), nil
 		}

@@ -22,6 +22,7 @@ import (
 type Options struct {
 	Pools   snapshot.Pools
 	Trusted peer.Trusted
+	Direct  peer.Direct
 	Cookies *cookie.Keys
 	// AccessLog, if set, gets a line of JSON for each request.
 	AccessLog io.Writer
@@ -36,6 +37,7 @@ type Rules struct {
 	access    *accessLog // nil when off
 	auth      *authClient
 	passwords passwords
+	doubts    *peer.Reporter
 	// hashing has a slot for each password that may be hashed at one time.
 	hashing    chan struct{}
 	selfSigned func() (*tls.Certificate, error)
@@ -51,6 +53,7 @@ func New(opts Options) *Rules {
 	}
 	r := &Rules{opts: opts, meters: newMeters(), selfSigned: sync.OnceValues(selfSigned)}
 	r.auth, r.hashing = newAuthClient(), make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
+	r.doubts = peer.NewReporter("http", opts.Log, opts.Metrics)
 	if opts.AccessLog != nil {
 		r.access = &accessLog{out: opts.AccessLog, log: opts.Log, dropped: r.meters.dropped}
 	}
