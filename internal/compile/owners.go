@@ -114,17 +114,24 @@ func (b *builder) settleHosts(claims []claim) {
 // sortClaims puts first the claims that are held, then those that replace one of
 // them, as a route does an Ingress or a name its wildcard, and then the rest by age.
 func (b *builder) sortClaims(claims []claim) {
+	changed := map[string]bool{} // by namespace
+	for i, c := range claims {
+		if claims[i].rank = b.held.Of(c.recorded()); claims[i].rank == ownership.New {
+			changed[c.at.object.Namespace] = true
+		}
+	}
 	holds, holdsBelow := map[hostKey]bool{}, map[hostKey]bool{}
 	for _, c := range b.opts.Held {
-		if c.Kind == ownership.Host {
+		if c.Kind == ownership.Host && changed[c.Namespace] {
 			holds[hostKey{c.Namespace, c.Name}], holdsBelow[hostKey{c.Namespace, wildcardOver(c.Name)}] = true, true
 		}
 	}
 	for i, c := range claims {
+		if c.rank != ownership.New {
+			continue
+		}
 		r := c.recorded()
-		at := hostKey{r.Namespace, r.Name}
-		claims[i].rank = b.held.Of(r)
-		if claims[i].rank == ownership.New && (holds[at] || holdsBelow[at] || holds[hostKey{r.Namespace, wildcardOver(c.host)}]) {
+		if at := (hostKey{r.Namespace, r.Name}); holds[at] || holdsBelow[at] || holds[hostKey{r.Namespace, wildcardOver(c.host)}] {
 			claims[i].rank = ownership.Edited
 		}
 	}
