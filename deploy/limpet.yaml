@@ -103,7 +103,7 @@ rules:
   - apiGroups: [cloud.google.com]
     resources: [backendconfigs]
     verbs: [get, list, watch]
-  # All that it writes: status and Events.
+  # All that it writes outside its own namespace: status and Events.
   - apiGroups: [networking.k8s.io]
     resources: [ingresses/status]
     verbs: [update]

@@ -19,7 +19,7 @@ service:
   # For NodePort and LoadBalancer. Cluster would hide clients' addresses.
   externalTrafficPolicy: Local
   loadBalancerSourceRanges: []
-  # Write the Service's address into the status of Ingresses and Gateways.
+  # Write the Service's outside address, if it has one, into the status of Ingresses and Gateways.
   publish: true
 
 # Ranges of the proxies in front, whose X-Forwarded-For or PROXY header names the client.

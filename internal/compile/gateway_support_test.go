@@ -23,7 +23,7 @@ var gatewaySupport = []Support{
 	{"Gateway allowedListeners", Unsupported, "ListenerSets are not read."},
 	{"Gateway defaultScope", Unsupported, ""},
 	{"route parentRefs: sectionName, port", Supported, ""},
-	{"route hostnames", Different, "The oldest namespace owns a host. An HTTPRoute and a GRPCRoute conflict only on an equal hostname."},
+	{"route hostnames", Different, "A host stays with the namespace that serves it. An HTTPRoute and a GRPCRoute conflict only on an equal hostname."},
 	{"route matches: path, method, headers, queryParams", Supported, "Expressions are RE2 and match the whole value. For paths they rank between Exact and PathPrefix."},
 	{"route backendRefs: Service, weight", Supported, "In another namespace with a ReferenceGrant."},
 	{"route backendRefs: other kinds", Unsupported, "Their share gets 500."},

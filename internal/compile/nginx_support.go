@@ -32,7 +32,7 @@ var nginxSupport = []Support{
 	{"upstream-hash-by", Different, "Keys are pinned, so a scale-up moves none. A request without its key is balanced."},
 	{"canary canary-by-header canary-by-header-value canary-by-header-pattern canary-by-cookie canary-weight canary-weight-total", Supported, ""},
 	{"ssl-redirect force-ssl-redirect", Different, "The redirect keeps a trailing slash."},
-	{"ssl-passthrough", Different, "Needs no flag. The host is closed if the Ingress also has a guard."},
+	{"ssl-passthrough", Different, "Needs no flag. The host is closed if any of its routes has a guard."},
 	{"use-regex", Different, "RE2 syntax: no lookaround or backreferences. `Exact` paths of the host's other Ingresses stay exact."},
 	{"rewrite-target", Different, "Groups keep the client's percent-escapes."},
 	{"x-forwarded-prefix app-root upstream-vhost", Supported, ""},
