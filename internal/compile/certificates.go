@@ -11,10 +11,11 @@ import (
 	"limpet.dev/limpet/internal/objects"
 )
 
-// A CertificateCache remembers the key pairs of the Secrets in use. It changes no
+// A CertificateCache remembers the key pairs and CAs that are in use. It changes no
 // result. The zero value is ready; it is not safe for concurrent use.
 type CertificateCache struct {
 	parsed map[finding.Ref]parsedSecret
+	cas    map[finding.Ref]parsedCA
 }
 
 type parsedSecret struct {
@@ -41,6 +42,7 @@ func (c *CertificateCache) parse(secret *corev1.Secret) (*tls.Certificate, error
 
 func (c *CertificateCache) keep(used map[finding.Ref]bool) {
 	maps.DeleteFunc(c.parsed, func(ref finding.Ref, _ parsedSecret) bool { return !used[ref] })
+	maps.DeleteFunc(c.cas, func(ref finding.Ref, _ parsedCA) bool { return !used[ref] })
 }
 
 // certificate returns a Secret's key pair, or nil after reporting why there is none.

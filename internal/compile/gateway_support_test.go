@@ -19,7 +19,7 @@ var gatewaySupport = []Support{
 	{"Gateway infrastructure: labels, annotations", Unneeded, "Limpet creates no objects for a Gateway."},
 	{"Gateway infrastructure: parametersRef", Unsupported, "The Gateway is not served."},
 	{"Gateway tls.frontend", Unsupported, "A listener that asks for client certificates is not served."},
-	{"Gateway tls.backend", Unsupported, "Pods are shown no client certificate."},
+	{"Gateway tls.backend", Supported, "See [TLS to pods](pod-tls.md#client-certificates)."},
 	{"Gateway allowedListeners", Unsupported, "ListenerSets are not read."},
 	{"Gateway defaultScope", Unsupported, ""},
 	{"route parentRefs: sectionName, port", Supported, ""},
@@ -38,7 +38,8 @@ var gatewaySupport = []Support{
 	{"filter ExtensionRef", Closes, ""},
 	{"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence", Supported, ""},
 	{"XBackendTrafficPolicy retryConstraint", Unsupported, ""},
-	{"BackendTLSPolicy", Unsupported, "Pods get plain text or, with `appProtocol: https`, TLS that is not verified."},
+	{"BackendTLSPolicy", Supported, "For Ingresses too. See [TLS to pods](pod-tls.md#backendtlspolicy)."},
+	{"BackendTLSPolicy options", Unneeded, ""},
 }
 
 // A gatewaySample is the fields that it adds to each part of a sound configuration.
@@ -78,7 +79,12 @@ var gatewaySamples = map[string]gatewaySample{
 	"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence": {policy: "sessionPersistence: {}"},
 	"XBackendTrafficPolicy retryConstraint":                     {policy: "retryConstraint: {}"},
 	"BackendTLSPolicy": {
-		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}]}}",
+		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}], " +
+			"validation: {hostname: web.test, wellKnownCACertificates: System}}}",
+	},
+	"BackendTLSPolicy options": {
+		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}], " +
+			"validation: {hostname: web.test, wellKnownCACertificates: System}, options: {example.com/a: b}}}",
 	},
 }
 

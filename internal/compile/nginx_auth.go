@@ -11,8 +11,11 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/connect"
+	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
 )
@@ -26,12 +29,14 @@ var (
 func (x *nginxIngress) externalAuth() *snapshot.ExternalAuth {
 	if !x.given("auth-url") {
 		x.unused("auth-url", "auth-method", "auth-signin", "auth-signin-redirect-param", "auth-response-headers", "auth-request-redirect", "auth-always-set-cookie")
+		x.verifyAuth(nil)
 		return nil
 	}
 	auth := guardValue(x, "auth-url", nil, x.parseAuthURL)
 	if auth == nil {
 		return nil
 	}
+	x.verifyAuth(auth)
 	auth.Method = guardValue(x, "auth-method", http.MethodGet, oneOf(map[string]string{
 		"GET": "GET", "HEAD": "HEAD", "POST": "POST", "PUT": "PUT", "PATCH": "PATCH", "DELETE": "DELETE", "OPTIONS": "OPTIONS",
 	}))
@@ -42,6 +47,50 @@ func (x *nginxIngress) externalAuth() *snapshot.ExternalAuth {
 		func(text string) (snapshot.Template, *problem) { return parseTemplate(text, forURL) })
 	auth.AlwaysSetCookie = x.enabled("auth-always-set-cookie", false)
 	return auth
+}
+
+// verifyAuth says what an https URL's certificate is checked against.
+func (x *nginxIngress) verifyAuth(auth *snapshot.ExternalAuth) {
+	if auth == nil || auth.TLS == nil {
+		for _, name := range []string{AnnotationAuthCA, AnnotationAuthVerify} {
+			if x.has(name) {
+				x.warn(CodeUnusedAnnotation, x.field(name), "this has no effect without an https URL in "+nginxPrefix+"auth-url", "add that, or remove this")
+			}
+		}
+		return
+	}
+	verify, given := annotation(&x.reporter, x.notes, AnnotationAuthVerify, parseSwitch)
+	s := snapshot.TLSSettings{Verify: verify || !given}
+	if x.has(AnnotationAuthCA) {
+		ca, p := x.authCA(strings.TrimSpace(x.values[AnnotationAuthCA]))
+		if p == nil && !s.Verify {
+			p = &problem{AnnotationAuthVerify + " says not to use it", "remove one of the two"}
+		}
+		if p != nil {
+			x.close(AnnotationAuthCA, p.cause, p.fix)
+			return
+		}
+		s.CAs = []*snapshot.CABundle{ca}
+	}
+	if auth.TLS = forHost(s, auth.Host); auth.Rule != nil {
+		auth.Rule.Backends[0].TLS = auth.TLS
+	}
+}
+
+func (x *nginxIngress) authCA(text string) (*snapshot.CABundle, *problem) {
+	word, name, _ := strings.Cut(text, "/")
+	kind := map[string]string{"configmap": string(objects.ConfigMap), "secret": string(objects.Secret)}[strings.ToLower(word)]
+	if kind == "" || len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return nil, &problem{fmt.Sprintf("%.80q names no ConfigMap or Secret", text), "write configmap/NAME or secret/NAME, of the Ingress's namespace"}
+	}
+	return x.caBundle(finding.Ref{Kind: kind, Namespace: x.object.Namespace, Name: name})
+}
+
+// forHost returns the settings for a URL's host, which may have a port.
+func forHost(s snapshot.TLSSettings, host string) *snapshot.ClientTLS {
+	s.ServerName = strings.TrimSuffix((&url.URL{Host: host}).Hostname(), ".")
+	s.Names = []string{s.ServerName}
+	return snapshot.NewClientTLS(s)
 }
 
 func parseAuthHeaders(text string) ([]string, *problem) {
@@ -83,7 +132,11 @@ func (x *nginxIngress) parseAuthURL(text string) (*snapshot.ExternalAuth, *probl
 		m[3] = "/" + m[3]
 	}
 	target, p := parseTemplate(m[3], forURL)
-	auth := &snapshot.ExternalAuth{TLS: m[1] != "http", Target: target, Loopback: x.opts.FromFiles}
+	auth := &snapshot.ExternalAuth{Target: target, Loopback: x.opts.FromFiles}
+	useTLS := m[1] != "http"
+	if useTLS { // verifyAuth fills it in
+		auth.TLS = snapshot.NewClientTLS(snapshot.TLSSettings{Verify: true})
+	}
 	if p != nil || m[2][0] == '$' {
 		return auth, p
 	}
@@ -91,7 +144,7 @@ func (x *nginxIngress) parseAuthURL(text string) (*snapshot.ExternalAuth, *probl
 	if err != nil || u.Hostname() == "" || strings.Contains(m[2], "%") {
 		return nil, bad
 	}
-	port, err := strconv.ParseUint(cmp.Or(u.Port(), map[bool]string{false: "80", true: "443"}[auth.TLS]), 10, 16)
+	port, err := strconv.ParseUint(cmp.Or(u.Port(), map[bool]string{false: "80", true: "443"}[useTLS]), 10, 16)
 	if err != nil || port == 0 {
 		return nil, bad
 	}
@@ -104,7 +157,7 @@ func (x *nginxIngress) parseAuthURL(text string) (*snapshot.ExternalAuth, *probl
 	case (addr.IsLoopback() || strings.TrimSuffix(host, ".") == "localhost") && !auth.Loopback:
 		return nil, &problem{host + " is Limpet's own pod", "name the auth service's Service"}
 	}
-	auth.Rule = x.authService(host, int32(port), auth.TLS)
+	auth.Rule = x.authService(host, int32(port), useTLS)
 	return auth, nil
 }
 
@@ -144,7 +197,9 @@ func (x *nginxIngress) locateAuth(index routeIndex) {
 		case best != nil:
 			auth.Rule = best.rule
 		case r.host != "" && r.host[0] != '*':
-			auth.Host = r.host
+			if auth.Host = r.host; auth.TLS != nil {
+				auth.TLS = forHost(auth.TLS.Settings(), r.host)
+			}
 		case !r.fallback || len(x.routes) == 1:
 			x.close(nginxPrefix+"auth-url", "the client would choose which host is asked", "name the auth service's Service, or add a path for the URL to this host")
 		default:

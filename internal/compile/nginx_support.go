@@ -13,7 +13,6 @@ const (
 	noCache   = "Each request is checked."
 	keptAlive = "Connections to the auth service are always kept alive."
 	noRetry   = "Failed dials follow `limpet.dev/on-failure`."
-	noVerify  = "Certificates of pods are not verified."
 	noLimits  = "Limit rates in front of Limpet or in the application."
 	wholeHost = "Closes every Ingress path that its namespace has on the hosts of its rules."
 )
@@ -40,12 +39,16 @@ var nginxSupport = []Support{
 	{"proxy-connect-timeout proxy-read-timeout proxy-send-timeout proxy-body-size", Supported, ""},
 	{"proxy-request-buffering", Different, "Buffers only bodies of unknown length, to HTTP/1 pods. The others have their length, and are streamed."},
 	{"backend-protocol", Different, "`HTTP`, `HTTPS`, `GRPC` and `GRPCS`. `AUTO_HTTP` is `HTTP`; `FCGI` answers 503."},
+	{"proxy-ssl-secret", Different, "From the Ingress's own namespace only. `ca.crt` and the key pair are each optional."},
+	{"proxy-ssl-verify proxy-ssl-name", Different, "See [TLS to pods](pod-tls.md#ingress-nginx-annotations). A name must be a subject alternative name."},
+	{"proxy-ssl-verify-depth proxy-ssl-server-name", Supported, ""},
+	{"proxy-ssl-protocols", Different, "Never below TLS 1.2."},
 	{"allowlist-source-range whitelist-source-range denylist-source-range satisfy", Supported, ""},
 	{"enable-cors cors-allow-origin cors-allow-methods cors-allow-headers cors-expose-headers cors-allow-credentials cors-max-age", Supported, ""},
 	{"auth-type", Different, "`basic`; `digest` answers 503."},
 	{"auth-secret", Different, "From the Ingress's own namespace only. No DES hashes."},
 	{"auth-secret-type auth-realm", Supported, ""},
-	{"auth-url", Different, "Never reaches link-local addresses nor, in a cluster, loopback. Services are reached at their pods."},
+	{"auth-url", Different, "Never reaches link-local addresses nor, in a cluster, loopback. Services are reached at their pods. The certificate is [verified](pod-tls.md#auth-services)."},
 	{"auth-method auth-signin auth-signin-redirect-param auth-response-headers auth-request-redirect auth-always-set-cookie", Supported, ""},
 
 	{"auth-cache-key auth-cache-duration", Unneeded, noCache},
@@ -63,10 +66,9 @@ var nginxSupport = []Support{
 	{"default-backend custom-http-errors", Unsupported, "Errors reach the client as they are."},
 	{"custom-headers", Unsupported, "An HTTPRoute can edit headers."},
 	{"proxy-cookie-domain proxy-cookie-path proxy-redirect-from proxy-redirect-to", Unsupported, "The pod's cookies and redirects pass unchanged."},
-	{"proxy-ssl-secret proxy-ssl-verify proxy-ssl-verify-depth proxy-ssl-ciphers proxy-ssl-name proxy-ssl-protocols proxy-ssl-server-name", Unsupported, noVerify},
 	{"limit-rps limit-rpm limit-connections limit-burst-multiplier limit-rate limit-rate-after", Unsupported, noLimits},
 	{"upstream-hash-by-subset upstream-hash-by-subset-size", Unsupported, "A key has one pod."},
-	{"ssl-ciphers mirror-target mirror-host mirror-request-body fastcgi-index fastcgi-params-configmap", Unsupported, ""},
+	{"ssl-ciphers proxy-ssl-ciphers mirror-target mirror-host mirror-request-body fastcgi-index fastcgi-params-configmap", Unsupported, ""},
 	{"enable-opentelemetry opentelemetry-operation-name opentelemetry-trust-incoming-span", Unsupported, "Trace headers pass unchanged."},
 
 	{"configuration-snippet auth-snippet stream-snippet auth-proxy-set-headers", Closes, ""},
@@ -87,7 +89,7 @@ var nginxAnnotations = func() map[string]Support {
 
 var (
 	// guardWords mark an annotation as one that may restrict access.
-	guardWords = regexp.MustCompile(`(?i)auth|snippet|(allow|deny|white|black|block)-?list|source-?range|inbound-cidrs|jwt|modsecurity|waf|middlewares`)
+	guardWords = regexp.MustCompile(`(?i)auth|snippet|(allow|deny|white|black|block)-?list|source-?range|inbound-cidrs|jwt|modsecurity|waf|middlewares|proxy-ssl-(v|secret|name)|verify-ca|server-ca`)
 	// otherControllers are prefixes whose guards close a route too, though their other annotations are not read.
 	otherControllers = regexp.MustCompile(`^((alb\.|traefik\.)?ingress\.kubernetes\.io|nginx\.(org|com)|haproxy\.org|haproxy-ingress\.github\.io)/`)
 )

@@ -31,6 +31,7 @@ const (
 	EndpointSlice Kind[*discoveryv1.EndpointSlice] = "EndpointSlice"
 	Pod           Kind[*corev1.Pod]                = "Pod"
 	Secret        Kind[*corev1.Secret]             = "Secret"
+	ConfigMap     Kind[*corev1.ConfigMap]          = "ConfigMap"
 	Namespace     Kind[*corev1.Namespace]          = "Namespace"
 	Ingress       Kind[*networkingv1.Ingress]      = "Ingress"
 	IngressClass  Kind[*networkingv1.IngressClass] = "IngressClass"
@@ -51,6 +52,10 @@ const (
 // LabelServiceProxyName gives a Service to another proxy than kube-proxy. It is the
 // only label of a Service that a cluster source keeps.
 const LabelServiceProxyName = "service.kubernetes.io/service-proxy-name"
+
+// CAKey is where a Secret or ConfigMap has the certificates of CAs. It is the only key
+// of a ConfigMap that a source keeps.
+const CAKey = "ca.crt"
 
 // Ref names an object of this kind.
 func (k Kind[T]) Ref(namespace, name string) finding.Ref {

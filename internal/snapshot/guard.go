@@ -24,7 +24,8 @@ type BasicAuth struct {
 // body. A 2xx lets it pass, a 401 or 403 goes to the client, and all else is an error.
 type ExternalAuth struct {
 	Method string
-	TLS    bool
+	// TLS is set for an https URL. It applies where Host is dialled.
+	TLS *ClientTLS
 	// Host is the URL's, with any port. If it is empty, it is the request's.
 	Host string
 	// Target is the URL's path and query.

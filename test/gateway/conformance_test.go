@@ -67,14 +67,17 @@ func testConformance(t *testing.T, c *cluster.Cluster) {
 	})
 	process.Check(t, err)
 
-	// Setup waits for ready Pods, so they are made and started first.
-	applier := kubernetes.Applier{GatewayClass: "limpet", ManifestFS: s.ManifestFS}
-	applier.MustApplyWithCleanup(t, api, timeouts, s.BaseManifests, false)
-	newKubelet(t, c).runPods()
-	s.Setup(t, tests.ConformanceTests)
-
-	start := time.Now()
-	t.Run("tests", func(t *testing.T) { process.Check(t, s.Run(t, tests.ConformanceTests)) })
+	// Some Pods mount what Setup makes, and one is a test's own, so the kubelet runs beside both.
+	k, start, done := newKubelet(t, c), time.Now(), make(chan struct{})
+	go func() {
+		defer close(done)
+		t.Run("tests", func(t *testing.T) {
+			s.Setup(t, tests.ConformanceTests)
+			process.Check(t, s.Run(t, tests.ConformanceTests))
+		})
+	}()
+	defer func() { <-done }()
+	k.runPods(done)
 	t.Logf("the suite took %v", time.Since(start).Round(time.Second))
 	if !t.Failed() {
 		t.Run("docs", func(t *testing.T) { checkDocs(t, s) })

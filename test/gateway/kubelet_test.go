@@ -8,13 +8,16 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -28,45 +31,40 @@ type kubelet struct {
 	t       *testing.T
 	cluster *cluster.Cluster
 	echo    string
-	started map[types.UID]bool
 	relays  sync.WaitGroup
 }
 
 func newKubelet(t *testing.T, c *cluster.Cluster) *kubelet {
-	k := &kubelet{t: t, cluster: c, echo: filepath.Join(t.TempDir(), "echo-basic"), started: map[types.UID]bool{}}
+	k := &kubelet{t: t, cluster: c, echo: filepath.Join(t.TempDir(), "echo-basic")}
 	process.Run(t, goTool(t), "build", "-o", k.echo, "sigs.k8s.io/gateway-api/conformance/echo-basic")
 	t.Cleanup(k.relays.Wait) // runs after the processes have been killed
 	return k
 }
 
-// runPods starts the Pods of every Deployment, and returns when all are ready.
-func (k *kubelet) runPods() {
+// runPods starts each Pod as soon as what it mounts exists, until done is closed.
+func (k *kubelet) runPods(done <-chan struct{}) {
 	ctx := k.t.Context()
-	process.Eventually(k.t, "every Deployment to be ready", func() bool {
-		pods, err := k.cluster.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
+	for {
+		pods, err := k.cluster.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName="})
 		process.Check(k.t, err)
 		for _, pod := range pods.Items {
-			if !k.started[pod.UID] && pod.Spec.NodeName == "" {
-				k.started[pod.UID] = true
-				k.start(ctx, &pod)
+			if env, ok := k.mount(ctx, &pod); ok {
+				k.start(ctx, &pod, env)
 			}
 		}
-		deployments, err := k.cluster.Client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{})
-		process.Check(k.t, err)
-		for _, d := range deployments.Items {
-			if d.Status.ReadyReplicas != *d.Spec.Replicas {
-				return false
-			}
+		select {
+		case <-done:
+			return
+		case <-time.After(200 * time.Millisecond):
 		}
-		return true
-	})
+	}
 }
 
-func (k *kubelet) start(ctx context.Context, pod *corev1.Pod) {
+func (k *kubelet) start(ctx context.Context, pod *corev1.Pod, env []string) {
 	addr, _ := cluster.NextPodIPs()
-	// The others, with TLS or DNS, serve only tests of features that Limpet does not claim.
-	if c := pod.Spec.Containers[0]; strings.Contains(c.Image, "/echo-basic:") && len(c.VolumeMounts) == 0 {
-		k.runEcho(pod, addr)
+	// The others, for TCP or DNS, serve only tests of features that Limpet does not claim.
+	if c := pod.Spec.Containers[0]; strings.Contains(c.Image, "/echo-basic:") && c.Name != "tcp-backend" {
+		k.runEcho(pod, addr, env)
 	}
 	pods := k.cluster.Client.CoreV1().Pods(pod.Namespace)
 	process.Check(k.t, pods.Bind(ctx, &corev1.Binding{
@@ -78,12 +76,49 @@ func (k *kubelet) start(ctx context.Context, pod *corev1.Pod) {
 	process.Check(k.t, err)
 }
 
+// mount writes the pod's Secrets and ConfigMaps to files, and returns the variables that name those.
+// It reports false if one does not exist yet.
+func (k *kubelet) mount(ctx context.Context, pod *corev1.Pod) (env []string, ok bool) {
+	core, files := k.cluster.Client.CoreV1(), map[string][]byte{}
+	for _, m := range pod.Spec.Containers[0].VolumeMounts {
+		v := pod.Spec.Volumes[slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == m.Name })]
+		if v.Secret != nil {
+			secret, err := core.Secrets(pod.Namespace).Get(ctx, v.Secret.SecretName, metav1.GetOptions{})
+			if apierrors.IsNotFound(err) {
+				return nil, false
+			}
+			process.Check(k.t, err)
+			for _, item := range v.Secret.Items {
+				files[m.MountPath+"/"+item.Path] = secret.Data[item.Key]
+			}
+			continue
+		}
+		configMap, err := core.ConfigMaps(pod.Namespace).Get(ctx, v.ConfigMap.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return nil, false
+		}
+		process.Check(k.t, err)
+		for _, item := range v.ConfigMap.Items {
+			files[m.MountPath+"/"+item.Path] = []byte(configMap.Data[item.Key])
+		}
+	}
+	for _, e := range pod.Spec.Containers[0].Env {
+		if data, ok := files[e.Value]; ok {
+			path := filepath.Join(k.t.TempDir(), "file")
+			process.Check(k.t, os.WriteFile(path, data, 0o600))
+			env = append(env, e.Name+"="+path)
+		}
+	}
+	return env, true
+}
+
 // runEcho gives the server ports of its own, since it listens on every address, and
 // relays the pod's ports to them.
-func (k *kubelet) runEcho(pod *corev1.Pod, addr netip.Addr) {
-	http, h2c := cluster.FreePort(), cluster.FreePort()
+func (k *kubelet) runEcho(pod *corev1.Pod, addr netip.Addr, env []string) {
+	http, h2c, https := cluster.FreePort(), cluster.FreePort(), cluster.FreePort()
 	cmd := process.Command(k.t, k.echo)
 	cmd.Env = []string{"POD_NAME=" + pod.Name, "NAMESPACE=" + pod.Namespace, fmt.Sprint("HTTP_PORT=", http), fmt.Sprint("H2C_PORT=", h2c)}
+	cmd.Env = append(append(cmd.Env, fmt.Sprint("HTTPS_PORT=", https)), env...)
 	if slices.ContainsFunc(pod.Spec.Containers[0].Env, func(e corev1.EnvVar) bool { return e.Name == "GRPC_ECHO_SERVER" }) {
 		cmd.Env = append(cmd.Env, "GRPC_ECHO_SERVER=1")
 	}
@@ -95,6 +130,7 @@ func (k *kubelet) runEcho(pod *corev1.Pod, addr netip.Addr) {
 	})
 	k.relay(netip.AddrPortFrom(addr, 3000), http)
 	k.relay(netip.AddrPortFrom(addr, 3001), h2c)
+	k.relay(netip.AddrPortFrom(addr, 8443), https)
 }
 
 func dialLocal(port uint16) (net.Conn, error) { return net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)) }

@@ -104,8 +104,7 @@ func testReplicas(t *testing.T, c *cluster.Cluster) {
 
 	c.Apply(`{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: verified},
   spec: {targetRefs: [{group: "", kind: Service, name: green}], validation: {hostname: green.test, wellKnownCACertificates: System}}}`)
-	await("httproute/shop", `{.status.parents[*].conditions[*].message}`, "does not honour BackendTLSPolicy default/verified")
-	await("events", `{range .items[*]}{.involvedObject.kind} {.involvedObject.name} {end}`, "BackendTLSPolicy verified")
+	await("backendtlspolicy/verified", `{.status.ancestors[*].ancestorRef.name} {.status.ancestors[*].conditions[*].reason}`, "edge Accepted ResolvedRefs")
 
 	c.Apply(fmt.Sprintf(shopRoute, "elsewhere", 0, 1))
 	await("httproute/shop", parents, "example.com/other:True: .")

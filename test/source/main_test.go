@@ -30,6 +30,7 @@ func TestCluster(t *testing.T) {
 	run(t, "first batch and trimming", testTrimming)
 	run(t, "version", testVersion)
 	run(t, "secrets", testSecrets)
+	run(t, "loading", testLoading)
 	run(t, "one namespace", testOneNamespace)
 	run(t, "status", testStatus)
 	run(t, "rival replicas", testRivals)

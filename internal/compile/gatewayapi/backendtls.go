@@ -1,8 +1,13 @@
 package gatewayapi
 
 import (
+	"cmp"
 	"fmt"
+	"net/url"
+	"slices"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"limpet.dev/limpet/internal/compile/dialect"
@@ -11,49 +16,249 @@ import (
 	"limpet.dev/limpet/internal/snapshot"
 )
 
-// tlsPolicySpec is what Limpet reads of a BackendTLSPolicy: enough to say where it
-// is not honoured.
+// The limits of the CRD.
+const (
+	maxCARefs   = 8
+	maxAltNames = 5
+)
+
 type tlsPolicySpec struct {
-	TargetRefs []gatewayv1.LocalPolicyTargetReferenceWithSectionName `json:"targetRefs"`
-	// In v1alpha2.
-	TargetRef gatewayv1.LocalPolicyTargetReferenceWithSectionName `json:"targetRef"`
+	gatewayv1.BackendTLSPolicySpec
+	// TargetRef is v1alpha2's. Such a policy has no validation, so it closes its target.
+	TargetRef *gatewayv1.LocalPolicyTargetReferenceWithSectionName `json:"targetRef"`
 }
 
-// A tlsTarget is a Service's port, by name, or with none all of its ports.
-type tlsTarget struct {
-	service finding.Ref
-	port    string
+// A tlsPolicy is a BackendTLSPolicy. It is read, and its CAs are fetched, only once a
+// route leads to one of its Services: until then it may be meant for another controller.
+type tlsPolicy struct {
+	backendPolicy
+	spec    tlsPolicySpec
+	unknown []*problem
+	read    bool
+	// settings is nil if the policy cannot be honoured.
+	settings   *snapshot.ClientTLS
+	unresolved fault
+}
+
+// tlsPolicies are oldest first.
+type tlsPolicies struct {
+	all       []*tlsPolicy
+	byService map[finding.Ref][]*tlsPolicy
 }
 
 func (p *Plan) readTLSPolicies() {
-	if len(p.gateways) == 0 {
-		return
-	}
-	p.tlsPolicies = map[tlsTarget]subject{}
+	p.tlsPolicies.byService = map[finding.Ref][]*tlsPolicy{}
 	for _, s := range p.subjects(objects.BackendTLSPolicy) {
-		spec, _, _ := decode[tlsPolicySpec](s)
-		for _, ref := range append(spec.TargetRefs, spec.TargetRef) {
-			target := tlsTarget{objects.Service.Ref(s.ref.Namespace, string(ref.Name)), string(or(ref.SectionName, ""))}
-			if _, older := p.tlsPolicies[target]; !older && ref.Group == "" && ref.Kind == "Service" {
-				p.tlsPolicies[target] = s
+		t := &tlsPolicy{backendPolicy: backendPolicy{subject: s}}
+		t.spec, t.unknown, _ = decode[tlsPolicySpec](s)
+		if t.spec.TargetRef != nil {
+			t.spec.TargetRefs = append(t.spec.TargetRefs, *t.spec.TargetRef)
+		}
+		p.tlsPolicies.all = append(p.tlsPolicies.all, t)
+		targets := 0
+		for _, target := range t.spec.TargetRefs {
+			service, ok := t.service(target)
+			if !ok {
+				continue
 			}
+			if targets++; !slices.Contains(p.tlsPolicies.byService[service], t) {
+				p.tlsPolicies.byService[service] = append(p.tlsPolicies.byService[service], t)
+			}
+		}
+		if targets == 0 && p.fromFiles {
+			fail(s, "", invalid("spec.targetRefs", "the policy names no Service", `add one, with group "" and kind Service`))
 		}
 	}
 }
 
-// checkTLSPolicy reports a policy whose owner expects the route's traffic to a backend to be verified.
-func (r *route) checkTLSPolicy(service finding.Ref, b snapshot.Backend) {
-	policy, ok := r.plan.tlsPolicies[tlsTarget{service, b.Port}]
-	if !ok {
-		policy, ok = r.plan.tlsPolicies[tlsTarget{service: service}]
+func (t *tlsPolicy) service(target gatewayv1.LocalPolicyTargetReferenceWithSectionName) (finding.Ref, bool) {
+	return objects.Service.Ref(t.ref.Namespace, string(target.Name)), target.Group == "" && target.Kind == "Service"
+}
+
+// tlsPolicyFor returns the oldest policy that names this port, or with no port the whole Service.
+func (p *Plan) tlsPolicyFor(service finding.Ref, port string) *tlsPolicy {
+	for _, t := range p.tlsPolicies.byService[service] {
+		for _, target := range t.spec.TargetRefs {
+			if s, ok := t.service(target); ok && s == service && string(or(target.SectionName, "")) == port {
+				return t
+			}
+		}
 	}
-	if !ok || b.Status != 0 {
+	return nil
+}
+
+// ApplyTLSPolicy makes a backend speak the TLS that its Service's policy asks for, if it has
+// one, and keeps its client certificate. If that cannot be done, the backend answers status.
+func (p *Plan) ApplyTLSPolicy(service finding.Ref, b *snapshot.Backend, status int) {
+	for _, t := range p.tlsPolicies.byService[service] {
+		t.readOnce()
+	}
+	object, exists := objects.Service.Get(p.set, service.Namespace, service.Name)
+	if !exists || b.Status != 0 || len(p.tlsPolicies.byService[service]) == 0 {
 		return
 	}
-	gets, fix := "plain text", "remove the policy; appProtocol: https on the Service's port gives TLS that is not verified"
-	if b.Protocol == snapshot.HTTP1TLS || b.Protocol == snapshot.H2TLS {
-		gets, fix = "TLS whose certificate is not verified", "remove the policy, or have a service mesh verify the pods"
+	switch t := cmp.Or(p.tlsPolicyFor(service, portName(object, b.Port)), p.tlsPolicyFor(service, "")); {
+	case t == nil:
+	case t.settings == nil:
+		b.Status, b.Cause = status, t.ref.String()+" cannot be honoured"
+	default:
+		own, s := b.TLS.Settings(), t.settings.Settings()
+		s.Certificate, s.MinVersion, s.MaxVersion = own.Certificate, own.MinVersion, own.MaxVersion
+		b.Protocol, b.TLS = b.Protocol.WithTLS(), snapshot.NewClientTLS(s)
 	}
-	r.degraded.add(policy.without(&problem{dialect.CodeUnsupported, "spec",
-		fmt.Sprintf("Limpet does not honour %s, so its routes reach %s in %s", policy.ref, service, gets), fix}))
+}
+
+// portName returns the Service's name for a target's port, which for an ExternalName is :NUMBER.
+func portName(service *corev1.Service, port string) string {
+	for _, p := range service.Spec.Ports {
+		if port == fmt.Sprint(":", cmp.Or(p.TargetPort.IntVal, p.Port)) {
+			return p.Name
+		}
+	}
+	return port
+}
+
+// applyTLSPolicy also notes that the route's Gateways are ancestors of the Service's policies.
+func (r *route) applyTLSPolicy(service finding.Ref, b *snapshot.Backend) {
+	for _, t := range r.plan.tlsPolicies.byService[service] {
+		for _, parent := range r.parents {
+			if len(t.ancestors) < maxAncestors && !slices.Contains(t.ancestors, parent.gateway) {
+				t.ancestors = append(t.ancestors, parent.gateway)
+			}
+		}
+	}
+	open := b.Status == 0
+	if r.plan.ApplyTLSPolicy(service, b, r.errorStatus()); open && b.Status != 0 {
+		r.degraded.add(fault{"InvalidBackendTLSPolicy", fmt.Sprintf("%s, so requests for %s get %d; see its status", b.Cause, service, b.Status)})
+	}
+}
+
+func (t *tlsPolicy) readOnce() {
+	if t.read {
+		return
+	}
+	t.read = true
+	t.readValidation()
+	if len(t.spec.Options) > 0 {
+		t.degraded.add(t.warn(&problem{dialect.CodeUnsupported, "spec.options", "Limpet has no TLS options", "remove them"}))
+	}
+	var lost fault
+	applies := false
+	for i, target := range t.spec.TargetRefs {
+		f := t.checkTarget(index("spec.targetRefs", i), target)
+		lost.add(f)
+		applies = applies || f.none()
+	}
+	if applies {
+		t.degraded.add(lost)
+	} else {
+		lost.add(t.refused)
+		t.refused = lost
+	}
+}
+
+// checkTarget says why the policy does not govern the target, if so.
+func (t *tlsPolicy) checkTarget(field string, target gatewayv1.LocalPolicyTargetReferenceWithSectionName) fault {
+	ref, ok := t.service(target)
+	if !ok {
+		return fail(t.subject, gatewayv1.PolicyReasonInvalid, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
+	}
+	port := string(or(target.SectionName, ""))
+	switch service, exists := objects.Service.Get(t.plan.set, ref.Namespace, ref.Name); {
+	case !exists:
+		return fail(t.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{dialect.CodeServiceMissing, field, fmt.Sprintf("%s does not exist", ref), "create it, or correct the name"})
+	case port != "" && !slices.ContainsFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == port }):
+		return fail(t.subject, gatewayv1.PolicyReasonTargetNotFound, invalid(field+".sectionName", fmt.Sprintf("%s has no port named %.64q", ref, port), "name one of its ports, or none for all"))
+	}
+	if older := t.plan.tlsPolicyFor(ref, port); older != t {
+		return fail(t.subject, gatewayv1.PolicyReasonConflicted, &problem{CodeConflict, field,
+			fmt.Sprintf("%s is older, and has the same target", older.ref), "remove the target from one of the two policies"})
+	}
+	return fault{}
+}
+
+func (t *tlsPolicy) readValidation() {
+	const field = "spec.validation"
+	reject := func(p *problem) {
+		if p != nil {
+			p.cause += ", so the policy's targets get no requests"
+			t.refused.add(fail(t.subject, gatewayv1.PolicyReasonInvalid, p))
+		}
+	}
+	for _, u := range t.unknown {
+		if strings.HasPrefix(u.field, field) { // it may have been meant to narrow what is accepted
+			u.cause = "Limpet does not know this field"
+			reject(u)
+		} else {
+			t.degraded.add(t.warn(u))
+		}
+	}
+	v := t.spec.Validation
+	s := snapshot.TLSSettings{Verify: true, ServerName: string(v.Hostname)}
+	reject(checkHost(field+".hostname", s.ServerName, false))
+	if len(v.SubjectAltNames) == 0 {
+		s.Names = []string{s.ServerName}
+	}
+	size := cmp.Or(tooMany(field+".subjectAltNames", len(v.SubjectAltNames), maxAltNames), tooMany(field+".caCertificateRefs", len(v.CACertificateRefs), maxCARefs))
+	if reject(size); size != nil {
+		return
+	}
+	for i, name := range v.SubjectAltNames {
+		reject(addAltName(&s, index(field+".subjectAltNames", i), name))
+	}
+	switch known := or(v.WellKnownCACertificates, ""); {
+	case (known == "") == (len(v.CACertificateRefs) == 0):
+		reject(invalid(field, "it needs either caCertificateRefs or wellKnownCACertificates", "give one of the two"))
+	case known == "":
+		if s.CAs = t.readCAs(field+".caCertificateRefs", v.CACertificateRefs); s.CAs == nil {
+			t.refused.add(because(gatewayv1.BackendTLSPolicyReasonNoValidCACertificate, t.unresolved))
+		}
+	case known != gatewayv1.WellKnownCACertificatesSystem:
+		reject(notOneOf(field+".wellKnownCACertificates", known, string(gatewayv1.WellKnownCACertificatesSystem)))
+	}
+	if t.refused.none() {
+		t.settings = snapshot.NewClientTLS(s)
+	}
+}
+
+func addAltName(s *snapshot.TLSSettings, field string, name gatewayv1.SubjectAltName) *problem {
+	switch name.Type {
+	case gatewayv1.HostnameSubjectAltNameType:
+		s.Names = append(s.Names, string(name.Hostname))
+		return checkHost(field+".hostname", string(name.Hostname), true)
+	case gatewayv1.URISubjectAltNameType:
+		u, err := url.Parse(string(name.URI))
+		if err != nil || u.Scheme == "" || len(name.URI) > maxName {
+			return invalid(field+".uri", fmt.Sprintf("%.64q is not an absolute URI of up to %d bytes", name.URI, maxName), "write one such as spiffe://example.com/ns/shop/sa/web")
+		}
+		s.URIs = append(s.URIs, u.String())
+		return nil
+	}
+	return notOneOf(field+".type", name.Type, string(gatewayv1.HostnameSubjectAltNameType), string(gatewayv1.URISubjectAltNameType))
+}
+
+// readCAs returns those that can be read.
+func (t *tlsPolicy) readCAs(field string, refs []gatewayv1.LocalObjectReference) (cas []*snapshot.CABundle) {
+	for i, ref := range refs {
+		if ref.Group != "" || string(ref.Kind) != string(objects.ConfigMap) && string(ref.Kind) != string(objects.Secret) {
+			t.unresolved.add(fail(t.subject, gatewayv1.BackendTLSPolicyReasonInvalidKind, &problem{dialect.CodeUnsupported, index(field, i),
+				fmt.Sprintf("Limpet reads no CA from the kind %.64q of group %.64q", ref.Kind, ref.Group), `name a ConfigMap or a Secret, with group ""`}))
+			continue
+		}
+		ca, failed := t.plan.core.CABundle(finding.Ref{Kind: string(ref.Kind), Namespace: t.ref.Namespace, Name: string(ref.Name)}, t.ref, index(field, i))
+		if failed != nil {
+			t.unresolved.add(faultOf(gatewayv1.BackendTLSPolicyReasonInvalidCACertificateRef, *failed))
+			continue
+		}
+		cas = append(cas, ca)
+	}
+	return cas
+}
+
+func (t *tlsPolicy) status(controller string) *gatewayv1.PolicyStatus {
+	s := t.backendPolicy.status(controller)
+	for i := range s.Ancestors {
+		s.Ancestors[i].Conditions = append(s.Ancestors[i].Conditions, holds(t.subject, gatewayv1.BackendTLSPolicyConditionResolvedRefs, t.unresolved))
+	}
+	return s
 }

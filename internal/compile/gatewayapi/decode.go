@@ -33,6 +33,8 @@ func CheckTypes(o *unstructured.Unstructured) (field, cause, fix string) {
 		spec = new(grant)
 	case objects.BackendTrafficPolicy, objects.BackendLBPolicy:
 		spec = new(policySpec)
+	case objects.BackendTLSPolicy:
+		spec = new(tlsPolicySpec)
 	default:
 		return "", "", ""
 	}

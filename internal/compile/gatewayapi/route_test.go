@@ -104,26 +104,6 @@ func TestRouteFindings(t *testing.T) {
 	}
 }
 
-func TestABackendTLSPolicyIsReportedWhereItWouldApply(t *testing.T) {
-	secure := object("v1", "Service", "secure", "spec: {ports: [{port: 80, appProtocol: https}]}")
-	for spec, want := range map[string]string{
-		`targetRefs: [{group: "", kind: Service, name: web}]`:                     "Service app/web in plain text",
-		`targetRefs: [{group: "", kind: Service, name: web, sectionName: http}]`:  "Service app/web in plain text",
-		`targetRef: {group: "", kind: Service, name: secure}`:                     "Service app/secure in TLS whose certificate is not verified",
-		`targetRefs: [{group: "", kind: Service, name: web, sectionName: other}]`: "",
-		`targetRefs: [{group: "", kind: Service, name: unrouted}]`:                "",
-	} {
-		r := build(t, gateway("edge", plain), secure, api("BackendTLSPolicy", "p", spec+", validation: {hostname: web.test, wellKnownCACertificates: System}"),
-			route("r", "{backendRefs: [{name: web, port: 80}, {name: secure, port: 80}]}"))
-		if want == "" {
-			equal(t, spec, r.Findings, nil)
-			continue
-		}
-		mustFind(t, r, "BackendTLSPolicy app/p: spec: Limpet does not honour BackendTLSPolicy app/p, so its routes reach "+want)
-		equal(t, spec, faults(r), []string{"r limpet.dev/Degraded=True UnsupportedValue"})
-	}
-}
-
 func TestWrongTypes(t *testing.T) {
 	set := load(t, gateway("edge", plain), route("sound", "{"+toWeb+"}"))
 	o := new(unstructured.Unstructured)

@@ -15,40 +15,49 @@ import (
 // gather is how long a change that needs a compile waits for others like it.
 const gather = 20 * time.Millisecond
 
+// maxLoading is how long a replica that serves waits for a Secret or ConfigMap, with every
+// change of routes held up, before it goes on as if that were missing.
+const maxLoading = 5 * time.Second
+
 // An inbox holds what the watches have seen and the consumer has not: at most one
 // change for each object.
 //
 // Changes to pods and slices swap one pool, and go out at once, even during a compile.
 // The rest make the consumer compile, so they gather, and take a third of a core.
+// While the consumer waits for Secrets or ConfigMaps they are held back, or a stream of
+// them, each naming another Secret, could keep it from ever having all that it needs.
 type inbox struct {
 	wake chan struct{}
 
 	mu       sync.Mutex
 	urgent   map[finding.Ref]objects.Object
 	other    map[finding.Ref]objects.Object
-	waiting  time.Time // since when other, findings or loading has had news
+	fetched  map[finding.Ref]objects.Object
+	waiting  time.Time // since when other, fetched or findings has had news
 	version  uint64
 	findings map[string]finding.Finding // by what they are about
 	unsynced map[string]bool            // kinds that the first batch waits for
-	loading  map[finding.Ref]bool       // Secrets that were asked for, and have no answer
+	loading  map[finding.Ref]bool       // what was asked for, and has no answer
 	fatal    error
 	health   health
 
 	started     bool
 	sentVersion uint64
-	complete    bool      // what the last batch with other news said
+	complete    bool      // the consumer has all that it has asked for
+	askedAt     time.Time // when complete ceased to hold
+	serving     bool      // it has had all, at some time
 	restUntil   time.Time // before which the consumer gets no more to compile
 }
 
 func newInbox(log *slog.Logger) *inbox {
 	return &inbox{
-		wake: make(chan struct{}, 1), health: health{log: log},
-		urgent: map[finding.Ref]objects.Object{}, other: map[finding.Ref]objects.Object{},
+		wake: make(chan struct{}, 1), health: health{log: log}, complete: true,
+		urgent: map[finding.Ref]objects.Object{}, other: map[finding.Ref]objects.Object{}, fetched: map[finding.Ref]objects.Object{},
 		findings: map[string]finding.Finding{}, unsynced: map[string]bool{}, loading: map[finding.Ref]bool{},
 	}
 }
 
-// update runs change under the lock, which add, report and touch need.
+// update runs change under the lock, which add, load, report and touch need.
 func (in *inbox) update(change func()) {
 	in.mu.Lock()
 	change()
@@ -63,6 +72,14 @@ func (in *inbox) add(ref finding.Ref, o objects.Object) {
 	}
 	in.other[ref] = o
 	in.touch()
+}
+
+// load notes that the consumer has asked for an object.
+func (in *inbox) load(ref finding.Ref, now time.Time) {
+	if in.complete {
+		in.complete, in.askedAt = false, now
+	}
+	in.loading[ref] = true
 }
 
 // report sets the finding about a subject; the zero finding clears it.
@@ -98,7 +115,13 @@ func (in *inbox) take(now time.Time) (delivery, error) {
 
 	var d delivery
 	urgent := in.hasUrgent()
-	if !in.waiting.IsZero() {
+	switch {
+	case !in.complete:
+		if in.serving {
+			d.wait = in.askedAt.Add(maxLoading).Sub(now)
+		}
+		d.compiles = len(in.loading) == 0 || in.serving && d.wait <= 0
+	case !in.waiting.IsZero():
 		// A Service's change goes with its slice's, if it can, and not after it.
 		if d.wait = in.restUntil.Sub(now); !urgent {
 			d.wait = max(d.wait, in.waiting.Add(gather).Sub(now))
@@ -111,8 +134,15 @@ func (in *inbox) take(now time.Time) (delivery, error) {
 
 	d.batch = &objects.Batch{Version: in.version, Findings: finding.Sort(slices.Collect(maps.Values(in.findings)))}
 	if d.compiles {
-		d.batch.Changes, d.batch.Meanwhile = drain(d.batch.Changes, &in.other), in.meanwhile
-		in.waiting, in.complete = time.Time{}, len(in.loading) == 0
+		d.batch.Changes, d.batch.Meanwhile = drain(d.batch.Changes, &in.fetched), in.meanwhile
+		if in.complete {
+			d.batch.Changes = drain(d.batch.Changes, &in.other)
+		}
+		if len(in.other) == 0 {
+			in.waiting = time.Time{}
+		}
+		in.complete = true
+		clear(in.loading)
 	}
 	d.batch.Changes = drain(d.batch.Changes, &in.urgent)
 	d.batch.Complete = in.complete

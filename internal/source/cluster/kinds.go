@@ -21,6 +21,8 @@ type kind struct {
 	clusterScoped bool
 	// workload marks the kinds that only doctor reads.
 	workload bool
+	// fetched marks those that are read one by one, when they are in use.
+	fetched bool
 }
 
 func (k kind) custom() bool { return k.resource.Version == "" }
@@ -30,11 +32,14 @@ var (
 	gatewayAPIX = schema.GroupVersion{Group: "gateway.networking.x-k8s.io"}
 	gke         = schema.GroupVersion{Group: "cloud.google.com"}
 
-	serviceKind = kind{name: string(objects.Service), resource: corev1.SchemeGroupVersion.WithResource("services")}
-	secretKind  = kind{name: string(objects.Secret), resource: corev1.SchemeGroupVersion.WithResource("secrets")}
+	serviceKind  = kind{name: string(objects.Service), resource: corev1.SchemeGroupVersion.WithResource("services")}
+	fetchedKinds = []kind{
+		{name: string(objects.Secret), resource: corev1.SchemeGroupVersion.WithResource("secrets"), fetched: true},
+		{name: string(objects.ConfigMap), resource: corev1.SchemeGroupVersion.WithResource("configmaps"), fetched: true},
+	}
 )
 
-// kinds are those that are listed. Secrets are fetched one by one.
+// kinds are those that are listed.
 var kinds = []kind{
 	serviceKind,
 	{name: string(objects.EndpointSlice), resource: discoveryv1.SchemeGroupVersion.WithResource("endpointslices")},
@@ -65,10 +70,12 @@ func AllKinds() []string {
 }
 
 func kindNamed(name string) (kind, bool) {
-	if i := slices.IndexFunc(kinds, func(k kind) bool { return k.name == name }); i >= 0 {
-		return kinds[i], true
+	for _, k := range slices.Concat(kinds, fetchedKinds) {
+		if k.name == name {
+			return k, true
+		}
 	}
-	return secretKind, name == secretKind.name
+	return kind{}, false
 }
 
 // A scope is a kind in one namespace, or in all.

@@ -16,7 +16,7 @@ import (
 	"limpet.dev/limpet/internal/objects"
 )
 
-// Load lists a cluster once, without its Secrets. It needs no right to watch.
+// Load lists a cluster once, without its Secrets and ConfigMaps. It needs no right to watch.
 func Load(ctx context.Context, config *rest.Config, options Options) (objects.Batch, error) {
 	s, err := New(config, options)
 	if err != nil {
@@ -51,15 +51,15 @@ func Load(ctx context.Context, config *rest.Config, options Options) (objects.Ba
 	return batch, nil
 }
 
-// LoadSecrets fetches the Secrets that exist among refs. Those that the account
-// may not read are returned as hidden.
+// LoadSecrets fetches the Secrets and ConfigMaps that exist among refs. Those that
+// the account may not read are returned as hidden.
 func LoadSecrets(ctx context.Context, config *rest.Config, refs []finding.Ref) (changes []objects.Change, hidden []finding.Ref, err error) {
 	c, err := newClient(config, -1)
 	if err != nil {
 		return nil, nil, err
 	}
 	for _, ref := range refs {
-		switch secret, err := c.secret(ctx, "", ref); {
+		switch secret, err := c.get(ctx, "", ref); {
 		case apierrors.IsForbidden(err):
 			hidden = append(hidden, ref)
 		case err != nil:

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 )
 
@@ -42,7 +43,7 @@ func New(config *rest.Config, options Options) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := newClient(config, -1) // the number of watches and secretReaders are the limit
+	client, err := newClient(config, -1) // the number of watches and of readers are the limit
 	if err != nil {
 		return nil, err
 	}
@@ -73,8 +74,12 @@ func (s *Source) Run(ctx context.Context, consume objects.Consumer) error {
 	for _, f := range s.narrowPods(ctx, &watches, in, followers) {
 		watches.Go(func() { f.run(ctx) })
 	}
-	secrets := newSecrets(s.client, s.namespace, in)
-	watches.Go(func() { secrets.run(ctx) })
+	used := inUse{asked: map[finding.Ref]bool{}}
+	for _, k := range fetchedKinds {
+		f := newFetcher(s.client, scope{kind: k, namespace: s.namespace}, in)
+		used.fetchers = append(used.fetchers, f)
+		watches.Go(func() { f.run(ctx) })
+	}
 
 	for ctx.Err() == nil {
 		began := time.Now()
@@ -83,7 +88,8 @@ func (s *Source) Run(ctx context.Context, consume objects.Consumer) error {
 			return fmt.Errorf("read from %s: %w", s.client.host, err)
 		}
 		if d.batch != nil {
-			secrets.want(consume(*d.batch))
+			d.batch.Asked = used.asked
+			used.set(consume(*d.batch), in)
 			if d.compiles {
 				in.rest(time.Now(), time.Since(began))
 			}

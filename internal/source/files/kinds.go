@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -46,6 +47,7 @@ var kinds = []kind{
 	{string(objects.Service), core, false, typed(defaultService)},
 	{string(objects.Pod), core, false, typed(defaultPod)},
 	{string(objects.Secret), core, false, typed(defaultSecret)},
+	{string(objects.ConfigMap), core, false, readConfigMap},
 	{string(objects.Namespace), core, true, typed(defaultNamespace)},
 	{endpointsKind, core, false, readEndpoints},
 	{string(objects.EndpointSlice), []string{"discovery.k8s.io/v1", "discovery.k8s.io/v1beta1"}, false, typed(defaultSlice)},
@@ -131,6 +133,16 @@ func bound[T any](d *decoder, n *yaml.Node) *T {
 	v := new(T)
 	d.bind(n, reflect.ValueOf(v).Elem(), "")
 	return v
+}
+
+// readConfigMap skips those without a CA: a fault in an application's own settings must break no file.
+func readConfigMap(d *decoder, n *yaml.Node) []objects.Object {
+	if member(member(n, "data"), objects.CAKey) == nil {
+		return nil
+	}
+	m := bound[corev1.ConfigMap](d, n)
+	m.Data, m.BinaryData = map[string]string{objects.CAKey: m.Data[objects.CAKey]}, nil
+	return []objects.Object{m}
 }
 
 func readCustom(d *decoder, n *yaml.Node) []objects.Object {

@@ -3,8 +3,6 @@ package relay
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
-	"net/http"
 	"net/netip"
 	"slices"
 	"time"
@@ -13,6 +11,7 @@ import (
 	"limpet.dev/limpet/internal/connect"
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/upstream"
 )
 
 // A pod is what one worker keeps for one member, and it ends with the member.
@@ -21,6 +20,7 @@ type pod struct {
 	member  *affinity.Member
 	share   *share
 	ports   []*port
+	muxes   upstream.Pool[*port] // the HTTP/2 connections
 	active  []*exchange
 	overdue int
 	endedAt time.Duration
@@ -75,35 +75,35 @@ func (p *pod) remove(x *exchange) {
 	x.recount()
 }
 
-// A port is the connections to one port of a pod, in one protocol.
+// A port is the connections to one port of a pod, in one protocol and with one set of TLS settings.
 type port struct {
 	pod      *pod
 	name     string
 	protocol snapshot.BackendProtocol
+	tls      *snapshot.ClientTLS
 	addr     netip.AddrPort
 	checked  *affinity.Pod // the report that addr is from
+	usedAt   time.Duration
 	retired  bool
 
-	idle []*podConn // the last was used last
-
-	transport *http.Transport
-	streams   int
-	closeAll  context.CancelFunc
+	idle    []*podConn            // the last was used last
+	logins  map[*podConn]struct{} // idle too, but each is one client's
+	streams int
 }
 
-func (p *pod) port(name string, protocol snapshot.BackendProtocol, upgrade bool) *port {
+func (p *pod) port(name string, protocol snapshot.BackendProtocol, settings *snapshot.ClientTLS, upgrade bool) *port {
 	switch { // only HTTP/1.1 can switch protocols
 	case upgrade && protocol == snapshot.H2C:
 		protocol = snapshot.HTTP1
 	case upgrade && protocol == snapshot.H2TLS:
 		protocol = snapshot.HTTP1TLS
 	}
-	report := p.member.Pod()
+	report, now := p.member.Pod(), p.w.loop.Now()
 	for i, port := range p.ports {
-		if port.name != name || port.protocol != protocol {
+		if port.name != name || port.protocol != protocol || port.tls != settings && port.tls.ID() != settings.ID() {
 			continue
 		}
-		if port.checked == report {
+		if port.usedAt = now; port.checked == report {
 			return port
 		}
 		if addr, _ := report.Addr(name); addr == port.addr {
@@ -114,8 +114,15 @@ func (p *pod) port(name string, protocol snapshot.BackendProtocol, upgrade bool)
 		p.ports = slices.Delete(p.ports, i, i+1)
 		break
 	}
+	// Each renewal of a certificate leaves a port behind.
+	p.ports = slices.DeleteFunc(p.ports, func(old *port) bool {
+		if now-old.usedAt > podIdleTimeout {
+			old.retire()
+		}
+		return old.retired
+	})
 	addr, _ := report.Addr(name)
-	added := &port{pod: p, name: name, protocol: protocol, addr: addr, checked: report}
+	added := &port{pod: p, name: name, protocol: protocol, tls: settings, addr: addr, checked: report, usedAt: now}
 	p.ports = append(p.ports, added)
 	return added
 }
@@ -126,8 +133,8 @@ func (p *port) speaksHTTP2() bool { return p.protocol == snapshot.H2C || p.proto
 func (p *port) retire() {
 	p.retired = true
 	p.closeIdle()
-	if p.transport != nil && p.streams == 0 {
-		p.closeAll()
+	if p.streams == 0 {
+		p.pod.muxes.Close(p)
 	}
 }
 
@@ -136,6 +143,9 @@ func (p *port) closeIdle() {
 	p.idle = nil
 	for _, c := range idle {
 		c.close()
+	}
+	for c := range p.logins {
+		c.evict()
 	}
 }
 
@@ -164,23 +174,12 @@ func (p *port) dial(ctx context.Context, timeout time.Duration) (handshaken, err
 		return handshaken{}, err
 	}
 	h := handshaken{conn: &eventloop.Conn{Conn: tcp}}
-	if p.protocol == snapshot.HTTP1 || p.protocol == snapshot.H2C {
+	if !p.protocol.HasTLS() {
 		return h, nil
 	}
-	// Pods have no names that a certificate could be checked against.
-	config := &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"http/1.1"}}
-	if p.protocol == snapshot.H2TLS {
-		config.NextProtos = []string{"h2"}
-	}
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
-	h.secure = tls.Client(h.conn, config)
-	if err := h.secure.HandshakeContext(ctx); err != nil {
+	if h.secure, err = upstream.Handshake(ctx, h.conn, p.tls, p.protocol, timeout); err != nil {
 		_ = tcp.Close()
-		return handshaken{}, fmt.Errorf("TLS handshake with the pod: %w", err)
+		return handshaken{}, err
 	}
 	return h, nil
 }

@@ -8,10 +8,11 @@ import (
 
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/upstream"
 )
 
 const (
-	podIdleTimeout = 60 * time.Second
+	podIdleTimeout = upstream.IdleTimeout
 	// freshFor is how long an idle connection is fit for a request that cannot be
 	// replayed. Servers close idle connections after as little as two seconds,
 	// and a request that crosses with that is lost.
@@ -29,6 +30,7 @@ type podConn struct {
 	idleSince   time.Duration
 	idleTimeout time.Duration
 	reusable    bool
+	login       login
 }
 
 func (p *port) adopt(h handshaken) (*podConn, error) {
@@ -44,8 +46,12 @@ func (p *port) adopt(h handshaken) (*podConn, error) {
 	return c, nil
 }
 
-// takeIdle returns the connection that was used last, or nil.
-func (p *port) takeIdle(replayable bool) *podConn {
+// takeIdle returns the client's own connection, else the one that was used last, or nil.
+func (p *port) takeIdle(x *exchange) *podConn {
+	if c := x.takeLogin(p); c != nil {
+		return c
+	}
+	replayable := x.req.Idempotent()
 	for len(p.idle) > 0 {
 		last := len(p.idle) - 1
 		c := p.idle[last]
@@ -81,6 +87,7 @@ func (c *podConn) send(x *exchange) *podConn {
 	if x.req.ContentLength < 0 {
 		c.out = inChunks
 	}
+	c.noteLogin(x)
 	c.socket.WriteDraft(x.req.Append(c.socket.Draft()))
 	return c
 }
@@ -102,7 +109,7 @@ func (c *podConn) response(resp *http1.Response) error {
 	}
 	c.socket.Discard(len(head))
 	c.body = resp.Body(&c.x.req)
-	c.reusable = !resp.Close && !c.body.EndsAtClose() && resp.Status != http.StatusSwitchingProtocols
+	c.reusable = !resp.Close && !c.body.EndsAtClose() && resp.Status != http.StatusSwitchingProtocols && c.login.outlasts(resp)
 	if resp.IdleTimeout > 0 {
 		c.idleTimeout = min(resp.IdleTimeout*3/4, podIdleTimeout)
 	}
@@ -131,12 +138,18 @@ func (c *podConn) park() {
 	}
 	c.idleSince = c.port.pod.w.loop.Now()
 	c.timer.Set(c.idleSince + c.idleTimeout)
-	c.port.idle = append(c.port.idle, c)
+	if c.login.owner != nil {
+		c.parkLogin()
+	} else {
+		c.port.idle = append(c.port.idle, c)
+	}
 }
 
 // evict closes an idle connection.
 func (c *podConn) evict() {
-	if i := slices.Index(c.port.idle, c); i >= 0 {
+	if c.login.owner != nil {
+		c.unlist()
+	} else if i := slices.Index(c.port.idle, c); i >= 0 {
 		c.port.idle = slices.Delete(c.port.idle, i, i+1)
 	}
 	c.close()

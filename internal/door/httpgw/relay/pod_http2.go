@@ -2,7 +2,6 @@ package relay
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"maps"
@@ -18,51 +17,11 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
-// streamWindow is how far a pod may run ahead of a slow client, per stream.
-const streamWindow = 256 << 10
-
 var errOver = errors.New("the exchange is over")
-
-type connectTimeoutKey struct{}
-
-// newTransport gives the port a pool of HTTP/2 connections, which closeAll ends.
-func (p *port) newTransport() {
-	life, closeAll := context.WithCancel(context.Background())
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		timeout, _ := ctx.Value(connectTimeoutKey{}).(time.Duration)
-		h, err := p.dial(life, timeout)
-		if err != nil {
-			return nil, dialError{err}
-		}
-		tcp := h.conn.Conn
-		h.conn.Conn = &ownedConn{tcp, context.AfterFunc(life, func() { _ = tcp.Close() })}
-		if h.secure != nil {
-			return h.secure, nil
-		}
-		return h.conn, nil
-	}
-	p.closeAll, p.transport = closeAll, &http.Transport{
-		DialContext: dial, DialTLSContext: dial, TLSClientConfig: &tls.Config{}, Protocols: new(http.Protocols),
-		DisableCompression: true, IdleConnTimeout: podIdleTimeout, MaxResponseHeaderBytes: http1.MaxHead,
-		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow},
-	}
-	p.transport.Protocols.SetHTTP2(p.protocol == snapshot.H2TLS)
-	p.transport.Protocols.SetUnencryptedHTTP2(p.protocol == snapshot.H2C)
-}
-
-// An ownedConn is closed with its port, unless it is closed first.
-type ownedConn struct {
-	net.Conn
-	disown func() bool
-}
-
-func (c *ownedConn) Close() error {
-	c.disown()
-	return c.Conn.Close()
-}
 
 // A podStream is an HTTP/2 request to a pod, whose bodies goroutines read and write.
 type podStream struct {
@@ -81,29 +40,27 @@ type podStream struct {
 }
 
 func (p *port) openStream(x *exchange) *podStream {
-	if p.transport == nil {
-		p.newTransport()
-	}
 	p.streams++
 	loop := x.w.loop
 	s := &podStream{x: x, port: p}
 	s.in, s.out = eventloop.NewPipe(loop, s.notify), eventloop.NewPipe(loop, s.notify)
 
-	ctx := context.WithValue(context.Background(), connectTimeoutKey{}, x.timeouts.Connect)
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(status int, h textproto.MIMEHeader) error {
+	ctx := httptrace.WithClientTrace(context.Background(), &httptrace.ClientTrace{Got1xxResponse: func(status int, h textproto.MIMEHeader) error {
 		s.deliver(&http.Response{StatusCode: status, Header: http.Header(h), ContentLength: -1}, nil)
 		return nil
 	}})
 	ctx, s.cancel = context.WithCancel(ctx)
-	go s.run(s.requestOf(&x.req).WithContext(ctx))
+	go s.run(s.requestOf(&x.req).WithContext(ctx), x.timeouts.Connect)
 	return s
 }
 
 func (s *podStream) requestOf(req *http1.Request) *http.Request {
 	r := &http.Request{
 		Method: string(req.Method), Host: string(req.Host), Header: headerOf(req.Header), ContentLength: req.ContentLength,
-		// An opaque URL is sent as it is. The host only names the transport's one pool.
+		// An opaque URL is sent as it is. Its host is not used.
 		URL: &url.URL{Scheme: "http", Host: "pod", Opaque: string(req.Path) + string(req.Query)},
+		// HTTP/2 has no login of a connection, but a pod may not know that.
+		Close: rules.LogsIn(req.Header),
 	}
 	if s.port.protocol == snapshot.H2TLS {
 		r.URL.Scheme = "https"
@@ -153,8 +110,15 @@ func (b streamBody) Close() error {
 	return nil
 }
 
-func (s *podStream) run(r *http.Request) {
-	resp, err := s.port.transport.RoundTrip(r)
+func (s *podStream) run(r *http.Request, connectTimeout time.Duration) {
+	p := s.port
+	resp, err := p.pod.muxes.RoundTrip(p, r, p.protocol, func(ctx context.Context) (net.Conn, error) {
+		h, err := p.dial(ctx, connectTimeout)
+		if h.secure != nil {
+			return h.secure, nil
+		}
+		return h.conn, err
+	})
 	if s.deliver(resp, err); err != nil {
 		return
 	}

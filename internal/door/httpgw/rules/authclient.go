@@ -2,92 +2,119 @@ package rules
 
 import (
 	"context"
-	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"sync"
 	"syscall"
 	"time"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/connect"
+	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/upstream"
 )
 
 const authDialTimeout = 5 * time.Second
 
 // An authClient keeps the connections to auth services. A pod's end with its member.
 type authClient struct {
-	mu         sync.Mutex
-	transports map[authPeer]*http.Transport
+	conns upstream.Pool[authPeer]
+
+	mu      sync.Mutex
+	watched map[*affinity.Member]bool
 }
 
-// An authPeer is a pod's port or, without a member, any host.
+// An authPeer is a pod's port or, without a member, a host.
 type authPeer struct {
 	member   *affinity.Member
 	port     string
-	protocol snapshot.BackendProtocol
+	host     string // with any port
 	loopback bool
+	protocol snapshot.BackendProtocol
+	tls      snapshot.TLSID
 }
 
-// A dialError is from before any byte was sent to a pod.
-type dialError struct{ error }
+func newAuthClient() *authClient { return &authClient{watched: map[*affinity.Member]bool{}} }
 
-func newAuthClient() *authClient { return &authClient{transports: map[authPeer]*http.Transport{}} }
-
-func (c *authClient) toHost(loopback bool) *http.Transport {
-	return c.transport(authPeer{loopback: loopback})
+func (c *authClient) toHost(ctx context.Context, req *message.Request, auth *snapshot.ExternalAuth) (*http.Response, error) {
+	p := authPeer{host: auth.Host, loopback: auth.Loopback}
+	if auth.TLS != nil {
+		p.protocol = snapshot.HTTP1TLS
+	}
+	return c.send(ctx, req, p, auth.TLS)
 }
 
-func (c *authClient) toPod(m *affinity.Member, port string, protocol snapshot.BackendProtocol) *http.Transport {
-	return c.transport(authPeer{member: m, port: port, protocol: protocol})
-}
-
-func (c *authClient) transport(p authPeer) *http.Transport {
+func (c *authClient) toPod(ctx context.Context, sub *Exchange) (*http.Response, error) {
+	m := sub.Member
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if t := c.transports[p]; t != nil {
-		return t
-	}
-	t := &http.Transport{
-		DialContext: p.dial,
-		// Like ingress-nginx: auth services in a cluster rarely have a public certificate.
-		TLSClientConfig:        &tls.Config{InsecureSkipVerify: true},
-		TLSHandshakeTimeout:    2 * authDialTimeout,
-		DisableCompression:     true,
-		MaxIdleConns:           256,
-		MaxIdleConnsPerHost:    64,
-		IdleConnTimeout:        time.Minute,
-		MaxResponseHeaderBytes: 64 << 10,
-		Protocols:              new(http.Protocols),
-	}
-	t.Protocols.SetHTTP1(p.protocol == snapshot.HTTP1 || p.protocol == snapshot.HTTP1TLS)
-	t.Protocols.SetHTTP2(p.protocol == snapshot.H2TLS)
-	t.Protocols.SetUnencryptedHTTP2(p.protocol == snapshot.H2C)
-	c.transports[p] = t
-	if p.member != nil {
-		context.AfterFunc(p.member.Context(), func() {
+	if !c.watched[m] {
+		c.watched[m] = true
+		context.AfterFunc(m.Context(), func() {
 			c.mu.Lock()
-			delete(c.transports, p)
+			delete(c.watched, m)
 			c.mu.Unlock()
-			t.CloseIdleConnections()
+			c.conns.CloseIdle(func(p authPeer) bool { return p.member == m })
 		})
 	}
-	return t
+	c.mu.Unlock()
+	return c.send(ctx, sub.req, authPeer{member: m, port: sub.Port, protocol: sub.Protocol}, sub.TLS())
 }
 
-func (p authPeer) dial(ctx context.Context, network, address string) (net.Conn, error) {
+// send asks once more if the connection ends without an answer, as one does that the
+// service has just closed for being idle. Asking for a verdict changes nothing, but a
+// POST or PATCH might.
+func (c *authClient) send(ctx context.Context, req *message.Request, p authPeer, t *snapshot.ClientTLS) (*http.Response, error) {
+	p.tls = t.ID()
+	r := standardRequest(ctx, req, p.protocol.HasTLS())
+	r.Close = LogsIn(req.Header) // or the service would take later requests for this user's
+	replayable := r.Method != http.MethodPost && r.Method != http.MethodPatch
+	for resends := 0; ; resends++ {
+		answer, err := c.conns.RoundTrip(p, r, p.protocol, func(ctx context.Context) (net.Conn, error) { return p.dial(ctx, t) })
+		_, undialled := errors.AsType[upstream.DialError](err)
+		switch {
+		case err == nil || undialled || ctx.Err() != nil || resends == upstream.MaxResends:
+			return answer, err
+		case errors.Is(err, upstream.ErrUnprocessed):
+		case replayable:
+			replayable = false
+			c.conns.CloseIdle(func(other authPeer) bool { return other == p })
+		default:
+			return nil, err
+		}
+	}
+}
+
+func (p authPeer) dial(ctx context.Context, t *snapshot.ClientTLS) (conn net.Conn, err error) {
 	if p.member == nil {
 		d := net.Dialer{Timeout: authDialTimeout, Control: p.permit}
-		return d.DialContext(ctx, network, address)
+		conn, err = d.DialContext(ctx, "tcp", p.address())
+	} else {
+		conn, err = connect.Dial(ctx, p.member, p.port, authDialTimeout)
 	}
-	conn, err := connect.Dial(ctx, p.member, p.port, authDialTimeout)
+	if err != nil || !p.protocol.HasTLS() {
+		return conn, err
+	}
+	secure, err := upstream.Handshake(ctx, conn, t, p.protocol, 2*authDialTimeout)
 	if err != nil {
-		return nil, dialError{err}
+		_ = conn.Close()
+		return nil, err
 	}
-	return conn, nil
+	return secure, nil
+}
+
+func (p authPeer) address() string {
+	u, port := url.URL{Host: p.host}, "80"
+	if u.Port() != "" {
+		port = u.Port()
+	} else if p.protocol.HasTLS() {
+		port = "443"
+	}
+	return net.JoinHostPort(u.Hostname(), port)
 }
 
 // permit sees each address after its lookup, so no DNS answer gets around it.
@@ -99,10 +126,4 @@ func (p authPeer) permit(_, address string, _ syscall.RawConn) error {
 	return nil
 }
 
-func (c *authClient) closeIdle() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, t := range c.transports {
-		t.CloseIdleConnections()
-	}
-}
+func (c *authClient) closeIdle() { c.conns.CloseIdle(func(authPeer) bool { return true }) }

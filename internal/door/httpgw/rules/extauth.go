@@ -14,6 +14,7 @@ import (
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/upstream"
 )
 
 const (
@@ -91,19 +92,17 @@ func (x *Exchange) ask(ctx context.Context, auth *snapshot.ExternalAuth) (*http.
 	}
 	if sub.rule = x.rule.authRule; sub.rule == nil {
 		sub.addForwarded()
-		return client.toHost(auth.Loopback).RoundTrip(standardRequest(ctx, sub.req, auth.TLS, auth.Host))
+		return client.toHost(ctx, sub.req, auth)
 	}
 	sub.ctx = ctx
 	step := sub.choose()
 	for step == Forward {
-		useTLS := sub.Protocol == snapshot.HTTP1TLS || sub.Protocol == snapshot.H2TLS
-		transport := client.toPod(sub.Member, sub.Port, sub.Protocol)
-		answer, err := transport.RoundTrip(standardRequest(ctx, sub.req, useTLS, "pod"))
-		var failed dialError
+		answer, err := client.toPod(ctx, sub)
+		var failed upstream.DialError
 		if !errors.As(err, &failed) {
 			return answer, err
 		}
-		step = sub.DialFailed(ctx, failed.error)
+		step = sub.DialFailed(ctx, failed.Err)
 	}
 	return nil, fmt.Errorf("the auth service cannot be reached: %s", cmp.Or(sub.detail, sub.refused.text))
 }
@@ -142,8 +141,8 @@ func (x *Exchange) subrequest(auth *snapshot.ExternalAuth) *Exchange {
 }
 
 // standardRequest copies every byte: a transport may use them after it has returned.
-func standardRequest(ctx context.Context, req *message.Request, useTLS bool, dial string) *http.Request {
-	u := &url.URL{Scheme: "http", Host: dial, RawPath: string(req.Path), RawQuery: strings.TrimPrefix(string(req.Query), "?")}
+func standardRequest(ctx context.Context, req *message.Request, useTLS bool) *http.Request {
+	u := &url.URL{Scheme: "http", Host: "auth", RawPath: string(req.Path), RawQuery: strings.TrimPrefix(string(req.Query), "?")}
 	if u.Path = string(appendDecoded(nil, u.RawPath, everything)); useTLS {
 		u.Scheme = "https"
 	}

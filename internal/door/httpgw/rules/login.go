@@ -1,0 +1,56 @@
+package rules
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/message"
+)
+
+// LogsIn reports whether a request's header has credentials for its whole connection.
+func LogsIn(h message.Header) bool {
+	for i := range h {
+		if h[i].Is("Authorization") && isConnectionScheme(view(h[i].Value)) {
+			return true
+		}
+	}
+	return false
+}
+
+// ContinuesLogin reports whether a WWW-Authenticate value is the next step of such a
+// login, and not just the offer of one.
+func ContinuesLogin(challenges []byte) bool {
+	for challenge := range strings.SplitSeq(view(challenges), ",") {
+		if scheme, token := cut(trim(challenge), ' '); token != "" && isConnectionScheme(scheme) {
+			return true
+		}
+	}
+	return false
+}
+
+var connectionSchemes = []string{"NTLM", "Nego", "Kerberos"} // Nego starts Negotiate and Nego2
+
+// isConnectionScheme asks for no space after the name, since not every server does.
+func isConnectionScheme(text string) bool {
+	return slices.ContainsFunc(connectionSchemes, func(scheme string) bool {
+		return len(text) >= len(scheme) && strings.EqualFold(text[:len(scheme)], scheme)
+	})
+}
+
+// Sender returns the client's address, and whether its connection may carry other users'
+// requests too. Browsers leave HTTP/2 to log in a connection, and proxies do not.
+func (x *Exchange) Sender() (client netip.Addr, shared bool) {
+	_, via := x.req.Header.Get("Via")
+	return x.client, x.trusted || x.forwards || via || x.req.Proto == "HTTP/2.0"
+}
+
+// Prefer makes m the Member of a forwarded request that has no session, if m can serve
+// it. It reports whether m is the Member.
+func (x *Exchange) Prefer(m *affinity.Member) bool {
+	if x.choice.Reason == affinity.ReasonBalanced && x.backend.pool.Member(m.ID()) == m && serves(m) {
+		x.choice.Member, x.Member = m, m
+	}
+	return x.Member == m
+}
