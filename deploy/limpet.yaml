@@ -86,7 +86,7 @@ metadata:
     app.kubernetes.io/component: gateway
 rules:
   - apiGroups: [""]
-    resources: [services, pods, secrets, namespaces]
+    resources: [services, pods, secrets, configmaps, namespaces]
     verbs: [get, list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -108,7 +108,7 @@ rules:
     resources: [ingresses/status]
     verbs: [update]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways/status, httproutes/status, grpcroutes/status, backendlbpolicies/status, gatewayclasses/status]
+    resources: [gateways/status, httproutes/status, grpcroutes/status, backendlbpolicies/status, backendtlspolicies/status, gatewayclasses/status]
     verbs: [update]
   - apiGroups: [gateway.networking.x-k8s.io]
     resources: [xbackendtrafficpolicies/status]
@@ -271,6 +271,8 @@ spec:
             - --publish-service=limpet/limpet
             - --pins=valkey://limpet-valkey.limpet.svc:6379
             - --pins-password-file=/run/limpet/pins/password
+            - "--direct-clients=none"
+            - --body-buffer-dir=/run/limpet/bodies
             - --stream-ports=none
           env: [{"name":"GOMEMLIMIT","value":"921MiB"}]
           ports:

@@ -30,6 +30,8 @@ const (
 	AnnotationPodPath       = AnnotationPrefix + "pod-path"
 	AnnotationPassthrough   = AnnotationPrefix + "tls-passthrough"
 	AnnotationTLSRedirect   = AnnotationPrefix + "tls-redirect"
+	AnnotationAuthCA        = AnnotationPrefix + "auth-url-ca"
+	AnnotationAuthVerify    = AnnotationPrefix + "auth-url-verify"
 	AnnotationDrain         = AnnotationPrefix + "drain"
 )
 
@@ -47,8 +49,8 @@ var annotationKinds = func() map[string][]string {
 		AnnotationProxyProtocol: both,
 		AnnotationPlacement:     service, AnnotationMaxSessions: service, AnnotationListen: service,
 		AnnotationPodHost: ingress, AnnotationPodPath: ingress, AnnotationPassthrough: ingress, AnnotationTLSRedirect: ingress,
-		AnnotationKeepHeaders: ingress,
-		AnnotationDrain:       {string(objects.Pod)}, gatewayapi.AnnotationSharedAddress: {string(objects.Gateway)},
+		AnnotationKeepHeaders: ingress, AnnotationAuthCA: ingress, AnnotationAuthVerify: ingress,
+		AnnotationDrain: {string(objects.Pod)}, gatewayapi.AnnotationSharedAddress: {string(objects.Gateway)},
 	}
 }()
 

@@ -49,7 +49,7 @@ type Options struct {
 type Result struct {
 	Snapshot *snapshot.Snapshot
 	Findings []finding.Finding
-	// Secrets are those in use, whether they exist or not.
+	// Secrets are the Secrets and ConfigMaps in use, whether they exist or not.
 	Secrets []finding.Ref
 	// Ingresses are those of our classes.
 	Ingresses []*networkingv1.Ingress
@@ -118,6 +118,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	b.gke(routes)
 	routes = b.nginx(ingresses, routes)
 	routes = b.limpetAnnotations(routes)
+	b.applyTLSPolicies(routes, gateways)
 	built := gateways.Build(gatewayCore{b})
 	b.assembleHosts(b.passthroughs(routes, built))
 	b.gateway(built)

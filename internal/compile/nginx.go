@@ -85,6 +85,9 @@ func (b *builder) nginx(ingresses []*ingress, all []*route) (routes []*route) {
 	}
 	b.separateCookies(routes)
 	mergeCanaries(routes, canaries)
+	for _, x := range primaries {
+		x.proxySSL()
+	}
 	closeNginxRoutes(routes, primaries)
 	return append(routes, appRoots(routes, primaries)...)
 }

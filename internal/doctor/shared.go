@@ -143,7 +143,7 @@ func (e *exam) aboutUnseenSecret(f finding.Finding, used []finding.Ref) bool {
 	return m != nil && slices.ContainsFunc(unseen, func(secret finding.Ref) bool { return secret.Name == m[1] })
 }
 
-var noSecret = regexp.MustCompile(`no Secret "(.*?)"`)
+var noSecret = regexp.MustCompile(`no (?:Secret|ConfigMap) "(.*?)"`)
 
 // adoptCompiled allows for objects that are missing only from doctor's input.
 func (e *exam) adoptCompiled(f finding.Finding) {

@@ -104,14 +104,15 @@ func (e *Engine) consume(batch objects.Batch) []finding.Ref {
 	if routes {
 		e.compile(batch)
 	}
-	first := batch.Complete && e.Snapshot() == nil
-	if e.result != nil && (first || routes && e.Snapshot() != nil) {
-		e.applyToDoors(batch)
-		e.reloads.Inc()
+	if routes || !e.complete {
+		// Until the Secrets that a result names are here, the doors keep the one before.
+		if e.complete = e.result == nil || batch.Covers(e.result.Secrets); e.complete && e.result != nil {
+			e.applyToDoors(batch)
+			e.reloads.Inc()
+		}
 	}
 	e.problems.set(&e.problems.source, batch.Findings)
 	e.checkReplicas(routes)
-	e.complete = batch.Complete
 	e.publish()
 	e.noteReady()
 	if e.result == nil {
@@ -206,7 +207,7 @@ func (e *Engine) retryDoors(ctx context.Context) {
 func (e *Engine) tryDoorsAgain() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if len(e.problems.doors) > 0 {
+	if len(e.problems.doors) > 0 && e.complete {
 		e.applyToDoors(objects.Batch{})
 		e.publish()
 		e.noteReady()

@@ -17,7 +17,7 @@ func (e *Engine) followOwners(ctx context.Context) {
 		}
 		e.mu.Lock()
 		if e.owners.Overruled() {
-			if e.compile(objects.Batch{}); e.Snapshot() != nil {
+			if e.compile(objects.Batch{}); e.Snapshot() != nil && e.complete {
 				e.applyToDoors(objects.Batch{})
 				e.reloads.Inc()
 			}

@@ -106,6 +106,7 @@ type Backend struct {
 	Target
 	Weight   int32
 	Protocol BackendProtocol
+	TLS      *ClientTLS // for a Protocol that has TLS
 	// Status, if set, is the answer to this backend's share, and Cause says why.
 	Status int
 	Cause  string
@@ -127,7 +128,7 @@ type Canary struct {
 // BackendProtocol is what the gateway speaks to a pod.
 type BackendProtocol uint8
 
-// The protocols towards pods. Those with TLS do not verify the pod's certificate.
+// The protocols towards pods.
 const (
 	HTTP1 BackendProtocol = iota
 	H2C

@@ -15,7 +15,7 @@ kind: {{ $role }}
 metadata: {{- $metadata | nindent 2 }}
 rules:
   - apiGroups: [""]
-    resources: [services, pods, secrets{{ if $wide }}, namespaces{{ end }}]
+    resources: [services, pods, secrets, configmaps{{ if $wide }}, namespaces{{ end }}]
     verbs: [get, list, watch]
   {{- if not $wide }}
   # Its UID keeps this cluster's pins apart from another's in one Valkey.
@@ -44,7 +44,7 @@ rules:
     resources: [ingresses/status]
     verbs: [update]
   - apiGroups: [gateway.networking.k8s.io]
-    resources: [gateways/status, httproutes/status, grpcroutes/status, backendlbpolicies/status{{ if $wide }}, gatewayclasses/status{{ end }}]
+    resources: [gateways/status, httproutes/status, grpcroutes/status, backendlbpolicies/status, backendtlspolicies/status{{ if $wide }}, gatewayclasses/status{{ end }}]
     verbs: [update]
   - apiGroups: [gateway.networking.x-k8s.io]
     resources: [xbackendtrafficpolicies/status]

@@ -26,6 +26,7 @@ type gateway struct {
 	addresses []netip.Addr
 	refused   fault
 	noAddress fault
+	client    clientCertificate
 }
 
 func (g *gateway) unserved() fault {
@@ -89,9 +90,7 @@ func (g *gateway) read() {
 			g.warn(&problem{dialect.CodeUnsupported, "spec.infrastructure", "Limpet creates no objects for a Gateway", "put the labels and annotations on Limpet's own Service"})
 		}
 	}
-	if g.spec.TLS != nil && g.spec.TLS.Backend != nil {
-		g.without(&problem{dialect.CodeUnsupported, "spec.tls.backend", "Limpet shows pods no client certificate", "remove the field"})
-	}
+	g.client = g.readClientCertificate()
 	if a := g.spec.AllowedListeners; a != nil && a.Namespaces != nil && or(a.Namespaces.From, gatewayv1.NamespacesFromNone) != gatewayv1.NamespacesFromNone {
 		g.without(&problem{dialect.CodeUnsupported, "spec.allowedListeners", "Limpet does not read ListenerSets", "move their listeners to spec.listeners"})
 	}

@@ -50,6 +50,8 @@ type Core interface {
 	Backend(service finding.Ref, port int32, object finding.Ref, field string) (snapshot.Backend, *finding.Finding)
 	// Certificate does the same for a TLS Secret, which is then in use.
 	Certificate(secret, object finding.Ref, field string) (*tls.Certificate, *finding.Finding)
+	// CABundle does the same for the CAs in a ConfigMap or Secret.
+	CABundle(source, object finding.Ref, field string) (*snapshot.CABundle, *finding.Finding)
 	// Timeouts are those of a rule that sets none.
 	Timeouts() snapshot.Timeouts
 	// Rank returns a claim's place among those that are held, and Settle notes what came of one.
@@ -70,7 +72,7 @@ type Plan struct {
 	policies    []*backendPolicy
 	grants      map[grantee][]*grant
 	policiesOf  map[finding.Ref][]*backendPolicy // by Service, oldest first
-	tlsPolicies map[tlsTarget]subject            // the oldest
+	tlsPolicies tlsPolicies
 	claims      []*Claim
 	findings    []finding.Finding
 }
@@ -116,6 +118,7 @@ func (p *Plan) Build(owners Owners) Result {
 func features() []string {
 	return slices.Sorted(slices.Values([]string{
 		"Gateway", "GatewayAddressEmpty", "GatewayHTTPListenerIsolation", "GatewayPort8080", "GatewayStaticAddresses",
+		"BackendTLSPolicy", "BackendTLSPolicySANValidation", "GatewayBackendClientCertificate",
 		"GRPCRoute", "GRPCRouteNamedRouteRule", "ReferenceGrant",
 		"HTTPRoute", "HTTPRouteNamedRouteRule", "HTTPRouteParentRefPort", "HTTPRouteDestinationPortMatching",
 		"HTTPRouteMethodMatching", "HTTPRouteQueryParamMatching",

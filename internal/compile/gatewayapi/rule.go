@@ -132,7 +132,7 @@ func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot
 	case r.grpc() && b.Protocol == snapshot.HTTP1TLS:
 		b.Protocol = snapshot.H2TLS
 	}
-	r.checkTLSPolicy(service, b)
+	r.applyTLSPolicy(service, &b)
 	filters := u.readFilters(field+".filters", ref.Filters, true)
 	b.RequestHeaders, b.ResponseHeaders = filters.RequestHeaders, filters.ResponseHeaders
 	return b, service

@@ -182,7 +182,7 @@ func (s *site) buildHosts() []snapshot.Host {
 
 func (s *site) buildRule(e *entry) *snapshot.Rule {
 	r := e.rule.Rule
-	r.Match = e.match.Match
+	r.Match, r.Backends = e.match.Match, e.listener.gateway.backendsOf(e.rule)
 	if r.Match.Only = snapshot.HTTP; e.listener.secure() {
 		r.Match.Only = snapshot.HTTPS
 	}

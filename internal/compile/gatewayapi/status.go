@@ -83,6 +83,9 @@ func (p *Plan) statuses() []Status {
 	for _, b := range p.policies {
 		all = append(all, Status{Object: b.object, Policy: b.status(p.Controller)})
 	}
+	for _, t := range p.tlsPolicies.all {
+		all = append(all, Status{Object: t.object, Policy: t.status(p.Controller)})
+	}
 	return all
 }
 
@@ -121,7 +124,8 @@ func (g *gateway) status() *gatewayv1.GatewayStatus {
 			unserved = because(gatewayv1.GatewayReasonInvalid, invalid)
 		}
 	}
-	s.Conditions = []metav1.Condition{acceptance, holds(g.subject, gatewayv1.GatewayConditionProgrammed, unserved)}
+	s.Conditions = []metav1.Condition{acceptance, holds(g.subject, gatewayv1.GatewayConditionProgrammed, unserved),
+		holds(g.subject, gatewayv1.GatewayConditionResolvedRefs, g.unresolved())}
 	for _, addr := range g.addresses {
 		s.Addresses = append(s.Addresses, gatewayv1.GatewayStatusAddress{Type: new(gatewayv1.IPAddressType), Value: addr.String()})
 	}

@@ -130,7 +130,7 @@ func (c *client) lister(s scope, resource schema.GroupVersionResource) *cache.Li
 	switch {
 	case s.custom():
 		return listWatch(c.dynamic.Resource(resource).Namespace(s.namespace))
-	case s.kind == secretKind:
+	case s.fetched:
 		return listWatch(c.metadata.Resource(resource).Namespace(s.namespace))
 	case resource.Group == "discovery.k8s.io":
 		api = c.typed.DiscoveryV1().RESTClient()

@@ -196,6 +196,7 @@ func (c *clientConn) evict(force bool) {
 
 func (c *clientConn) close(linger bool) {
 	c.closed = true
+	c.closeLogins()
 	c.timer.Stop()
 	c.Seat.Enter(seats.Leaving, c.w.loop.Now())
 	c.socket.Close(linger, c.Seat.Leave)
@@ -203,6 +204,7 @@ func (c *clientConn) close(linger bool) {
 
 func (c *clientConn) reset() {
 	c.closed = true
+	c.closeLogins()
 	c.timer.Stop()
 	c.socket.Reset()
 	c.Seat.Leave()

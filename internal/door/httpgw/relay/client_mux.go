@@ -240,6 +240,7 @@ func (c *clientMux) close(err error, linger bool) {
 		s.lost = err
 		s.Receive(nil)
 	}
+	c.closeLogins()
 	c.Seat.Enter(seats.Leaving, c.w.loop.Now())
 	c.socket.Close(linger, c.Seat.Leave)
 }

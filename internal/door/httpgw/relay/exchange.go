@@ -47,6 +47,7 @@ type progress struct {
 	dropRest bool          // of the request, when the response ends
 	replayed bool
 	spool    *spool // set if the request's body is buffered
+	resends  uint8  // of a request that the pod did not take
 
 	// cancel is set while a blocking step runs, and has the rules to itself.
 	cancel  context.CancelFunc

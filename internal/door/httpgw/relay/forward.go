@@ -9,6 +9,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
+	"limpet.dev/limpet/internal/upstream"
 )
 
 // maxInterims bounds the 1xx responses to one request.
@@ -20,14 +21,10 @@ var (
 	errOverdue  = errors.New("too many requests have waited for this pod for over a second")
 )
 
-// A dialError is a failure before any of the request was sent.
-type dialError struct{ error }
-
-func (e dialError) Unwrap() error { return e.error }
-
 // forward sends the request to the member that the rules have chosen.
 func (x *exchange) forward() {
 	x.timeouts, x.drainTimeout = x.rules.Timeouts, x.rules.DrainTimeout
+	x.followLogin()
 	p := x.w.podOf(x.rules.Member, x.rules.Pool())
 	if p.swamped() {
 		x.shed()
@@ -43,7 +40,7 @@ func (x *exchange) forward() {
 	if x.up.plainNames = x.rules.PlainHeaderNames(); x.rules.BuffersBodies() {
 		x.askForBody() // WSGI servers, for one, never do
 	}
-	port := p.port(x.rules.Port, x.rules.Protocol, len(x.req.Upgrade) > 0)
+	port := p.port(x.rules.Port, x.rules.Protocol, x.rules.TLS(), len(x.req.Upgrade) > 0)
 	if len(x.req.Host) == 0 { // from HTTP/1.0
 		x.req.Host = port.addr.AppendTo(nil)
 	}
@@ -52,7 +49,7 @@ func (x *exchange) forward() {
 		return
 	}
 	if !x.replayed {
-		if c := port.takeIdle(x.req.Idempotent()); c != nil {
+		if c := port.takeIdle(x); c != nil {
 			x.attach(c.send(x))
 			return
 		}
@@ -142,17 +139,21 @@ func (x *exchange) awaitResponse() bool {
 // noResponse replays the request only if that is harmless, and only once: it may
 // be what brought the pod down.
 func (x *exchange) noResponse(err error) {
-	if failed, ok := errors.AsType[dialError](err); ok {
-		x.dialFailed(failed.error)
+	if failed, ok := errors.AsType[upstream.DialError](err); ok {
+		x.dialFailed(failed.Err)
 		return
 	}
 	_, garbled := errors.AsType[*http1.Error](err)
 	untouched := x.req.ContentLength == 0 || x.up.bytes == 0 && !x.up.done
-	if garbled || x.replayed || x.interims > 0 || !untouched || !x.req.Idempotent() {
+	switch {
+	case untouched && errors.Is(err, upstream.ErrUnprocessed) && x.resends < upstream.MaxResends:
+		x.resends++
+	case garbled || x.replayed || x.interims > 0 || !untouched || !x.req.Idempotent():
 		x.fail(failure{http.StatusBadGateway, fmt.Errorf("awaiting the pod's response: %w", err)})
 		return
+	default:
+		x.replayed = true
 	}
-	x.replayed = true
 	x.leavePod(false)
 	x.forward()
 }

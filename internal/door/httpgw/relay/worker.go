@@ -41,6 +41,7 @@ type Client struct {
 	Conn   message.Conn
 	Router *atomic.Pointer[rules.Router]
 	Seat   *seats.Seat
+	logins []*podConn // idle, and private to this connection
 }
 
 // maxSpare bounds the exchanges that wait for reuse.

@@ -170,6 +170,9 @@ func (x *Exchange) forward(strip int) Step {
 // Pool returns the pool of a forwarded exchange's Member.
 func (x *Exchange) Pool() *affinity.Pool { return x.backend.pool }
 
+// TLS returns a forwarded exchange's settings for a Protocol that has TLS.
+func (x *Exchange) TLS() *snapshot.ClientTLS { return x.backend.TLS }
+
 // Established reports whether a forwarded exchange belongs to a session that began before it.
 func (x *Exchange) Established() bool {
 	r := x.choice.Reason
@@ -228,6 +231,9 @@ func (x *Exchange) End(status int, received, sent int64, err error) {
 			m = x.backend.meter
 		}
 		m.count(status, x.choice.Reason, x.refused, took, received, sent)
+		if x.refused != nil {
+			x.logFault()
+		}
 		if rules.access != nil {
 			rules.access.write(x.logLine(status, took, received, sent, err))
 		}

@@ -10,6 +10,9 @@ import (
 // DialFailed is told why x.Member could not be dialled, and returns Forward, to
 // the same member or another, or Reply. It blocks.
 func (x *Exchange) DialFailed(ctx context.Context, err error) Step {
+	if refusalOf(err) == podTLS { // one route's wrong CA must move no session
+		return x.refuse(podTLS, err)
+	}
 	if x.backend.Pod != nil {
 		return x.refuse(podUnreachable, err)
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/upstream"
 )
 
 // statusClientLeft is nginx's status for a client that left before its answer.
@@ -36,6 +37,7 @@ var (
 	authFailed     = &refusal{500, "auth-failed", "the auth service did not give a verdict"}
 	podFailed      = &refusal{502, "pod-failed", "the pod did not give a valid response"}
 	podUnreachable = &refusal{502, "pod-unreachable", "the pod does not take connections"}
+	podTLS         = &refusal{502, "pod-tls", "the pod and the gateway did not agree on TLS"}
 	podSlow        = &refusal{504, "pod-timeout", "the pod did not answer in time"}
 
 	routeClosed        = &refusal{503, "route-closed", "this route is misconfigured; its owner can see why with limpet doctor"}
@@ -65,6 +67,8 @@ func refusalOf(err error) *refusal {
 		return replicaBehind
 	case errors.Is(err, affinity.ErrBusy):
 		return tooManyWaiting
+	case errors.Is(err, upstream.ErrTLS):
+		return podTLS
 	case errors.Is(err, context.Canceled):
 		return clientLeft
 	case errors.As(err, &timeout) && timeout.Timeout():

@@ -3,6 +3,7 @@ package rules
 import (
 	"crypto/tls"
 	"slices"
+	"sync/atomic"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/cookie"
@@ -32,6 +33,8 @@ type rule struct {
 	decoy string
 	// authRule leads to the service of Filters.Guard.External, if any does.
 	authRule *rule
+	// faultLogged is when a failure was last logged, in Unix nanoseconds.
+	faultLogged atomic.Int64
 }
 
 type backend struct {
