@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"testing"
 	"time"
@@ -142,6 +144,39 @@ func TestOneNamespaceCannotFillTheDisk(t *testing.T) {
 	process.Eventually(t, "the other namespace to have room", func() bool { return post("other", 140<<10).response().StatusCode == 200 })
 	close(release)
 	process.Eventually(t, "the room to come back", func() bool { return post("a", 140<<10).response().StatusCode == 200 })
+}
+
+func TestUnfinishedBodiesStayWithinTheMemoryBudget(t *testing.T) {
+	const clients, size = 200, 60 << 10 // each alone would stay in memory
+	pod := servePod(t, snapshot.HTTP1, sizedOnly)
+	memory, processors := debug.SetMemoryLimit(32<<20), runtime.GOMAXPROCS(2) // so buffers get under 2 MiB
+	r := start(t, pod, buffering, func(r *rig) { r.opts.MaxConnections = 2 * clients })
+	debug.SetMemoryLimit(memory)
+	runtime.GOMAXPROCS(processors)
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	var lines []*line
+	for range clients {
+		lines = append(lines, dial(t, r.http).send(postChunked+"Expect: 100-continue||"))
+		want(t, lines[len(lines)-1].response(), 100, "")
+	}
+	idle := heap()
+	for _, l := range lines {
+		l.send(chunk(size))
+	}
+	answer := fmt.Sprintf("%d %x", size, sha256.Sum256(bytes.Repeat([]byte("x"), size)))
+	for i, l := range lines {
+		if want(t, l.send("0||").response(), 200, answer); i%20 != 0 {
+			continue
+		}
+		if grown := heap() - idle; grown > clients*size*2/3 {
+			t.Fatalf("%d KiB of bodies take %d KiB of memory", clients*size>>10, grown>>10)
+		}
+	}
 }
 
 func TestATrailerLosesOddNames(t *testing.T) {

@@ -79,8 +79,11 @@ func TestPortsFollowTheSnapshot(t *testing.T) {
 			r.Error("a removed port takes connections")
 		}
 		r.ask(conn)
-		if families, _ := r.registry.Gather(); len(families) != 0 {
-			r.Errorf("metrics are left of pools without ports: %v", families)
+		families, _ := r.registry.Gather()
+		for _, family := range families {
+			if family.GetName() != "limpet_client_address_doubts_total" { // which has no pool
+				r.Errorf("metrics are left of pools without ports: %v", family)
+			}
 		}
 	})
 }
