@@ -1,23 +1,17 @@
-// Package churn puts the promise to the test: three Limpet processes serve
-// sessions of every kind while pods, a replica, Valkey and the API server come
-// and go, and a checker judges what the clients saw.
+// Package churn puts the promise to the test: Limpet, as its chart installs it,
+// serves sessions of every kind while pods, replicas, Valkey and the API server
+// come and go, and a checker judges what the clients saw.
 package churn
 
 import (
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
-	"limpet.dev/limpet/test/valkey"
 )
 
 // Options size a run.
@@ -30,62 +24,28 @@ type Options struct {
 	Flags []string
 }
 
-type replica struct {
-	*process.Process
-	name, addr, admin string
-	args              []string
-	up                atomic.Bool
-}
-
-func (r *replica) start(t process.T) {
-	r.Process = process.Start(t, process.Limpet(t), r.args...)
-	r.admin = r.Listening("admin")
-	r.up.Store(true)
-}
-
-func (r *replica) sight() sight {
-	now := time.Now()
-	return sight{since: now, start: now, replica: r.name}
-}
-
-func (r *replica) reports(line string) bool {
-	response, err := http.Get("http://" + r.admin + "/metrics")
-	if err != nil {
-		return false
-	}
-	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body)
-	return strings.Contains(string(text), "\n"+line+"\n")
-}
-
 type run struct {
-	t         process.T
-	cluster   *cluster.Cluster
-	namespace string
-	random    *rand.Rand
-	store     *valkey.Server
-	replicas  []*replica
-	traffic   *traffic
-	pods      []*cluster.Pod
-	made      int
-	killed    kills
+	*install
+	random   *rand.Rand
+	replicas []*replica
+	traffic  *traffic
+	pods     []*cluster.Pod
+	made     int
+	killed   kills
 }
 
 // Run plays the scenario in a namespace of its own.
 func Run(t process.T, c *cluster.Cluster, o Options) Verdict {
-	r := &run{
-		t: t, cluster: c, namespace: fmt.Sprint("churn-", cluster.FreePort()),
-		random: rand.New(rand.NewPCG(o.Seed, 0)), store: valkey.Start(t), killed: kills{},
-	}
-	r.setUp(o.Flags)
-	r.traffic = startTraffic(o.Seed, o.Sessions, r.replicas)
+	r := &run{install: newInstall(t, c, fmt.Sprint("churn-", cluster.FreePort()), o.Flags), random: rand.New(rand.NewPCG(o.Seed, 0)), killed: kills{}}
+	r.setUp()
+	r.traffic = startTraffic(o.Seed, o.Sessions, r.namespace, r.replicas)
 	t.Cleanup(r.traffic.end)
 	r.traffic.round()
 
 	// Sessions also begin during each of the first cycle's steps.
 	step := func(name string, do func()) {
 		t.Logf("%s %s", time.Now().Format("15:04:05.000"), name)
-		r.traffic.admit(0.07)
+		r.traffic.admit(0.05)
 		do()
 		r.traffic.round()
 	}
@@ -94,9 +54,18 @@ func Run(t process.T, c *cluster.Cluster, o Options) Verdict {
 		if cycle == o.Cycles {
 			break
 		}
-		step("restart a replica", r.restartReplica)
-		step("scale to 4", func() { r.remove(r.drawPods(6)) })
-		step("restart Valkey, empty", r.restartValkey)
+		step("fail readiness probes", r.blip)
+		step("replace a replica", func() { r.killReplica(); r.addReplica() })
+		step("scale to 3", func() { r.remove(r.drawPods(7)) })
+		step("lose Valkey; scale to 6 and start a replica meanwhile", r.loseValkey)
+		step("flush Valkey; scale to 7 and replace a replica", func() {
+			r.add(1)
+			r.killReplica()
+			r.store.flush()
+			r.addReplica()
+		})
+		step("fail Valkey over", r.failOver)
+		step("scale to 4, and to two replicas", func() { r.remove(r.drawPods(3)); r.killReplica() })
 		step("restart the API server", c.RestartAPIServer)
 		step("roll the pods", func() {
 			for _, old := range r.drawPods(len(r.pods)) {
@@ -116,8 +85,7 @@ func Run(t process.T, c *cluster.Cluster, o Options) Verdict {
 	return v
 }
 
-func (r *run) setUp(flags []string) {
-	r.cluster.AddNamespace(r.namespace)
+func (r *run) setUp() {
 	manifests := fmt.Sprintf(`
 apiVersion: v1
 kind: Service
@@ -132,24 +100,14 @@ metadata: {name: %[1]s, namespace: %[2]s, annotations: {limpet.dev/affinity: %[3
 spec:
   ingressClassName: limpet
   rules:
-    - host: %[1]s.example.com
+    - host: %[1]s.%[2]s.test
       http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: web, port: {name: http}}}}]}
 `, k.name, r.namespace, k.affinity)
 	}
 	r.cluster.Apply(manifests)
 
-	secret := filepath.Join(r.t.TempDir(), "secret")
-	process.Check(r.t, os.WriteFile(secret, []byte(strings.Repeat("churn test secret ", 4)), 0o600))
-	for i := range 3 {
-		addr := fmt.Sprint("127.0.0.1:", cluster.FreePort())
-		next := &replica{name: fmt.Sprint("replica-", i), addr: addr, args: append([]string{
-			"serve", "--kubeconfig", r.cluster.Kubeconfig, "-n", r.namespace, "--cookie-secret-file", secret,
-			"--http", addr, "--https=off", "--admin=127.0.0.1:0", "--control=off", "--trusted-proxies=127.0.0.1",
-			// A starved machine must not pass for an outage, which would end the promise.
-			"--pins", "valkey://" + r.store.Addr + "?timeout=10s", "--grace-period=0s",
-		}, flags...)}
-		next.start(r.t)
-		r.replicas = append(r.replicas, next)
+	for range *r.gateway.Spec.Replicas {
+		r.replicas = append(r.replicas, r.startReplica())
 	}
 	r.add(3)
 }
@@ -204,24 +162,58 @@ func (r *run) kill(name string, do func()) {
 	r.killed[name] = append(r.killed[name], period{from, time.Now()})
 }
 
-func (r *run) restartReplica() {
-	victim := r.replicas[r.random.IntN(len(r.replicas))]
-	// A request that chose the replica just before it was marked down counts as in flight.
+// blip fails one pod's probe for a second, and then every pod's. One of those comes back first.
+func (r *run) blip() {
+	for _, failing := range [][]*cluster.Pod{r.drawPods(1), r.pods} {
+		for _, pod := range failing {
+			pod.SetReady(false)
+		}
+		r.awaitPods("not-ready", len(failing))
+		for i, pod := range failing {
+			if i < 2 {
+				time.Sleep(time.Second)
+			}
+			pod.SetReady(true)
+		}
+		r.awaitPods("ready", len(r.pods))
+	}
+}
+
+func (r *run) addReplica() {
+	r.replicas = append(r.replicas, r.startReplica())
+	r.traffic.use(r.replicas)
+}
+
+// killReplica takes the oldest, so that in the end none is left that saw the first sessions begin.
+func (r *run) killReplica() {
+	victim := r.replicas[0]
+	// A request that chose the replica just before it was taken out counts as in flight.
 	r.kill(victim.name, func() {
-		victim.up.Store(false)
+		r.replicas = r.replicas[1:]
+		r.traffic.use(r.replicas)
 		victim.Kill()
 		r.traffic.round()
 	})
-	victim.start(r.t)
+	victim.pod.Remove()
 }
 
-func (r *run) restartValkey() {
-	r.traffic.noLearning.Store(true)
-	r.traffic.round()
-	r.store.Kill()
+// loseValkey has sessions begin before, during and after a scale-up, with no store.
+func (r *run) loseValkey() {
+	r.store.primary.Load().Kill()
 	r.awaitAll("limpet_pin_store_up 0")
-	r.traffic.round()
-	r.store.Revive()
+	for _, do := range []func(){func() { r.add(3) }, r.addReplica} {
+		r.traffic.admit(0.05)
+		do()
+		r.traffic.round()
+	}
+	r.store.replace()
 	r.awaitAll("limpet_pin_store_up 1")
-	r.traffic.noLearning.Store(false)
+}
+
+func (r *run) failOver() {
+	primary := r.store.failOver()
+	process.Eventually(r.t, "every replica follows the new primary", func() bool {
+		return strings.HasSuffix(r.store.command(primary, "pubsub", "numsub", "limpet:1:changes:0"), fmt.Sprint("\n", len(r.replicas)))
+	})
+	r.awaitAll("limpet_pin_store_up 1")
 }

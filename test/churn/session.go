@@ -21,8 +21,6 @@ type kind struct {
 	name, affinity string
 	// room is set where several clients may use the key at once, from the start.
 	room bool
-	// learned is set where the pod hands the key out.
-	learned bool
 }
 
 var kinds = []kind{
@@ -32,14 +30,15 @@ var kinds = []kind{
 	{name: "header", affinity: "header:X-Room", room: true},
 	{name: "query", affinity: "query:room", room: true},
 	{name: "path", affinity: "path:/rooms/{key}", room: true},
-	{name: "learn-header", affinity: "learn-header:X-Session", learned: true},
-	{name: "learn-cookie", affinity: "learn-cookie:sid", learned: true},
+	{name: "learn-header", affinity: "learn-header:X-Session"},
+	{name: "learn-cookie", affinity: "learn-cookie:sid"},
 }
 
 // A session is one client. Its visits do not overlap, but a visit's requests may.
 type session struct {
 	kind
-	id int
+	id   int
+	host string
 
 	visiting sync.Mutex
 	socket   *websocket.Conn
@@ -100,7 +99,7 @@ func (s *session) get(client *http.Client, via *replica) {
 	if err != nil {
 		panic(err)
 	}
-	request.Host, request.Header = s.name+".example.com", header
+	request.Host, request.Header = s.host, header
 	seen := via.sight()
 	response, err := client.Do(request)
 	if err == nil {
@@ -124,7 +123,7 @@ func (s *session) talk(client *http.Client, via *replica) {
 	if s.socket == nil {
 		path, header := s.request()
 		s.socket, response, err = websocket.Dial(ctx, "ws://"+via.addr+path, &websocket.DialOptions{
-			HTTPClient: client, HTTPHeader: header, Host: s.name + ".example.com",
+			HTTPClient: client, HTTPHeader: header, Host: s.host,
 		})
 	} else {
 		seen.since, seen.replica, seen.socketPod = s.lastWord.start, s.lastWord.replica, s.lastWord.pod

@@ -3,6 +3,7 @@ package churn
 import (
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,26 +18,26 @@ const (
 // traffic visits the sessions in turn, for as long as the scenario runs.
 type traffic struct {
 	sessions []*session
-	replicas []*replica
+	replicas atomic.Pointer[[]*replica]
 	client   *http.Client
 
 	// admitted is how many sessions may have begun; the rest join during the scenario.
 	admitted atomic.Int64
-	// noLearning holds back new learned keys, which no replica can pass on while the store is away.
-	noLearning atomic.Bool
-	visits     atomic.Int64
-	stop       atomic.Bool
-	running    sync.WaitGroup
+	visits   atomic.Int64
+	stop     atomic.Bool
+	running  sync.WaitGroup
 }
 
-func startTraffic(seed uint64, sessions int, replicas []*replica) *traffic {
-	t := &traffic{replicas: replicas, client: &http.Client{
+func startTraffic(seed uint64, sessions int, namespace string, replicas []*replica) *traffic {
+	t := &traffic{client: &http.Client{
 		Timeout: requestTimeout, Transport: &http.Transport{MaxIdleConnsPerHost: 2 * workers},
 	}}
+	t.use(replicas)
 	for id := range sessions {
-		t.sessions = append(t.sessions, &session{kind: kinds[id%len(kinds)], id: id})
+		k := kinds[id%len(kinds)]
+		t.sessions = append(t.sessions, &session{kind: k, id: id, host: k.name + "." + namespace + ".test"})
 	}
-	t.admitted.Store(int64(sessions) * 6 / 10)
+	t.admitted.Store(int64(sessions) * 4 / 10)
 	for worker := range uint64(workers) {
 		random := rand.New(rand.NewPCG(seed, worker))
 		t.running.Go(func() {
@@ -48,19 +49,21 @@ func startTraffic(seed uint64, sessions int, replicas []*replica) *traffic {
 	return t
 }
 
-// pick returns a replica that is up, as a load balancer with health checks would.
+// use names the replicas that are up, as a load balancer's health checks would.
+func (t *traffic) use(replicas []*replica) {
+	up := slices.Clone(replicas)
+	t.replicas.Store(&up)
+}
+
 func (t *traffic) pick(random *rand.Rand) *replica {
-	for {
-		if r := t.replicas[random.IntN(len(t.replicas))]; r.up.Load() {
-			return r
-		}
-	}
+	up := *t.replicas.Load()
+	return up[random.IntN(len(up))]
 }
 
 func (t *traffic) visit(s *session, random *rand.Rand) {
 	s.visiting.Lock()
 	defer s.visiting.Unlock()
-	if int64(s.id) >= t.admitted.Load() || !s.begun && s.learned && t.noLearning.Load() {
+	if int64(s.id) >= t.admitted.Load() {
 		return
 	}
 	if s.id%socketEvery == 0 && s.begun {

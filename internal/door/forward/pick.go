@@ -52,13 +52,26 @@ func (r *route) pick(port Port, at *seat, failed []*affinity.Member, moved func(
 		defer r.picking.Unlock()
 		m = r.leastBusy(request.Failed)
 	default:
-		choice, _ := r.pool.TryPick(request) // every error means that there is no pod just now
-		m = choice.Member
+		if m = r.awaited(request); m == nil {
+			choice, _ := r.pool.TryPick(request) // every error means that there is no pod just now
+			m = choice.Member
+		}
 	}
 	if m == nil {
 		return nil, nil
 	}
 	return m, r.pool.Hold(request, m, moved)
+}
+
+// awaited returns a sticky route's pod if it has only just stopped being ready. A
+// tunnel cannot be probed, so the connection itself finds out whether it still serves.
+func (r *route) awaited(request affinity.Request) *affinity.Member {
+	pin, ok := r.pool.Lookup(request.Key)
+	m := r.pool.Member(affinity.IDOf(pin.Pod))
+	if !ok || m == nil || !r.pool.Awaits(m.ID()) || m.Pod().Terminating || slices.Contains(request.Failed, m) {
+		return nil
+	}
+	return m
 }
 
 // leastBusy takes equals in turn, so that short connections spread too.
