@@ -11,22 +11,11 @@ import (
 	"limpet.dev/limpet/internal/panics"
 )
 
-// CodeInternal is for what a bug in Limpet keeps from being served.
-const CodeInternal finding.Code = "internal-error"
-
 // Each search for the object that causes a panic takes some twenty compiles.
 const (
 	maxSearches            = 64
 	maxSearchesInNamespace = 8
 )
-
-// InternalError returns the finding for a panic, which has had that effect.
-func InternalError(at finding.Place, effect string) finding.Finding {
-	return finding.Finding{
-		Code: CodeInternal, Severity: finding.Error, Place: at, Cause: "Limpet has met a bug of its own, so " + effect,
-		Fix: "undo the last change, and report the bug with the stack that Limpet has logged",
-	}
-}
 
 // Isolated is [Compile] for a process that must outlive a bug. An object that makes
 // it panic gets a finding and is replaced by a placeholder, which keeps its hosts and
@@ -42,7 +31,7 @@ func isolate(set *objects.Set, compile func(*objects.Set) *Result) (result *Resu
 	result = nil
 	s := search{compile: compile, culprits: map[finding.Ref]*culprit{}}
 	if panics.Compile.Catch(func() { result = s.run(set) }) || result == nil {
-		return &Result{Findings: []finding.Finding{InternalError(s.last, "no change to the routes takes effect")}}
+		return &Result{Findings: []finding.Finding{panics.Finding(s.last, "no change to the routes takes effect")}}
 	}
 	return result
 }
@@ -136,7 +125,7 @@ func dependence(ref finding.Ref) int {
 // empty: that moves no session, where a part of its pods would, and keeps no stale address.
 func IsolatedPods(set *objects.Set, ref finding.Ref) (pods []affinity.Pod, findings []finding.Finding) {
 	defer panics.Compile.Recover(func() {
-		findings = []finding.Finding{InternalError(set.Place(ref, ""), "its pool has no pods")}
+		findings = []finding.Finding{panics.Finding(set.Place(ref, ""), "its pool has no pods")}
 	})
 	if ref.Kind == string(objects.Pod) {
 		return PodPool(set, ref)

@@ -9,7 +9,7 @@ import (
 )
 
 func leftToKubeProxy(set *objects.Set, service finding.Ref) []finding.Finding {
-	return []finding.Finding{InternalError(set.Place(service, ""), "the node agent leaves this Service to kube-proxy")}
+	return []finding.Finding{panics.Finding(set.Place(service, ""), "the node agent leaves this Service to kube-proxy")}
 }
 
 // isolatedAgentService keeps the claims of a Service that causes a panic, if its spec

@@ -13,6 +13,7 @@ import (
 	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -55,7 +56,7 @@ func (s *search) closeCulprits(set *objects.Set, result *Result) {
 	})
 	findings := slices.DeleteFunc(result.Findings, func(f finding.Finding) bool { return s.culprits[f.Object] != nil })
 	for ref, c := range s.culprits {
-		findings = append(findings, InternalError(set.Place(ref, ""), c.effect))
+		findings = append(findings, panics.Finding(set.Place(ref, ""), c.effect))
 	}
 	result.Findings = finding.Sort(findings)
 }

@@ -51,7 +51,7 @@ func servedBy(s *snapshot.Snapshot, host, path string) string {
 
 func blamed(findings []finding.Finding) (refs []string) {
 	for _, f := range findings {
-		if f.Code == CodeInternal {
+		if f.Code == panics.Code {
 			refs = append(refs, f.Object.String())
 		}
 	}
@@ -132,8 +132,11 @@ func TestAServiceThatPanicsKeepsItsPort(t *testing.T) {
 }
 
 func TestNoPassthroughLeadsAroundAnIngressThatPanics(t *testing.T) {
+	const through = AnnotationPassthrough + `: "true"`
 	for _, documents := range [][]string{
-		{ingressDoc("a/admin", "x: BUG, "+AnnotationPassthrough+`: "true"`, rulesFor("shop.test", "/"))},
+		{ingressDoc("a/admin", "x: BUG, "+through, rulesFor("shop.test", "/"))},
+		{ingressDoc("a/admin", "x: BUG", rulesFor("shop.test", "/admin")), ingressDoc("a/through", through, rulesFor("shop.test", "/"))},
+		{ingressDoc("a/admin", "", rulesFor("shop.test", "/BUG")), ingressDoc("a/through", through, rulesFor("shop.test", "/"))},
 	} {
 		result := isolate(setOf(t, append(documents, serviceDoc("a/web", "", ""))...), buggy("BUG"))
 		if p := result.Snapshot.Passthroughs; len(p) != 1 || p[0].Closed == "" {

@@ -185,7 +185,7 @@ func (e *Engine) applyToDoors(batch objects.Batch) {
 	next := e.result.Snapshot
 	e.beside(batch, func() {
 		defer panics.Apply.Recover(func() {
-			findings = []finding.Finding{compile.InternalError(finding.Place{}, "a door may still have its last routes")}
+			findings = []finding.Finding{panics.Finding(finding.Place{}, "a door may still have its last routes")}
 		})
 		findings = e.opts.Apply(next)
 		e.current.Store(next)

@@ -7,9 +7,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -35,7 +35,7 @@ func (e *Engine) expectState(t *testing.T, when string, services int, blamed ...
 	default:
 	}
 	if got != services || !slices.EqualFunc(e.Findings(), blamed, func(f finding.Finding, ref finding.Ref) bool {
-		return f.Code == compile.CodeInternal && f.Object == ref
+		return f.Code == panics.Code && f.Object == ref
 	}) {
 		t.Errorf("%s: %d Services are served, want %d; findings: %v", when, got, services, e.Findings())
 	}

@@ -25,6 +25,7 @@ const (
 	DNS
 	Compile
 	Apply
+	Pins
 )
 
 // logEvery is the least time between two stacks from one place.
@@ -39,6 +40,7 @@ var places = [...]struct {
 	Stream:  {name: "stream", log: rate.Sometimes{Interval: logEvery}},
 	DNS:     {name: "dns", log: rate.Sometimes{Interval: logEvery}},
 	Compile: {name: "compile", log: rate.Sometimes{Interval: logEvery}},
+	Pins:    {name: "pins", log: rate.Sometimes{Interval: logEvery}},
 	Apply:   {name: "apply", log: rate.Sometimes{Interval: logEvery}},
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/connect"
+	"limpet.dev/limpet/internal/panics"
 )
 
 const (
@@ -52,7 +53,8 @@ func (a *acceptor) ready(uint32) {
 		default:
 			return
 		}
-		c := a.engine.door.admit(a.port.route.Load(), client)
+		var c *call
+		panics.Stream.Catch(func() { c = a.engine.door.admit(a.port.route.Load(), client) })
 		if c == nil {
 			resetFD(fd)
 		} else if l := a.engine.next(); l == a.loop {
@@ -83,38 +85,37 @@ func (a *acceptor) abort() {
 
 // begin dials the client's pod, if that takes no waiting and no PROXY header.
 func (l *loop) begin(c *call, client int) {
+	t := newTunnel(l, c, client, -1)
+	defer panics.Stream.Recover(t.abort)
 	if c.door.proxies(c.client.Addr()) || c.door.ctx.Err() != nil {
-		handOver(c, client)
+		t.handOver()
 		return
 	}
 	var err error
 	c.request = c.Policy.ForClient(c.client.Addr())
 	if c.choice, err = c.pool.TryPick(c.request); errors.Is(err, affinity.ErrWouldBlock) {
-		handOver(c, client)
+		t.handOver()
 		return
 	} else if err != nil {
 		c.failPick(err)
-		resetFD(client)
-		c.end()
+		t.abort()
 		return
 	}
 	addr, ok := c.choice.Member.Pod().Addr(c.Port)
 	if !ok {
 		c.dialErr = connect.ErrNoPort
-		handOver(c, client)
+		t.handOver()
 		return
 	}
 	n, errno := receive(client, l.buf[:earlySize], 0)
 	if errno != 0 && errno != unix.EAGAIN {
-		closeFD(client)
-		c.end()
+		t.close(closeFD)
 		return
 	}
 	c.early = append([]byte(nil), l.buf[:n]...)
-	pod, err := dial(unix.SOCK_STREAM, addr, n > 0 || c.proxyVersion != 0)
-	t := newTunnel(l, c, client, pod)
+	t.pod.fd, err = dial(unix.SOCK_STREAM, addr, n > 0 || c.proxyVersion != 0)
 	if t.addr, t.pod.nagle = addr, true; err == nil {
-		err = l.add(pod, streamEvents, &t.pod)
+		err = l.add(t.pod.fd, streamEvents, &t.pod)
 	}
 	if err != nil {
 		t.dialFailed(err)
@@ -125,8 +126,11 @@ func (l *loop) begin(c *call, client int) {
 }
 
 // handOver gives a call to a goroutine, which may wait. It comes back through relay.
-func handOver(c *call, client int) {
+func (t *tunnel) handOver() {
+	c, client := t.call, t.client.fd
+	t.closed = true
 	c.door.work.Go(func() {
+		defer panics.Stream.Recover(c.end)
 		conn, err := asConn(client)
 		if err != nil {
 			c.fail(overloaded, err)
@@ -180,7 +184,6 @@ func (t *tunnel) dialFailed(err error) {
 	delete(t.loop.dialing, t)
 	t.loop.forget(t.pod.fd)
 	closeFD(t.pod.fd)
-	t.closed = true
 	t.dialErr = &net.OpError{Op: "dial", Net: "tcp", Addr: net.TCPAddrFromAddrPort(t.addr), Err: err}
-	handOver(t.call, t.client.fd)
+	t.handOver()
 }

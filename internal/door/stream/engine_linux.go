@@ -84,7 +84,7 @@ func (e *loops) relay(c *call, client net.Conn, pod *net.TCPConn) {
 		if t := newTunnel(l, c, clientFD, podFD); l.add(podFD, streamEvents, &t.pod) != nil {
 			t.abort()
 		} else {
-			t.start()
+			t.try(t.start)
 		}
 	})
 }

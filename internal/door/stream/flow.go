@@ -13,6 +13,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/connect"
 	"limpet.dev/limpet/internal/datagram"
+	"limpet.dev/limpet/internal/panics"
 )
 
 // What a flow keeps while it waits for its pod to be known.
@@ -51,6 +52,7 @@ type flow struct {
 }
 
 func (f *flow) begin() {
+	defer panics.Stream.Recover(f.end)
 	choice, err := f.pool.TryPick(f.request)
 	if err == nil && hasPort(choice.Member, f.Port) || err != nil && !errors.Is(err, affinity.ErrWouldBlock) {
 		f.picked(choice.Member, err)
@@ -60,6 +62,7 @@ func (f *flow) begin() {
 	f.stopPick = cancel
 	f.table.door.work.Go(func() {
 		defer cancel()
+		defer panics.Stream.Recover(func() { f.table.carrier.post(f.end) })
 		m, err := f.awaitPick(ctx, choice)
 		f.table.carrier.post(func() { f.picked(m, err) })
 	})
@@ -87,6 +90,7 @@ func (f *flow) picked(m *affinity.Member, err error) {
 	if f.ended {
 		return
 	}
+	defer panics.Stream.Recover(f.end)
 	if err != nil {
 		f.failPick(err)
 		f.end()
@@ -200,6 +204,8 @@ func (f *flow) end() {
 	}
 	if f.link != nil {
 		f.link.close()
+	}
+	if f.expiry != nil {
 		f.expiry.Stop()
 	}
 	f.release()

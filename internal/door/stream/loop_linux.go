@@ -10,6 +10,7 @@ import (
 
 	"limpet.dev/limpet/internal/busy"
 	"limpet.dev/limpet/internal/datagram"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/splice"
 )
 
@@ -18,6 +19,8 @@ type handler interface {
 	ready(events uint32)
 	// abort closes them, if they are still open.
 	abort()
+	// abandon follows a panic in ready. It is abort, unless the socket is a port's own.
+	abandon()
 }
 
 // A watch has a serial number because a descriptor may be closed and reused
@@ -91,10 +94,27 @@ func (l *loop) work(events []unix.EpollEvent) {
 		for _, e := range ready {
 			if w := &l.watches[e.Fd]; w.serial == e.Pad && w.handler != nil {
 				l.pacer.Note(&w.counted)
-				w.ready(e.Events)
+				dispatch(w.handler, e.Events)
 			}
 		}
 	}
+}
+
+func dispatch(h handler, events uint32) {
+	defer panics.Stream.Recover(func() { h.abandon() })
+	h.ready(events)
+}
+
+func (t *tunnel) abandon()    { t.abort() }
+func (l *loopLink) abandon()  { l.abort() }
+func (*acceptor) abandon()    {}
+func (*loopCarrier) abandon() {}
+func (mailbox) abandon()      {}
+
+// try takes a step of a tunnel's that no event has caused.
+func (t *tunnel) try(step func()) {
+	defer panics.Stream.Recover(t.abort)
+	step()
 }
 
 func (l *loop) add(fd int, events uint32, h handler) error {
@@ -124,7 +144,7 @@ func (l *loop) forget(fd int) {
 func (l *loop) abortAll() {
 	for fd := range l.watches {
 		if h := l.watches[fd].handler; h != nil {
-			h.abort()
+			panics.Stream.Catch(h.abort)
 		}
 	}
 }
@@ -144,7 +164,7 @@ func (l *loop) post(f func()) {
 // do is post for a running loop, and waits for f.
 func (l *loop) do(f func()) {
 	done := make(chan struct{})
-	l.post(func() { f(); close(done) })
+	l.post(func() { defer close(done); f() })
 	<-done
 }
 
@@ -156,7 +176,7 @@ func (m mailbox) ready(uint32) {
 	m.posted = nil
 	m.mu.Unlock()
 	for _, f := range posted {
-		f()
+		panics.Stream.Catch(f)
 	}
 }
 

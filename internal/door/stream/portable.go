@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"limpet.dev/limpet/internal/datagram"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/peer"
 )
 
@@ -43,10 +44,12 @@ func (e portable) serveTCP(l *net.TCPListener, p *port) (func(), error) {
 func (e portable) relay(c *call, client net.Conn, pod *net.TCPConn) {
 	defer c.end()
 	cut := func() { reset(client); reset(pod) }
+	defer panics.Stream.Recover(cut)
 	c.tie(cut)
 	defer context.AfterFunc(e.ctx, cut)()
 	var up sync.WaitGroup
 	up.Go(func() {
+		defer panics.Stream.Recover(cut)
 		if _, err := pod.Write(c.preamble()); err != nil || copyAndClose(pod, client, c.received) != nil {
 			cut()
 		}
@@ -107,7 +110,7 @@ func (e portable) serveUDP(s *datagram.Socket, t *flowTable) (func(), error) {
 func (c *lockedCarrier) do(f func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	f()
+	panics.Stream.Catch(f)
 }
 
 func (c *lockedCarrier) post(f func()) { go c.do(f) }
@@ -129,7 +132,10 @@ func (c *lockedCarrier) open(f *flow, pod netip.AddrPort) (link, error) {
 				continue
 			}
 			reply := []datagram.Packet{{Path: f.path, Data: buf[:n]}}
-			c.do(func() { f.replied(reply, writer.Write(c.socket, reply...)) })
+			c.do(func() {
+				defer panics.Stream.Recover(f.end)
+				f.replied(reply, writer.Write(c.socket, reply...))
+			})
 		}
 	})
 	return connLink{conn}, nil

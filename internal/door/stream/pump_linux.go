@@ -56,7 +56,7 @@ func (s *side) pump() bool {
 func (s *side) queue() {
 	if !s.queued {
 		s.queued = true
-		s.loop.post(func() { s.queued = false; s.run() })
+		s.loop.post(func() { s.queued = false; s.try(s.run) })
 	}
 }
 

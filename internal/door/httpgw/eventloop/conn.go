@@ -122,6 +122,10 @@ func (k *connLink) write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (*connLink) undelivered() int64 { return 0 }
+
+func (*connLink) sinceDelivery() (time.Duration, bool) { return 0, false }
+
 func (k *connLink) closeWrite() { k.out.End(nil) }
 
 // close lets the output drain, as the kernel does with what it has accepted.

@@ -43,6 +43,7 @@ type Loop struct {
 	ready   queue[*Socket] // their handlers are due
 	dirty   queue[*Socket] // they have output to flush
 	sockets map[*Socket]struct{}
+	owner   Owner // of what it is doing
 
 	// Every read goes to input, and the borrower's unread rest is moved out only
 	// when another socket reads. Most input is used up by then.
@@ -113,19 +114,21 @@ func (l *Loop) run() {
 		posted, stopping := l.await()
 		l.now = Now()
 		for _, f := range posted {
-			f()
+			l.call(f)
 		}
 		for _, s := range l.ready.take() {
-			s.dispatch()
+			s.call((*Socket).dispatch)
 		}
 		l.fireTimers() // after the input, so that a pause of this process times nobody out
 		dirty := l.dirty.take()
 		for _, s := range dirty {
-			s.seal()
+			if s.plain.Len() > 0 {
+				s.call((*Socket).seal)
+			}
 		}
 		l.poller.sendAll(dirty)
 		for _, s := range dirty {
-			s.endTurn()
+			s.call((*Socket).endTurn)
 		}
 		if stopping {
 			for s := range l.sockets {

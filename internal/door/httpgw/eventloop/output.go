@@ -137,12 +137,9 @@ func (s *Socket) write(p []byte) int {
 // sent notes that the link took n of the bytes that it was offered.
 func (s *Socket) sent(n, offered int) {
 	if s.writable = n == offered; n > 0 {
-		s.sentAt = s.loop.now
+		s.sentAt, s.taken = s.loop.now, s.taken+int64(n)
 	}
 }
-
-// SentAt returns when the peer last took some output.
-func (s *Socket) SentAt() time.Duration { return s.sentAt }
 
 // flush reports whether no output is left.
 func (s *Socket) flush() bool {
@@ -157,8 +154,13 @@ func (s *Socket) flush() bool {
 }
 
 func (s *Socket) endTurn() {
+	large := s.burst >= watchFrom
 	s.isDirty, s.burst = false, 0
-	if s.link == nil || !s.flush() {
+	flushed := s.link != nil && s.flush()
+	if large || !flushed {
+		s.WatchDelivery()
+	}
+	if !flushed {
 		return
 	}
 	if s.shut == shutWanted {
@@ -197,6 +199,7 @@ func (s *Socket) CloseWrite() {
 type closing struct {
 	timer             Timer
 	linger, lingering bool
+	interrupted       bool // by a panic
 	done              func()
 }
 
@@ -213,7 +216,10 @@ func (s *Socket) Close(linger bool, done func()) {
 }
 
 func (s *Socket) closeIsLate() {
+	s.CheckDelivery()
 	switch due := s.sentAt + flushTimeout; {
+	case s.closing.lingering && s.Undelivered() && due > s.loop.now: // what the peer sends would reset the rest away
+		s.closing.timer.Set(s.loop.now + lingerTimeout)
 	case s.closing.lingering:
 		s.Abort()
 	case due > s.loop.now:

@@ -27,6 +27,10 @@ type link interface {
 	read(p []byte) (int, error)
 	// write takes less than all of p only if the peer is behind.
 	write(p []byte) (int, error)
+	// undelivered returns how much of what it has taken the peer has not acknowledged, and
+	// sinceDelivery how long ago the peer last got more. Only Linux tells.
+	undelivered() int64
+	sinceDelivery() (ago time.Duration, known bool)
 	closeWrite()
 	close(reset bool)
 }
@@ -37,6 +41,7 @@ type Socket struct {
 	link    link
 	tls     *tls.Conn
 	handler func()
+	owner   Owner
 
 	in      []byte // unread input, in the loop's buffer or in kept
 	kept    Buffer
@@ -45,8 +50,11 @@ type Socket struct {
 	out     Buffer
 	spliced *kernelPipe // output that precedes out
 	burst   int         // bytes taken for output in this turn
-	sentAt  time.Duration
 	err     error
+
+	taken, delivered  int64 // bytes of output, by the link and by the peer
+	sentAt, checkedAt time.Duration
+	watch             *Timer
 
 	readable, writable bool
 	decrypted          bool // crypto/tls holds no whole record
@@ -178,6 +186,9 @@ func (s *Socket) release(reset bool) {
 	s.kept.Free(s.loop)
 	s.fail(net.ErrClosed)
 	delete(s.loop.sockets, s)
+	if s.watch != nil {
+		s.watch.Stop()
+	}
 	if c := s.closing; c != nil {
 		c.timer.Stop()
 		if c.done != nil {

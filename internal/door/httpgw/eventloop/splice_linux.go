@@ -38,7 +38,7 @@ func (s *Socket) flushSpliced() bool {
 	}
 	sent, errno := s.spliced.Drain(s.link.(*fdLink).fd)
 	if sent > 0 {
-		s.sentAt = s.loop.now
+		s.sentAt, s.taken = s.loop.now, s.taken+int64(sent)
 	}
 	switch errno {
 	case 0:

@@ -48,7 +48,7 @@ func (l *Loop) fireTimers() {
 		if due > l.now {
 			t.Set(due)
 		} else if due != 0 {
-			t.fire()
+			l.call(t.fire)
 		}
 	}
 }

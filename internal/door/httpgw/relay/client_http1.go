@@ -45,7 +45,8 @@ type clientConn struct {
 // If secure is set, it is the TLS over conn. Any goroutine may call it.
 func (w *Worker) ServeHTTP1(client Client, conn *eventloop.Conn, secure *tls.Conn, accepted time.Duration) {
 	c := &clientConn{Client: client, w: w, arriving: true}
-	w.adopt(client.Seat, conn, secure, c.evict, func(socket *eventloop.Socket) {
+	c.owner = c
+	w.adopt(&c.Client, conn, secure, c.evict, func(socket *eventloop.Socket) {
 		c.socket = socket
 		c.timer.Init(w.loop, c.expire)
 		c.timer.Set(accepted + w.limits.Head)
@@ -146,6 +147,7 @@ func (c *clientConn) stall(stalled bool, since time.Duration) {
 func (c *clientConn) release(err error) {
 	c.x = nil
 	switch {
+	case c.closed: // it has been abandoned
 	case c.socket.Err() != nil, errors.Is(err, clientBlocked.err), err != nil && c.out == untilClose:
 		c.reset() // where the end of the connection would pass for that of the body
 	case err != nil:
@@ -171,6 +173,7 @@ func (c *clientConn) awaitRequest() {
 }
 
 func (c *clientConn) expire() {
+	c.w.loop.WorkFor(c)
 	if c.arriving && len(c.socket.Input()) > 0 && c.socket.Flushed() {
 		c.serve(nil, errSlowHead)
 	} else {

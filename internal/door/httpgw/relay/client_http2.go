@@ -34,6 +34,7 @@ type clientStream struct {
 	finished   bool
 
 	left         int64 // of the response's body, if nothing can follow that; else -1
+	dataEnd      int64 // in the socket's output
 	lastSent     time.Duration
 	stalledSince time.Duration    // or zero
 	timer        *eventloop.Timer // once released
@@ -141,7 +142,8 @@ func (s *clientStream) send(data []byte) int {
 	n := s.stream.SendData(data, s.left == int64(len(data)))
 	if n > 0 {
 		s.left, s.lastSent = max(s.left-int64(n), -1), s.mux.w.loop.Now()
-		s.mux.dataSentAt = s.lastSent
+		s.dataEnd = s.mux.socket.Written()
+		s.mux.dataSentAt, s.mux.dataEnd = s.lastSent, s.dataEnd
 	}
 	return n
 }
@@ -210,6 +212,9 @@ func (s *clientStream) stall(stalled bool, since time.Duration) {
 	}
 	if s.stalledSince = 0; stalled {
 		s.stalledSince = since
+		if c.dataEnd > c.delivered {
+			c.socket.WatchDelivery()
+		}
 		c.stalled, c.stalledSince = c.stalled+1, max(c.stalledSince, since)
 	}
 	c.settle()
@@ -229,6 +234,8 @@ func (s *clientStream) release(err error) {
 }
 
 func (s *clientStream) expire() {
+	s.mux.w.loop.WorkFor(s.mux)
+	s.mux.checkDelivery()
 	if due := s.sentAt() + s.mux.w.limits.Stall; due > s.mux.w.loop.Now() {
 		s.timer.Set(due)
 	} else {

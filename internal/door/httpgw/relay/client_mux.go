@@ -51,12 +51,15 @@ type clientMux struct {
 	dataSentAt   time.Duration
 	cancelsPaid  time.Duration // when they will be
 	closed       bool
+	// Places in the socket's output: the end of the last data, and what the client is known to have.
+	dataEnd, delivered int64
 }
 
 // ServeHTTP2 is [Worker.ServeHTTP1] for a connection that speaks HTTP/2.
 func (w *Worker) ServeHTTP2(client Client, conn *eventloop.Conn, secure *tls.Conn, accepted time.Duration) {
 	c := &clientMux{Client: client, w: w, arrivingSince: accepted}
-	w.adopt(client.Seat, conn, secure, c.evict, func(socket *eventloop.Socket) {
+	c.owner = c
+	w.adopt(&c.Client, conn, secure, c.evict, func(socket *eventloop.Socket) {
 		c.socket, c.conn = socket, http2.NewConn(socket, w.frames, w.limits.Window, c.open)
 		c.timer.Init(w.loop, c.expire)
 		socket.Handle(c.ready)
@@ -112,10 +115,11 @@ func (c *clientMux) open(stream *http2.Stream) {
 	s := &clientStream{mux: c, stream: stream, place: len(c.streams), left: -1}
 	stream.Owner, c.streams, c.arrivingSince = s, append(c.streams, s), 0
 	x := c.w.newExchange(s, &c.Client)
+	s.x = x
 	var err error
 	x.head, err = stream.Request(&x.req, x.head)
 	x.weight += int64(len(x.head) / StreamMemory)
-	if s.x, s.weight = x, x.weight; !c.w.shares.openStream(s.weight, c.w.loop.Now()) {
+	if s.weight = x.weight; !c.w.shares.openStream(s.weight, c.w.loop.Now()) {
 		err = errStreams
 	}
 	x.begin(err)
@@ -201,6 +205,7 @@ func since(start *time.Duration, holds bool, now time.Duration) {
 }
 
 func (c *clientMux) expire() {
+	c.w.loop.WorkFor(c)
 	switch {
 	case c.arrivingSince != 0 && c.w.loop.Now() >= c.arrivingSince+c.w.limits.Head:
 		c.conn.Leave()

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/http"
 	"time"
+
+	"limpet.dev/limpet/internal/door/httpgw/seats"
 )
 
 const (
@@ -51,7 +53,7 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 		d.bound(x.home.endedAt, max(x.drainTimeout, 1), podLeft)
 	}
 	if x.hungUpAt != 0 && x.tunnel == nil && !x.down.blocked && !x.down.done {
-		d.bound(max(x.hungUpAt, moved), hangUpGrace, clientLeft)
+		d.bound(max(x.hungUpAt, x.active()), hangUpGrace, clientLeft)
 	}
 	if x.buffering() && x.cancel == nil {
 		d.bound(moved, limits.Stall, clientSilent)
@@ -68,13 +70,27 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 		d.bound(max(x.down.moved, x.client.sentAt()), limits.Stall, clientBlocked)
 		return d, true
 	case x.awaitsBody():
-		d.bound(moved, limits.Stall, clientSilent)
+		d.bound(x.active(), limits.Stall, clientSilent)
 		return d, true
 	case x.tunnel != nil && (x.up.done || x.down.done):
-		d.bound(moved, halfOpenTimeout, halfOpen)
+		d.bound(x.active(), halfOpenTimeout, halfOpen)
 	}
-	d.bound(moved, x.timeouts.Read, podSilent)
+	if x.timeouts.Read > 0 {
+		d.bound(x.active(), x.timeouts.Read, podSilent)
+	}
 	return d, false
+}
+
+// active returns when a byte of the exchange last moved, within Limpet or on to either side.
+func (x *exchange) active() time.Duration {
+	at := max(x.up.moved, x.down.moved)
+	if f := x.client.wire(); f != nil && x.down.bytes > 0 {
+		at = max(at, f.sentAt())
+	}
+	if x.pod != nil && x.pod.wire() != nil && x.up.bytes > 0 {
+		at = max(at, x.pod.sentAt())
+	}
+	return at
 }
 
 // awaitsBody reports whether the client owes the next bytes. One that streams to
@@ -102,17 +118,31 @@ func (x *exchange) setTimer() {
 	if !x.held && x.pod != nil && x.cancel == nil {
 		d.bound(x.started, longAfter, nil)
 	}
+	since := max(x.up.moved, x.down.moved)
+	if stalled && x.down.blocked {
+		// A slow reader is not stalled: it keeps its connection, and so counts in its pool's share.
+		sentAt := x.client.sentAt()
+		if since = max(since, sentAt); sentAt > x.down.moved && x.w.reading(sentAt) {
+			stalled = false
+			d.bound(sentAt, seats.StallPatience, nil)
+		}
+	}
 	x.timer.Set(d.at)
 	if stalled || x.stalled {
 		x.stalled = stalled
 		x.recount()
-		x.client.stall(stalled, max(x.up.moved, x.down.moved))
+		x.client.stall(stalled, since)
 	}
 }
 
 func (x *exchange) expire() {
+	x.blame()
 	now := x.w.loop.Now()
 	d, stalled := x.deadline()
+	if d.at != 0 && d.at <= now || x.down.blocked {
+		x.checkDelivery()
+		d, stalled = x.deadline()
+	}
 	if d.at != 0 && d.at <= now {
 		x.fail(*d.why)
 		return

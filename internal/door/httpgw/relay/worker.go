@@ -42,6 +42,7 @@ type Client struct {
 	Router *atomic.Pointer[rules.Router]
 	Seat   *seats.Seat
 	logins []*podConn // idle, and private to this connection
+	owner  eventloop.Owner
 }
 
 // maxSpare bounds the exchanges that wait for reuse.
@@ -82,16 +83,24 @@ func Start(limits Limits, shares *Shares) *Worker {
 
 // adopt moves a client's connection to the loop, where serve must give it a handler.
 // evict is called there too.
-func (w *Worker) adopt(seat *seats.Seat, conn *eventloop.Conn, secure *tls.Conn, evict func(force bool), serve func(*eventloop.Socket)) {
+func (w *Worker) adopt(client *Client, conn *eventloop.Conn, secure *tls.Conn, evict func(force bool), serve func(*eventloop.Socket)) {
+	seat := client.Seat
 	posted := w.loop.Post(func() {
 		socket, err := w.loop.Adopt(conn, secure)
 		if err != nil {
 			seat.Leave()
 			return
 		}
+		socket.Own(client.owner)
+		w.loop.WorkFor(client.owner)
 		serve(socket)
 		socket.Notify()
-		seat.OnEvict(func(force bool) { w.loop.Post(func() { evict(force) }) })
+		seat.OnEvict(func(force bool) {
+			w.loop.Post(func() {
+				w.loop.WorkFor(client.owner)
+				evict(force)
+			})
+		})
 	})
 	if !posted {
 		_ = conn.Close()

@@ -33,6 +33,7 @@ func (x *Exchange) Detach() *Tunnel {
 func (t *Tunnel) End(received, sent int64, err error) {
 	if t.hold != nil {
 		t.hold.Release()
+		t.hold = nil // a panic below leads to a second call
 	}
 	took := time.Since(t.start)
 	t.meter.count(http.StatusSwitchingProtocols, t.reason, nil, took, received, sent)

@@ -188,6 +188,13 @@ func (s *Seat) Enter(phase Phase, since time.Duration) {
 	s.state.Store(int64(since)<<phaseBits | int64(phase))
 }
 
+// Renew restarts the patience of a connection whose client is still reading its last response.
+// Only the goroutine that calls [Seat.Enter] may call it.
+func (s *Seat) Renew(now time.Duration) {
+	phase, _ := s.phase()
+	s.Enter(phase, now)
+}
+
 func (s *Seat) phase() (Phase, time.Duration) {
 	state := s.state.Load()
 	return Phase(state & (1<<phaseBits - 1)), time.Duration(state >> phaseBits)
