@@ -91,7 +91,7 @@ func AgentFindings(set *objects.Set) []finding.Finding {
 		findings = append(findings, a.update(set, ref).Findings...)
 	}
 	return finding.Sort(slices.DeleteFunc(findings, func(f finding.Finding) bool {
-		return f.Code != CodeAgentLeft && f.Code != CodeAgentIgnored && f.Code != CodeInternal
+		return f.Code != CodeAgentLeft && f.Code != CodeAgentIgnored && f.Code != panics.Code
 	}))
 }
 

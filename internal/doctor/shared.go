@@ -12,6 +12,7 @@ import (
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -175,7 +176,7 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 			}
 		}
 		return true
-	case compile.CodeInternal:
+	case panics.Code:
 		return true
 	case compile.CodeBackendConfigMissing:
 		return c == gke

@@ -132,6 +132,7 @@ func try[T any](ctx context.Context, s *Store, operation string, size int, do fu
 	if s.away.Load() {
 		return result, errAway
 	}
+	do = failOnPanic(do)
 	s.calls.WithLabelValues(operation).Inc()
 	timeout := s.timeout
 	if size > 1 {

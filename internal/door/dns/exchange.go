@@ -7,6 +7,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/peer"
 )
 
@@ -50,7 +51,7 @@ type exchange struct {
 
 // begin starts x afresh, and does all for a query that takes no waiting. It reports
 // whether a response is due.
-func (d *Door) begin(x *exchange, packet []byte, from netip.Addr, tcp bool) bool {
+func (d *Door) begin(x *exchange, packet []byte, from netip.Addr, tcp bool) (due bool) {
 	const isResponse, recursionDesired, authenticData, checkingDisabled = 0x8000, 0x100, 0x20, 0x10
 	if len(packet) < headerSize || binary.BigEndian.Uint16(packet[2:])&isResponse != 0 {
 		d.metrics.malformed.Inc()
@@ -67,6 +68,7 @@ func (d *Door) begin(x *exchange, packet []byte, from netip.Addr, tcp bool) bool
 		RecursionDesired: flags&recursionDesired != 0, CheckingDisabled: flags&checkingDisabled != 0,
 		RecursionAvailable: d.upstreams.exist(),
 	}
+	defer panics.DNS.Recover(func() { due = true; x.fail() })
 	switch x.reply.Rcode = x.parse(packet); x.reply.Rcode {
 	case dns.RcodeSuccess:
 		d.identify(x)
@@ -129,6 +131,7 @@ func (d *Door) doubt(x *exchange) peer.Doubt {
 
 // finish does what remains, which may block.
 func (x *exchange) finish() {
+	defer panics.DNS.Recover(x.fail)
 	for x.rest != nil {
 		rest := x.rest
 		x.rest = nil
@@ -142,7 +145,8 @@ func (x *exchange) fail() {
 }
 
 // pack writes the response, into buf if it fits there.
-func (d *Door) pack(x *exchange, buf []byte) []byte {
+func (d *Door) pack(x *exchange, buf []byte) (packet []byte) {
+	defer panics.DNS.Recover(func() { x.fail(); packet, _ = x.pack(buf) })
 	packet, err := x.pack(buf)
 	if err != nil { // such as a name that the cluster domain makes too long
 		x.fail()

@@ -7,6 +7,7 @@ import (
 	"github.com/miekg/dns"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/panics"
 )
 
 // patience is less than the two seconds after which CoreDNS would ask its
@@ -37,6 +38,7 @@ func (d *Door) awaitPick(x *exchange, s *service, request affinity.Request) {
 	picked := make(chan error, 1)
 	d.work.Go(func() {
 		defer s.waiting.Return()
+		defer panics.DNS.Recover(func() { picked <- affinity.ErrUnavailable })
 		var err error
 		choice, err = s.pool.Pick(d.ctx, request)
 		picked <- err

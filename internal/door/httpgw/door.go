@@ -106,11 +106,13 @@ func New(opts Options) *Door {
 // listeners. It reports those that it cannot open, and tries them again next time.
 func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
 	changed := s != d.applied
-	if d.applied = s; changed {
+	if changed {
 		d.main.router.Store(d.opts.Rules.Compile(&s.Site))
 		d.shares.Divided.Store(servesSeveralPools(s))
 	}
-	return d.applyListeners(s.Listeners, changed)
+	findings := d.applyListeners(s.Listeners, changed)
+	d.applied = s // only now, so that after a panic the same snapshot is applied in full
+	return append(findings, d.brokenRules()...)
 }
 
 // Serve accepts connections until [Door.Shutdown], and then returns nil. It closes l.

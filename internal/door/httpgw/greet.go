@@ -13,6 +13,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
 	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/peer"
 )
 
@@ -45,6 +46,7 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 		return
 	}
 	d.tasks.Go(func() {
+		defer panics.HTTP.Recover(func() { seat.Leave(); _ = conn.Close() })
 		client := relay.Client{Router: &l.site.router, Seat: seat}
 		g := greeting{conn: &eventloop.Conn{Conn: conn}, info: &client.Conn}
 		_ = conn.SetDeadline(time.Now().Add(d.limits.worker.Head))

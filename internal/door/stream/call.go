@@ -10,6 +10,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/connect"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/peer"
 )
 
@@ -34,6 +35,7 @@ type call struct {
 	choice  affinity.Choice
 	// dialErr is set if an engine has dialled the choice itself, in vain.
 	dialErr error
+	ended   bool
 	tether
 }
 
@@ -66,14 +68,20 @@ func (c *call) preamble() []byte {
 	return append(proxyHeader(c.proxyVersion, affinity.TCP, c.client, c.local), early...)
 }
 
+// end may be called again after a panic.
 func (c *call) end() {
+	if c.ended {
+		return
+	}
+	c.ended = true
+	defer c.door.calls.Leave()
+	defer c.leave()
 	c.release()
-	c.leave()
-	c.door.calls.Leave()
 }
 
 // serve takes an accepted connection to its pod. It blocks until the engine has both.
 func (c *call) serve(conn net.Conn) {
+	defer panics.Stream.Recover(func() { reset(conn); c.end() })
 	c.local = peer.AddrOf(conn.LocalAddr())
 	if c.door.proxies(c.client.Addr()) && !c.readProxyHeader(conn) {
 		reset(conn)
@@ -98,6 +106,7 @@ func (c *call) readProxyHeader(conn net.Conn) bool {
 }
 
 func (c *call) connect(conn net.Conn) {
+	defer panics.Stream.Recover(func() { reset(conn); c.end() })
 	_ = conn.SetDeadline(time.Time{})
 	dial := c.dialSession
 	if c.Pod != nil {

@@ -10,6 +10,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/datagram"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/peer"
 )
 
@@ -45,8 +46,10 @@ func (t *flowTable) now() time.Duration { return time.Since(t.door.started) }
 
 // receive passes on datagrams from clients. It never waits.
 func (t *flowTable) receive(packets []datagram.Packet) {
-	now := t.now()
+	now, next := t.now(), 0
+	defer panics.Stream.Recover(func() { t.receive(packets[next:]) }) // it costs one datagram
 	for _, p := range packets {
+		next++
 		f := t.flows[p.Path]
 		if f != nil && !f.current() {
 			f.end()

@@ -11,6 +11,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -110,10 +111,13 @@ func (x *exchange) offload(work func(context.Context), then func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	x.cancel = cancel
 	go func() {
-		work(ctx)
+		if panics.HTTP.Catch(func() { work(ctx) }) {
+			then = x.from.owner.Abandon
+		}
 		cancel()
 		x.w.loop.Post(func() {
 			x.cancel = nil
+			x.blame()
 			then()
 		})
 	}()
@@ -130,6 +134,7 @@ func (x *exchange) failPending() bool {
 
 // advance does all that can be done now.
 func (x *exchange) advance() {
+	x.blame()
 	hungUp, err := x.client.gone()
 	if err != nil {
 		x.fail(failure{0, err})
@@ -200,6 +205,7 @@ func clientFault(err error) failure {
 
 // fail ends the exchange, or has it end when its blocking step returns.
 func (x *exchange) fail(f failure) {
+	x.blame()
 	if x.cancel != nil {
 		if x.cancel(); x.pending == nil {
 			x.pending = &f

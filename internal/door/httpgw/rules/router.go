@@ -2,11 +2,14 @@ package rules
 
 import (
 	"crypto/tls"
+	"net/http"
 	"slices"
 	"sync/atomic"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/cookie"
+	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -15,6 +18,8 @@ type Router struct {
 	rules        *Rules
 	hosts        names[*host]
 	certificates names[[]*tls.Certificate]
+	// Broken are the owners of the rules that answer 503 because preparing them panicked.
+	Broken []finding.Ref
 }
 
 type host struct {
@@ -55,6 +60,7 @@ func (r *Rules) Compile(site *snapshot.Site) *Router {
 			router.hosts.set(h.Name, h.AnyDepth, c.host(h))
 		}
 	}
+	router.Broken = c.broken
 	for _, cert := range site.Certificates {
 		pairs, _ := router.certificates.get(cert.Host, cert.AnyDepth)
 		router.certificates.set(cert.Host, cert.AnyDepth, append(pairs, cert.Pair))
@@ -67,12 +73,13 @@ type compiler struct {
 	*Rules
 	compiled map[*snapshot.Rule]*rule
 	seals    map[[2]string]*cookie.Seal
+	broken   []finding.Ref
 }
 
 func (c *compiler) host(spec *snapshot.Host) *host {
 	h := &host{}
 	for rank, r := range spec.Rules {
-		h.paths.add(rank, c.rule(r))
+		h.paths.add(rank, c.ruleOrClosed(r))
 		for i := range r.Backends {
 			for _, source := range r.Backends[i].Policy.Sources {
 				if source.Kind == snapshot.Path {
@@ -84,6 +91,14 @@ func (c *compiler) host(spec *snapshot.Host) *host {
 	slices.Sort(h.keyPaths)
 	h.keyPaths = slices.Compact(h.keyPaths)
 	return h
+}
+
+func (c *compiler) ruleOrClosed(spec *snapshot.Rule) (r *rule) {
+	defer panics.Apply.Recover(func() {
+		r = c.rule(&snapshot.Rule{Owner: spec.Owner, Match: spec.Match, Status: http.StatusServiceUnavailable, Cause: "a bug in Limpet"})
+		c.compiled[spec], c.broken = r, append(c.broken, spec.Owner)
+	})
+	return c.rule(spec)
 }
 
 func (c *compiler) rule(spec *snapshot.Rule) *rule {
