@@ -108,10 +108,10 @@ func (p *published) failing(err error) {
 func addressesOf(service *corev1.Service) []string {
 	spec := service.Spec
 	addresses := slices.Clone(spec.ExternalIPs)
-	switch {
-	case spec.Type == corev1.ServiceTypeExternalName:
+	switch spec.Type {
+	case corev1.ServiceTypeExternalName:
 		addresses = []string{strings.TrimSuffix(spec.ExternalName, ".")}
-	case spec.Type == corev1.ServiceTypeLoadBalancer:
+	case corev1.ServiceTypeLoadBalancer:
 		for _, ingress := range service.Status.LoadBalancer.Ingress {
 			addresses = append(addresses, cmp.Or(ingress.IP, ingress.Hostname))
 		}
