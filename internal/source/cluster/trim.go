@@ -38,7 +38,7 @@ func trim(object objects.Object) {
 	case *corev1.Secret:
 		*o = corev1.Secret{ObjectMeta: identity(o), Type: o.Type, Data: o.Data}
 	case *corev1.ConfigMap:
-		*o = corev1.ConfigMap{ObjectMeta: identity(o), Data: keep(o.Data, func(key string) bool { return key == objects.CAKey })}
+		*o = corev1.ConfigMap{ObjectMeta: identity(o), Data: keep(o.Data, func(key string) bool { return key == objects.CAKey || key == ownersKey })}
 	case *corev1.Namespace:
 		labels := o.Labels
 		*o = corev1.Namespace{ObjectMeta: identity(o)}

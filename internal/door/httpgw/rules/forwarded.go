@@ -34,6 +34,8 @@ func (x *Exchange) identify() {
 		switch x.forwards = !x.trusted; {
 		case f.Is("X-Real-IP"):
 			x.sentRealIP = view(f.Value)
+		case !x.trusted && f.Is("X-Forwarded-Proto"):
+			x.saysSecure = namesTLS(view(f.Value))
 		case !f.Is("X-Forwarded-For"):
 		case x.sentFor == "":
 			x.sentFor = view(f.Value)
@@ -46,8 +48,7 @@ func (x *Exchange) identify() {
 		return
 	}
 	if list, ok := x.fieldValue("X-Forwarded-Proto"); ok {
-		_, proto := cutLast(list)
-		x.secure = strings.EqualFold(proto, "https") || strings.EqualFold(proto, "wss")
+		x.secure = namesTLS(list)
 	}
 	hops := x.sentFor
 	for hops != "" && x.router.rules.opts.Trusted.Contains(x.client) {
@@ -143,6 +144,12 @@ func (r *rule) keysOn(f message.Field) bool {
 		}
 	}
 	return false
+}
+
+// namesTLS reads the value of X-Forwarded-Proto.
+func namesTLS(list string) bool {
+	_, proto := cutLast(list)
+	return strings.EqualFold(proto, "https") || strings.EqualFold(proto, "wss")
 }
 
 func isProxyClaim(name string) bool {
