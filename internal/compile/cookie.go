@@ -1,7 +1,6 @@
 package compile
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -136,27 +135,4 @@ func (r *reporter) secureIfNeeded(c *snapshot.Cookie, at field) {
 	}
 	c.SecureOnTLS = true
 	r.fail(CodeInsecureCookie, at, "browsers drop a cookie with "+why+" unless it is Secure", `add "; Secure"`)
-}
-
-// separateCookies renames a dialect's cookie where two pools would share one in
-// a browser: each would overwrite the other's, and neither session would hold.
-func (b *builder) separateCookies(routes []*route) {
-	type jar struct{ namespace, site, name, path string }
-	first := map[jar]string{}
-	for _, r := range routes {
-		if len(r.rule.Backends) == 0 || !r.rule.Backends[0].Policy.Has(snapshot.IssuedCookie) || r.ingress.has(AnnotationCookie) ||
-			r.service == nil || r.service.notes().has(AnnotationCookie) {
-			continue
-		}
-		backend := &r.rule.Backends[0]
-		c := &backend.Policy.Cookie
-		slot := jar{r.ingress.Namespace, cmp.Or(strings.TrimPrefix(c.Domain, "."), r.host), c.Name, c.Path}
-		if pool, taken := first[slot]; !taken {
-			first[slot] = backend.Pool
-		} else if pool != backend.Pool {
-			c.Name += strings.TrimPrefix(defaultPolicy(backend.Pool).Cookie.Name, "limpet")
-			b.warn(CodeCookieClash, r.at, fmt.Sprintf("Service %s has the cookie %s for the same host and path, so this route's is %s", pool, slot.name, c.Name),
-				"give one of the two another cookie name or path")
-		}
-	}
 }

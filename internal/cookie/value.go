@@ -15,6 +15,7 @@ package cookie
 import (
 	"encoding/base64"
 	"encoding/binary"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -52,12 +53,26 @@ type Seal struct {
 
 // For returns the seal of a pool, named namespace/name, and a scope within it.
 func (k *Keys) For(pool, scope string) *Seal {
-	return &Seal{keys: k, pool: []byte(pool), scope: xxhash.Sum64String(scope)}
+	return &Seal{keys: k, pool: []byte(pool), scope: Scope(scope)}
+}
+
+// Scope returns a scope as values carry it.
+func Scope(text string) uint64 { return xxhash.Sum64String(text) }
+
+// Scope returns the one in which the seal makes values.
+func (s *Seal) Scope() uint64 { return s.scope }
+
+// IsValue reports whether text has the form of a value, whoever sealed it.
+func IsValue(text string) bool {
+	return len(text) == Len && text[0] == version && !strings.ContainsFunc(text, func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '-' && c != '_'
+	})
 }
 
 // Open returns the session in a value that was sealed for the pool, in any scope.
 // It is for tools that explain a cookie; it does not say whether the session has ended.
 func (k *Keys) Open(pool, value string) (Session, bool) {
+	value, _, _ = strings.Cut(value, ".") // a spare cookie may have a mark there
 	s, _, ok := k.open(new(Scratch), []byte(pool), []byte(value))
 	return s, ok
 }
@@ -72,6 +87,7 @@ type Scratch struct {
 	seal    *Seal
 	value   [Len]byte
 	session Session
+	scope   uint64
 }
 
 // Append appends a new value for the session to dst.
@@ -87,15 +103,22 @@ func (s *Seal) Append(dst []byte, w *Scratch, session Session) []byte {
 
 // Open returns the session in a value, if this seal made it.
 func (s *Seal) Open(w *Scratch, value []byte) (Session, bool) {
+	if session, scope, ok := s.OpenAny(w, value); ok && scope == s.scope {
+		return session, true
+	}
+	return Session{}, false
+}
+
+// OpenAny returns the session in a value that was sealed for the seal's pool, and
+// the scope in which it was.
+func (s *Seal) OpenAny(w *Scratch, value []byte) (session Session, scope uint64, ok bool) {
 	if w.seal == s && len(value) == Len && sameValue(&w.value, (*[Len]byte)(value)) {
-		return w.session, true
+		return w.session, w.scope, true
 	}
-	session, scope, ok := s.keys.open(w, s.pool, value)
-	if !ok || scope != s.scope {
-		return Session{}, false
+	if session, scope, ok = s.keys.open(w, s.pool, value); ok {
+		w.seal, w.value, w.session, w.scope = s, [Len]byte(value), session, scope
 	}
-	w.seal, w.value, w.session = s, [Len]byte(value), session
-	return session, true
+	return session, scope, ok
 }
 
 // sameValue takes the same time wherever two values differ: behind a front proxy

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/internal/compile"
+	values "limpet.dev/limpet/internal/cookie"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
 	"limpet.dev/limpet/internal/snapshot"
@@ -22,8 +23,6 @@ type cookie struct {
 	// doctor knows no more than that.
 	route string
 	regex bool
-	// rule, in Limpet, is the same for backends that share a route, and so a cookie.
-	rule *snapshot.Rule
 	// implied says that the path is not the user's, but the route's.
 	implied bool
 
@@ -32,32 +31,18 @@ type cookie struct {
 	key   func(attribute string) string
 }
 
-// applicationCookies are the session cookies of common frameworks.
-var applicationCookies = []string{"JSESSIONID", "PHPSESSID", "connect.sid", "ASP.NET_SessionId", "laravel_session", "sessionid"}
-
 func (e *exam) checkCookies() {
-	type slot struct{ site, name, path string }
 	type session struct{ host, name, pool string }
-	slots, sessions := map[slot]cookie{}, map[session][]cookie{}
+	slots, sessions := map[cookieSlot]cookie{}, map[session][]cookie{}
 	var inOrder []session
 	for _, c := range slices.Concat(e.limpetCookies(), e.otherCookies()) {
 		e.checkScope(c)
 		if c.SameSite == "None" && !c.Secure && (!c.SecureOnTLS || len(c.ingress.Spec.TLS) == 0) {
 			c.report(e, finding.Error, compile.CodeInsecureCookie, "samesite", "browsers drop a cookie with SameSite=None unless it is Secure", c.setting("secure", "true"))
 		}
-		if slices.Contains(applicationCookies, c.Name) {
-			c.report(e, finding.Warning, compile.CodeCookieClash, "name",
-				fmt.Sprintf("%s is the name of an application's own session cookie, which this one would overwrite", c.Name),
-				either(c.setting("name", "route"), fmt.Sprintf("to follow the application's cookie, use %s: learn-cookie:%s", compile.AnnotationAffinity, c.Name)))
-		}
-
-		at := slot{cmp.Or(strings.ToLower(strings.TrimPrefix(c.Domain, ".")), c.host), c.Name, c.Path}
-		if other, taken := slots[at]; !taken {
-			slots[at] = c
-		} else if other.pool != c.pool && (c.rule == nil || other.rule != c.rule) {
-			c.report(e, finding.Error, compile.CodeCookieClash, "name",
-				fmt.Sprintf("Services %s and %s both have the cookie %s for the same host and path, so each overwrites the other's", other.pool, c.pool, c.Name),
-				"give each Service its own name, in an Ingress of its own if need be: "+c.setting("name", c.Name+"-"+c.pool[strings.IndexByte(c.pool, '/')+1:]))
+		// Limpet leaves an application's cookie alone, and compile has told its own apart.
+		if c.ingress.controller != limpet {
+			e.checkClash(c, slots)
 		}
 		s := session{c.host, c.Name, c.pool}
 		if sessions[s] = append(sessions[s], c); len(sessions[s]) == 1 {
@@ -76,6 +61,26 @@ func (e *exam) checkCookies() {
 	}
 }
 
+// A cookieSlot is where a browser has room for one cookie.
+type cookieSlot struct{ site, name, path string }
+
+// checkClash finds a cookie of another controller that overwrites the application's, or one in slots.
+func (e *exam) checkClash(c cookie, slots map[cookieSlot]cookie) {
+	if values.IsFrameworkName(c.Name) {
+		c.report(e, finding.Warning, compile.CodeCookieClash, "name",
+			fmt.Sprintf("%s is the name of an application's own session cookie, which this one would overwrite", c.Name),
+			either(c.setting("name", "route"), fmt.Sprintf("to follow the application's cookie, use %s: learn-cookie:%s", compile.AnnotationAffinity, c.Name)))
+	}
+	at := cookieSlot{cmp.Or(strings.ToLower(strings.TrimPrefix(c.Domain, ".")), c.host), c.Name, c.Path}
+	if other, taken := slots[at]; !taken {
+		slots[at] = c
+	} else if other.pool != c.pool {
+		c.report(e, finding.Error, compile.CodeCookieClash, "name",
+			fmt.Sprintf("Services %s and %s both have the cookie %s for the same host and path, so each overwrites the other's", other.pool, c.pool, c.Name),
+			"give each Service its own name, in an Ingress of its own if need be: "+c.setting("name", c.Name+"-"+c.pool[strings.IndexByte(c.pool, '/')+1:]))
+	}
+}
+
 // checkScope finds a cookie that browsers will not send back on its route.
 func (e *exam) checkScope(c cookie) {
 	switch under := strings.HasPrefix(c.Path, c.route); {
@@ -84,14 +89,15 @@ func (e *exam) checkScope(c cookie) {
 			fmt.Sprintf("the cookie's path is %q, which browsers take as plain text, so they never send it back", c.Path), c.setting("path", "/"))
 	case covers(c.Path, c.route), c.regex && under:
 	case under && covers(c.route, c.Path):
-		c.report(e, finding.Warning, CodeCookiePath, "path",
-			fmt.Sprintf("browsers send the cookie only below %s, so the rest of the route %s is not sticky", c.Path, c.route), c.setting("path", c.route))
+		if c.ingress.controller != limpet { // whose spare cookie covers the rest
+			c.report(e, finding.Warning, CodeCookiePath, "path",
+				fmt.Sprintf("browsers send the cookie only below %s, so the rest of the route %s is not sticky", c.Path, c.route), c.setting("path", c.route))
+		}
 	default:
 		c.report(e, finding.Error, CodeCookiePath, "path",
 			fmt.Sprintf("browsers send the cookie only below %s, so never on the route %s", c.Path, c.route), c.setting("path", "/"))
 	}
-	domain := strings.ToLower(strings.TrimPrefix(c.Domain, "."))
-	if domain != "" && c.host != "" && c.host != domain && !strings.HasSuffix(c.host, "."+domain) {
+	if c.host != "" && !values.InDomain(c.Domain, c.host) {
 		c.report(e, finding.Error, CodeCookieDomain, "domain",
 			fmt.Sprintf("browsers refuse a cookie for %s from the host %s", c.Domain, c.host), "remove the domain, or "+c.setting("domain", strings.TrimPrefix(c.host, "*.")))
 	}
@@ -136,7 +142,7 @@ func (e *exam) limpetCookies() (cookies []cookie) {
 				continue
 			}
 			c := cookie{
-				Cookie: u.Policy.Cookie, ingress: in, pool: u.Pool, host: u.host, route: u.rule.Match.Path, rule: u.rule,
+				Cookie: u.Policy.Cookie, ingress: in, pool: u.Pool, host: u.host, route: u.rule.Match.Path,
 				owner: in.ref, key: func(string) string { return compile.AnnotationCookie },
 			}
 			if u.rule.Match.PathKind == snapshot.PathRegex {

@@ -18,6 +18,10 @@ type Policy struct {
 	Wait      time.Duration
 	// Cookie describes what a source of kind IssuedCookie or IssuedHeader hands out.
 	Cookie Cookie
+	// FormerScopes are those that Cookie.Scope may have been before an edit.
+	FormerScopes []string
+	// DefaultSameSite says that Cookie.SameSite is the dialect's choice, not the user's.
+	DefaultSameSite bool
 	// Template is the key of a source of kind Composed.
 	Template Template
 	// KeepWhileReady stops failed dials from moving a session: only the pool's word does.

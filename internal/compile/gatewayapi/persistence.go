@@ -58,7 +58,6 @@ func readPersistence(field string, spec *persistenceSpec) (*persistence, []*prob
 		}
 		return p == nil
 	}
-	// Strict would lose the session, and overwrite it, on a return from a login page.
 	p := &persistence{snapshot.IssuedCookie, snapshot.Cookie{HTTPOnly: true, SecureOnTLS: true, SameSite: "Lax"}}
 	c := &p.cookie
 	switch kind := or(spec.Type, "Cookie"); {
@@ -128,8 +127,7 @@ func checkCookiePath(field, path string) *problem {
 }
 
 // scopeOf identifies a rule by its name, or else by its matches: never by its
-// place or its backends, so that sessions outlive other edits. Cookies in use
-// are bound to the result, which must never change.
+// place or its backends. Cookies in use are bound to the result, which must never change.
 func scopeOf(route finding.Ref, name string, matches []match) string {
 	parts := []string{"name " + name}
 	if name == "" {
@@ -141,6 +139,38 @@ func scopeOf(route finding.Ref, name string, matches []match) string {
 	}
 	sum := sha256.Sum256([]byte(strings.Join(append(parts, route.Kind, route.Namespace, route.Name), "\n")))
 	return hex.EncodeToString(sum[:8])
+}
+
+// maxSubsets is the most matches of which every subset is a former scope.
+const maxSubsets = 5
+
+// formerScopes returns those that a rule had before it got its name, or some of
+// its matches. After other edits a session finds its rule by its Service alone;
+// these tell it the right one when several rules to one Service are edited at once.
+func (u *rule) formerScopes() (scopes []string) {
+	add := func(matches []match) {
+		if scope := scopeOf(u.route.ref, "", matches); scope != u.scope {
+			scopes = append(scopes, scope)
+		}
+	}
+	n := len(u.matches)
+	if n > maxSubsets {
+		for i := range n {
+			add(slices.Concat(u.matches[:i], u.matches[i+1:]))
+			add(u.matches[:i+1])
+		}
+		return scopes
+	}
+	for set := 1; set < 1<<n; set++ {
+		var some []match
+		for i, m := range u.matches {
+			if set>>i&1 == 1 {
+				some = append(some, m)
+			}
+		}
+		add(some)
+	}
+	return scopes
 }
 
 // persist gives each backend its affinity: the rule's, else that of a policy on
@@ -161,6 +191,10 @@ func (u *rule) persist(spec *persistenceSpec, services []finding.Ref) {
 		ofService[i] = r.plan.persistenceOf(service, r)
 		ofSibling = cmp.Or(ofSibling, ofService[i])
 	}
+	if ofRule == nil && ofSibling == nil {
+		return
+	}
+	former := u.formerScopes()
 	for i := range u.Backends {
 		b := &u.Backends[i]
 		p := cmp.Or(ofRule, ofService[i])
@@ -172,10 +206,15 @@ func (u *rule) persist(spec *persistenceSpec, services []finding.Ref) {
 		}
 		b.Policy.Sources = []snapshot.Source{{Kind: p.kind}}
 		b.Policy.Timeout = cmp.Or(p.cookie.Idle, b.Policy.Timeout)
-		b.Policy.Cookie = u.cookieFor(p)
-		// A cookie names its pool, which does not tell two ports of one Service apart.
-		if slices.Index(services, services[i]) < i {
-			b.Policy.Cookie.Scope += ":" + b.Port
+		ofItsService := b.Policy.Cookie
+		b.Policy.Cookie, b.Policy.FormerScopes, b.Policy.DefaultSameSite = u.cookieFor(p), former, true
+		dialect.SetCookieAttributes(&b.Policy, ofItsService)
+		// A cookie names its pool, which does not tell two backends of one Service apart.
+		// Only their order does that for two on one port.
+		for j, other := range u.Backends {
+			if other.Pool == b.Pool && (other.Port != b.Port || j < i) {
+				b.Policy.Cookie.Scope, b.Policy.FormerScopes = u.scope+":"+b.Port, append(slices.Clip(former), u.scope)
+			}
 		}
 	}
 }
@@ -214,41 +253,25 @@ func commonPath(matches []match) string {
 // suffixLength is how much of a rule's scope makes a cookie's name its own.
 const suffixLength = 10
 
-// separateCookies renames cookies that rules on one host would overwrite in
-// turn, which would move the session at every other request. The name stays with
-// the oldest route's broadest rule, since a rule added later is mostly narrower.
-func separateCookies(entries []*entry) {
-	var sticky []*entry
-	for _, e := range entries {
-		if slices.ContainsFunc(e.rule.Backends, hasOwnCookie) {
-			sticky = append(sticky, e)
+// CookieRules lists the rules that hand out cookies, oldest route first. Within a
+// route the broadest comes first, since a rule added later is mostly narrower.
+func (p *Plan) CookieRules() (all []dialect.CookieRule) {
+	broadest := func(u *rule) []int {
+		m := slices.MinFunc(u.matches, func(a, b match) int { return slices.Compare(a.precedence[:], b.precedence[:]) })
+		return m.precedence[:]
+	}
+	for _, r := range p.routes {
+		rules := slices.DeleteFunc(slices.Clone(r.rules), func(u *rule) bool { return !slices.ContainsFunc(u.Backends, dialect.IssuesCookie) })
+		slices.SortStableFunc(rules, func(a, b *rule) int { return slices.Compare(broadest(a), broadest(b)) })
+		for _, u := range rules {
+			all = append(all, dialect.CookieRule{
+				Object: r.object, Owner: r.ref, Field: u.field, Backends: u.Backends,
+				Degrade: func(f finding.Finding) { r.degraded.add(faultOf("UnsupportedValue", f)) },
+			})
 		}
 	}
-	slices.SortStableFunc(sticky, func(a, b *entry) int {
-		return cmp.Or(cmp.Compare(a.rule.route.rank, b.rule.route.rank), slices.Compare(a.match.precedence[:], b.match.precedence[:]))
-	})
-	type key struct{ name, path string }
-	holders := map[key]*rule{}
-	for _, e := range sticky {
-		u := e.rule
-		for i, b := range u.Backends {
-			if !hasOwnCookie(b) {
-				continue
-			}
-			c := &u.Backends[i].Policy.Cookie
-			holder := cmp.Or(holders[key{c.Name, c.Path}], u)
-			if holders[key{c.Name, c.Path}] = holder; holder.scope == u.scope {
-				continue
-			}
-			renamed := c.Name + "-" + u.scope[:suffixLength]
-			u.route.degraded.add(u.route.warn(&problem{dialect.CodeCookieClash, u.field,
-				fmt.Sprintf("%s of %s has the cookie %s on path %s, and rules never share sessions, so this rule's is %s", holder.field, holder.route.ref, c.Name, c.Path, renamed),
-				"give each rule its own cookie name, or none"}))
-			c.Name = renamed
-		}
-	}
+	return all
 }
 
-func hasOwnCookie(b snapshot.Backend) bool {
-	return b.Policy.Cookie.Scope != "" && b.Policy.Has(snapshot.IssuedCookie)
-}
+// Statuses is [Result.Statuses] anew, after calls of [dialect.CookieRule.Degrade].
+func (p *Plan) Statuses() []Status { return p.statuses() }

@@ -44,7 +44,7 @@ type home struct {
 // there is one, so that parallel first requests, and other replicas, agree.
 func (x *Exchange) homeBackend() (h home, lot uint64) {
 	lot = rand.Uint64()
-	var rank int64
+	var best [3]int64
 	for i := range x.rule.backends {
 		b := &x.rule.backends[i]
 		if b.pool != nil && b.Pod != nil {
@@ -57,18 +57,19 @@ func (x *Exchange) homeBackend() (h home, lot uint64) {
 			continue
 		}
 		lot = binary.BigEndian.Uint64(c.key[8:])
-		// Of two cookies the newer counts, since the older was left behind. Of two
-		// pins the older does, since the newer came from another route.
-		pod, placed := c.ticket.Pod, c.ticket.Placed
-		if c.mode != affinity.Carried {
-			pin, ok := b.pool.Lookup(c.key)
-			if !ok {
-				continue
+		// Of two cookies that match alike the newer counts, since the older was left
+		// behind. Of two pins the older does, since the newer came from another route.
+		pod, mode, rank := c.ticket.Pod, c.mode, [3]int64{int64(c.match), c.ticket.Placed}
+		if c.issued {
+			// Two ports of one Service find the same session.
+			if mode = affinity.Carried; c.ownScope || b.issuer.madeKey(c.held.Key) {
+				rank[2] = 1
 			}
-			pod, placed = affinity.IDOf(pin.Pod), -pin.Placed.UnixMicro()
+		} else if pin, ok := b.pool.Lookup(c.key); ok {
+			pod, rank[1] = affinity.IDOf(pin.Pod), -pin.Placed.UnixMicro()
 		}
-		if (h.backend == nil || placed > rank) && !b.isLeft(pod) {
-			h, rank = home{b, c.mode}, placed
+		if pod != 0 && (h.backend == nil || slices.Compare(rank[:], best[:]) > 0) && !b.isLeft(pod) {
+			h, best = home{b, mode}, rank
 		}
 	}
 	return h, lot
@@ -161,12 +162,17 @@ func (x *Exchange) use(b *backend, open bool) Step {
 	request := b.Policy.Request(x.session.key, x.session.mode)
 	if request.Mode == affinity.Carried {
 		if request.Ticket = x.session.ticket; request.Ticket.Pod == 0 {
-			x.session.key = affinity.RandomKey()
+			x.session.key = b.issuer.newKey()
 			request.Key = x.session.key
 		}
 		if b.issuer.Idle > 0 {
 			request.Timeout = b.issuer.Idle
 		}
+	} else if x.session.issued {
+		request.Timeout = b.issuer.pinTimeout
+	}
+	if c := &x.session; c.isApps && c.hasOther && c.hasMain {
+		x.hideOwnValue(b.issuer.Name)
 	}
 	x.retry = connect.Retry{Pool: b.pool, Port: b.Port, Request: request}
 	return x.pick()

@@ -3,119 +3,145 @@ package rules
 import (
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/cookie"
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/snapshot"
 )
-
-// maxValues bounds how many values of one name a request has opened.
-const maxValues = 8
-
-// An issuer hands out Limpet's cookie, or the same value in a header.
-type issuer struct {
-	*snapshot.Cookie
-	seal     *cookie.Seal
-	inHeader bool
-	// refresh is the age at which a value in use is replaced, or zero for never.
-	refresh time.Duration
-	// nginxPods is an index of the pool, made when a cookie is to be adopted.
-	nginxPods atomic.Pointer[nginxIndex]
-}
-
-func newIssuer(policy *snapshot.Policy, seal *cookie.Seal) *issuer {
-	is := &issuer{Cookie: &policy.Cookie, seal: seal, inHeader: !policy.Has(snapshot.IssuedCookie)}
-	for _, term := range []time.Duration{is.MaxAge, is.Expires, is.Idle} {
-		slides := term > 0 && (is.Lifetime == 0 || term < is.Lifetime)
-		if step := min(term/10, time.Hour); slides && (is.refresh == 0 || step < is.refresh) {
-			is.refresh = step
-		}
-	}
-	return is
-}
-
-// carried returns the session of the request's first valid value. A client keeps
-// one cookie per path and domain, and only one of them is replaced when a session
-// moves, so a newer value of the same session outranks it.
-func (x *Exchange) carried(b *backend) claim {
-	c, tried := claim{mode: affinity.Carried}, 0
-	consider := func(value string) {
-		if len(value) != cookie.Len || tried == maxValues {
-			return
-		}
-		tried++
-		s, ok := b.issuer.seal.Open(&x.scratch, bytesOf(value))
-		if !ok || x.hasEnded(b, &s) {
-			return
-		}
-		newer := s.Ticket.Placed > c.ticket.Placed || s.Ticket.Placed == c.ticket.Placed && s.Sealed > c.sealed
-		if c.ticket.Pod == 0 || s.Key == c.key && newer {
-			c.key, c.ticket, c.started, c.sealed, c.reissue = s.Key, s.Ticket, s.Started, s.Sealed, s.Retired
-		}
-	}
-	if b.issuer.inHeader {
-		value, _ := x.req.Header.Get(b.issuer.Name)
-		consider(view(value))
-		return c
-	}
-	for value := range x.cookies(b.issuer.Name) {
-		consider(value)
-	}
-	if c.ticket.Pod == 0 && b.issuer.Adopt != nil {
-		return x.adopt(b)
-	}
-	return c
-}
 
 func (x *Exchange) age(unixMilli int64) time.Duration {
 	return time.Duration(x.start.UnixMilli()-unixMilli) * time.Millisecond
 }
 
-// hasEnded errs towards life: a value may be up to one refresh older than its last use.
-func (x *Exchange) hasEnded(b *backend, s *cookie.Session) bool {
-	is := b.issuer
-	return is.Lifetime > 0 && x.age(s.Started) >= is.Lifetime ||
-		is.Idle > 0 && x.age(s.Sealed) > is.Idle+is.refresh && !b.pool.Carries(s.Key)
-}
-
 // issue gives the client a new value if its own is missing, wrong or getting old.
+// It never writes over the application's cookie, nor over one that may be withheld.
 func (x *Exchange) issue(status int, h *message.Header) {
 	is, c := x.backend.issuer, &x.session
-	if x.choice.Ticket.Pod == c.ticket.Pod && !c.reissue && (is.refresh == 0 || x.age(c.sealed) < is.refresh) {
-		return
-	}
-	now := time.Now()
-	s := cookie.Session{Key: c.key, Ticket: x.choice.Ticket, Started: c.started, Sealed: now.UnixMilli()}
-	if s.Started == 0 {
-		s.Started = s.Sealed
-	}
-	start := len(x.buf)
+	appSets := x.learnFromApp(*h)
+	due := x.choice.Member.ID() != c.held.Ticket.Pod || c.held.Retired || !c.ownScope || is.refresh > 0 && x.age(c.held.Sealed) >= is.refresh
 	if is.inHeader {
-		x.buf = is.seal.Append(x.buf, &x.scratch, s)
-		setField(h, is.Name, x.since(start))
-	} else {
-		x.buf = is.seal.Append(append(append(x.buf, is.Name...), '='), &x.scratch, s)
-		x.appendExpiry(now, time.Duration(s.Sealed-s.Started)*time.Millisecond)
-		x.appendAttributes()
-		h.Add(bytesOf("Set-Cookie"), x.since(start))
+		if !due || appSets || c.isApps {
+			return
+		}
+		setField(h, is.Name, x.seal(time.Now()))
+	} else if !x.setCookies(h, due, appSets) {
+		return
 	}
 	if status != http.StatusSwitchingProtocols {
 		x.keepFromSharedCaches(h)
 	}
 }
 
-// withdraw makes the client drop a cookie whose session has been lost.
-func (x *Exchange) withdraw(h *message.Header) {
-	if x.session.mode != affinity.Carried || x.backend.issuer.inHeader {
-		return
+// setCookies writes the cookie, a spare, both or neither, and reports whether it wrote any.
+func (x *Exchange) setCookies(h *message.Header, due, appSets bool) bool {
+	is, c := x.backend.issuer, &x.session
+	// The spare is set from the start if some requests will have no other: a login's
+	// callback, or one outside the cookie's path.
+	wantsSpare := is.anySite && c.browser || is.names.wide
+	switch {
+	case appSets:
+		due = due || !c.marked
+	case c.hasSpare:
+		due = due || !c.spareAgrees || c.isApps && !c.marked
+	case c.mode == affinity.Pinned && x.choice.Reason == affinity.ReasonPinned && !x.navigates():
+		return false // the client keeps the application's cookie alone
+	case wantsSpare:
+		due = due || x.navigates()
+	}
+	if !due && c.from == is.Name {
+		return false
+	}
+
+	isApps, inDomain := appSets || c.isApps, cookie.InDomain(is.Domain, x.host)
+	// Behind a proxy that changes Host, a Domain that looks wrong may be right.
+	main := !isApps && (inDomain || !c.hasSpare) && !x.mayBeWithheld(is, &c.jar) && !x.podsSet(is)
+	spare, ofSpare := x.spareName(is, &c.jar), x.spareAttributes()
+	if c.crossSite && !ofSpare.anySite && !c.hasSpare && !appSets {
+		spare = is.names.first
+	}
+	if !due && !main && c.from == spare {
+		return false
+	}
+	now := time.Now()
+	value := view(x.seal(now))
+	if main {
+		x.setCookie(h, is.Name, value, now, attributes{domain: is.Domain, path: is.Path})
+	}
+	if !main || !inDomain || wantsSpare || c.hasSpare {
+		if isApps {
+			value = view(x.join(value, appMark))
+		}
+		x.setCookie(h, spare, value, now, ofSpare)
+	}
+	return true
+}
+
+// seal returns a value for the exchange's session on its pod.
+func (x *Exchange) seal(now time.Time) []byte {
+	is, s := x.backend.issuer, &x.session.held
+	if x.session.mode == affinity.Carried {
+		s.Key, s.Ticket = x.session.key, x.choice.Ticket
+	} else if pod := x.choice.Member.ID(); pod != s.Ticket.Pod { // the application's value has chosen
+		s.Ticket = affinity.Ticket{Pod: pod, Placed: max(now.UnixMicro(), s.Ticket.Placed+1)}
+	}
+	if s.Key == (affinity.Key{}) {
+		s.Key = is.newKey()
+	}
+	if s.Sealed = now.UnixMilli(); s.Started == 0 {
+		s.Started = s.Sealed
 	}
 	start := len(x.buf)
-	x.join(x.backend.issuer.Name, "=; Max-Age=0")
-	x.appendAttributes()
+	x.buf = is.seal.Append(x.buf, &x.scratch, *s)
+	return x.since(start)
+}
+
+// attributes are those in which a spare may differ from its cookie.
+type attributes struct {
+	domain, path string
+	anySite      bool
+}
+
+func (x *Exchange) spareAttributes() attributes {
+	is := x.backend.issuer
+	a := attributes{path: is.Path, anySite: is.anySite && (x.secure || x.session.browser)}
+	if is.names.wide || !inPath(is.Path, x.raw) {
+		a.path = "/"
+	}
+	if cookie.InDomain(is.Domain, x.host) {
+		a.domain = is.Domain
+	}
+	return a
+}
+
+// setCookie clears the cookie if the value is empty.
+func (x *Exchange) setCookie(h *message.Header, name, value string, now time.Time, a attributes) {
+	start := len(x.buf)
+	if x.join(name, "=", value); value == "" {
+		x.join("; Max-Age=0")
+	} else {
+		x.appendExpiry(now, time.Duration(x.session.held.Sealed-x.session.held.Started)*time.Millisecond)
+	}
+	x.appendAttributes(a)
 	h.Add(bytesOf("Set-Cookie"), x.since(start))
+}
+
+// withdraw makes the client drop Limpet's cookies for a session that has been lost.
+func (x *Exchange) withdraw(h *message.Header) {
+	is, c := x.backend.issuer, &x.session
+	if !c.issued || is.inHeader {
+		return
+	}
+	if c.hasMain {
+		x.setCookie(h, is.Name, "", x.start, attributes{domain: is.Domain, path: is.Path})
+	}
+	if c.hasSpare {
+		a := x.spareAttributes()
+		if x.setCookie(h, x.spareName(is, &c.jar), "", x.start, a); a.path != "/" {
+			a.path = "/"
+			x.setCookie(h, x.spareName(is, &c.jar), "", x.start, a)
+		}
+	}
 }
 
 func (x *Exchange) appendExpiry(now time.Time, age time.Duration) {
@@ -135,21 +161,23 @@ func (x *Exchange) appendExpiry(now time.Time, age time.Duration) {
 	}
 }
 
-func (x *Exchange) appendAttributes() {
+func (x *Exchange) appendAttributes(a attributes) {
 	is := x.backend.issuer
-	if is.Domain != "" {
-		x.join("; Domain=", is.Domain)
+	if a.domain != "" {
+		x.join("; Domain=", a.domain)
 	}
-	if is.Path != "" {
-		x.join("; Path=", is.Path)
+	if a.path != "" {
+		x.join("; Path=", a.path)
 	}
-	if is.Secure || is.SecureOnTLS && x.secure {
+	if is.Secure || is.SecureOnTLS && x.secure || a.anySite {
 		x.join("; Secure")
 	}
 	if is.HTTPOnly {
 		x.join("; HttpOnly")
 	}
-	if is.SameSite != "" && (!is.ConditionalSameSite || is.SameSite != "None" || !x.mistakesSameSiteNone()) {
+	if a.anySite {
+		x.join("; SameSite=None")
+	} else if is.SameSite != "" && (!is.ConditionalSameSite || is.SameSite != "None" || !x.mistakesSameSiteNone()) {
 		x.join("; SameSite=", is.SameSite)
 	}
 	if is.Partitioned {

@@ -15,10 +15,11 @@ const MaxKey = 8192
 type claim struct {
 	mode affinity.Mode
 	key  affinity.Key
-	// ticket and the rest are from Limpet's cookie, if a valid one came.
-	ticket          affinity.Ticket
-	started, sealed int64
-	reissue         bool
+	// ticket names the pod that an issuer's session has, if any.
+	ticket affinity.Ticket
+	// issued says that the backend's issuer has read the request, into jar.
+	issued bool
+	jar
 }
 
 // claim tries the policy's sources in order.
@@ -73,34 +74,40 @@ func (x *Exchange) value(source snapshot.Source) string {
 	return ""
 }
 
-// cookies yields the values of the request's cookies of one name, unless empty.
-func (x *Exchange) cookies(name string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, f := range x.req.Header {
-			if !f.Is("Cookie") {
-				continue
-			}
-			for rest := view(f.Value); rest != ""; {
-				var pair string
-				pair, rest = cut(rest, ';')
-				if value := cookieValue(pair, name); value != "" && !yield(value) {
-					return
-				}
+// cookiePairs yields the names and values of the request's cookies, unless empty.
+func (x *Exchange) cookiePairs(yield func(name, value string) bool) {
+	for _, f := range x.req.Header {
+		if !f.Is("Cookie") {
+			continue
+		}
+		for rest := view(f.Value); rest != ""; {
+			var pair string
+			pair, rest = cut(rest, ';')
+			if name, value := cutCookie(pair); value != "" && !yield(name, value) {
+				return
 			}
 		}
 	}
 }
 
-// cookieValue returns the value in name=value, without quotes, if the name is that one.
-func cookieValue(pair, name string) string {
-	key, value := cut(pair, '=')
-	if trim(key) != name {
-		return ""
+// cookies yields the values of the request's cookies of one name, unless empty.
+func (x *Exchange) cookies(wanted string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for name, value := range x.cookiePairs {
+			if name == wanted && !yield(value) {
+				return
+			}
+		}
 	}
+}
+
+// cutCookie splits name=value, and takes the quotes off the value.
+func cutCookie(pair string) (name, value string) {
+	name, value = cut(pair, '=')
 	if value = trim(value); len(value) > 1 && value[0] == '"' && value[len(value)-1] == '"' {
-		return value[1 : len(value)-1]
+		value = value[1 : len(value)-1]
 	}
-	return value
+	return trim(name), value
 }
 
 // parameter returns the first value of a query parameter.

@@ -18,23 +18,28 @@ const maxLearned = 4
 func (x *Exchange) findLearned(h message.Header) {
 	for _, source := range x.backend.Policy.Sources {
 		for _, f := range h {
-			var value string
 			switch {
 			case source.Kind == snapshot.LearnHeader && f.Is(source.Name):
-				value = view(f.Value)
+				x.learn(source.Kind, view(f.Value), f)
 			case source.Kind == snapshot.LearnCookie && f.Is("Set-Cookie"):
 				pair, _ := cut(view(f.Value), ';')
-				value = cookieValue(pair, source.Name)
-			}
-			if value == "" || len(value) > MaxKey || len(x.learned) == maxLearned {
-				continue
-			}
-			key := affinity.LearnedKey(bytesOf(value))
-			pinned := key == x.session.key && x.choice.Reason != affinity.ReasonUnpinned
-			if !pinned && !slices.Contains(x.learned, key) && (source.Kind == snapshot.LearnHeader || !deletes(view(f.Value))) {
-				x.learned = append(x.learned, key)
+				if name, value := cutCookie(pair); name == source.Name {
+					x.learn(source.Kind, value, f)
+				}
 			}
 		}
+	}
+}
+
+// learn notes a value that the field f hands out.
+func (x *Exchange) learn(kind snapshot.SourceKind, value string, f message.Field) {
+	if value == "" || len(value) > MaxKey || len(x.learned) == maxLearned {
+		return
+	}
+	key := affinity.LearnedKey(bytesOf(value))
+	pinned := key == x.session.key && x.choice.Reason != affinity.ReasonUnpinned
+	if !pinned && !slices.Contains(x.learned, key) && (kind == snapshot.LearnHeader || !deletes(view(f.Value))) {
+		x.learned = append(x.learned, key)
 	}
 }
 
@@ -46,9 +51,12 @@ func deletes(line string) bool {
 
 // Commit pins the keys that [Exchange.Response] found. It blocks on the pin store.
 func (x *Exchange) Commit(ctx context.Context) {
-	b := x.backend
+	b, timeout := x.backend, x.backend.Policy.Timeout
+	if x.session.issued {
+		timeout = b.issuer.pinTimeout
+	}
 	for _, key := range x.learned {
-		if b.pool.Learn(ctx, key, x.Member, b.Policy.Timeout) && x.retry.Request.Mode == affinity.Keyless {
+		if b.pool.Learn(ctx, key, x.Member, timeout) && x.retry.Request.Mode == affinity.Keyless {
 			// The response that opens a session may be its long-lived stream.
 			x.retry.Request = b.Policy.Request(key, affinity.Learned)
 			x.session.key, x.session.mode = key, affinity.Learned

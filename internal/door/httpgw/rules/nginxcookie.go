@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/cookie"
 )
 
 // An nginxIndex maps the values that ingress-nginx gives in persistent mode to
@@ -16,18 +17,24 @@ type nginxIndex struct {
 }
 
 // adopt starts a session on the pod that a cookie from ingress-nginx names, if any.
-func (x *Exchange) adopt(b *backend) claim {
-	c := claim{mode: affinity.Carried}
+func (x *Exchange) adopt(b *backend, j *jar) {
 	for value := range x.cookies(b.issuer.Adopt.Name) {
 		if value, _ = cut(value, '|'); len(value) != hex.EncodedLen(md5.Size) {
 			continue
 		}
 		if pod, ok := b.nginxPods()[value]; ok {
-			c.key, c.ticket, c.reissue = affinity.RandomKey(), affinity.Ticket{Pod: pod, Placed: x.start.UnixMicro()}, true
-			break
+			j.held = cookie.Session{Key: b.issuer.newKey(), Ticket: affinity.Ticket{Pod: pod, Placed: x.start.UnixMicro()}}
+			j.match, j.hasOther = matchName, false
+			return
 		}
 	}
-	return c
+}
+
+// isNginxValue reports whether a value ends as those of ingress-nginx do in
+// either mode, with the digest of a backend.
+func isNginxValue(value string) bool {
+	_, backend := cut(value, '|')
+	return len(backend) == hex.EncodedLen(md5.Size) && strings.Trim(backend, digits+"abcdef") == ""
 }
 
 func (b *backend) nginxPods() map[string]affinity.PodID {

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/cookie"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/snapshot"
@@ -53,7 +52,7 @@ type backend struct {
 // Compile prepares a site, which must not change afterwards.
 func (r *Rules) Compile(site *snapshot.Site) *Router {
 	router := &Router{rules: r}
-	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, seals: map[[2]string]*cookie.Seal{}}
+	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, issuers: newIssuers()}
 	for i := range site.Hosts {
 		h := &site.Hosts[i]
 		if _, taken := router.hosts.get(h.Name, h.AnyDepth); !taken {
@@ -72,8 +71,8 @@ func (r *Rules) Compile(site *snapshot.Site) *Router {
 type compiler struct {
 	*Rules
 	compiled map[*snapshot.Rule]*rule
-	seals    map[[2]string]*cookie.Seal
-	broken   []finding.Ref
+	issuers
+	broken []finding.Ref
 }
 
 func (c *compiler) host(spec *snapshot.Host) *host {
@@ -107,12 +106,7 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 	}
 	r := &rule{Rule: spec, owner: spec.Owner.String(), path: string(appendDecoded(nil, spec.Match.Path, keepSlashes))}
 	for i := range spec.Backends {
-		b := &spec.Backends[i]
-		scope := b.Policy.Cookie.Scope
-		if slices.ContainsFunc(r.backends, func(o backend) bool { return o.Pool == b.Pool && o.Port != b.Port }) {
-			scope += "\x00" + b.Port // the session must stay on its port too; cookies in use are bound to this
-		}
-		r.backends = append(r.backends, c.backend(b, scope))
+		r.backends = append(r.backends, c.backend(spec, i))
 		r.weight += uint64(max(spec.Backends[i].Weight, 0))
 	}
 	c.compiled[spec] = r
@@ -127,7 +121,8 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 	return r
 }
 
-func (c *compiler) backend(spec *snapshot.Backend, scope string) backend {
+func (c *compiler) backend(r *snapshot.Rule, index int) backend {
+	spec := &r.Backends[index]
 	b := backend{Backend: spec, meter: c.meters.none}
 	if spec.Status != 0 {
 		return b
@@ -139,11 +134,7 @@ func (c *compiler) backend(spec *snapshot.Backend, scope string) backend {
 	policy := &spec.Policy
 	b.learns = policy.Has(snapshot.LearnHeader) || policy.Has(snapshot.LearnCookie)
 	if policy.Has(snapshot.IssuedCookie) || policy.Has(snapshot.IssuedHeader) {
-		binding := [2]string{spec.Pool, scope}
-		if c.seals[binding] == nil {
-			c.seals[binding] = c.opts.Cookies.For(spec.Pool, scope)
-		}
-		b.issuer = newIssuer(policy, c.seals[binding])
+		b.issuer = c.issuer(r, index)
 	}
 	return b
 }

@@ -203,10 +203,10 @@ func TestCookieAttributesAndCaches(t *testing.T) {
 	policy.Cookie = snapshot.Cookie{Name: "s", Path: "/a", Domain: "example.com", SameSite: "None", SecureOnTLS: true, HTTPOnly: true, Partitioned: true}
 	g.serve(to("/", "web", policy))
 	g.response = []string{`Cache-Control: Public, private="a, b", max-age=60`, "Cache-Control: s-maxage=600", "CDN-Cache-Control: max-age=600"}
-	r := g.get("https://example.com/")
+	r := g.get("https://example.com/a")
 	equal(t, "attributes", r.got.Get("Set-Cookie")[len(r.cookie()):], "; Domain=example.com; Path=/a; Secure; HttpOnly; SameSite=None; Partitioned")
 	equal(t, "caching", fmt.Sprint(r.got["Cache-Control"], r.got["Cdn-Cache-Control"]), "[private, max-age=60] []")
-	equal(t, "caching without a new cookie", len(g.get("/", "Cookie: "+r.cookie()).got["Cache-Control"]), 2)
+	equal(t, "caching without a new cookie", len(g.get("/a", "Cookie: "+r.cookie()).got["Cache-Control"]), 2)
 }
 
 func TestSessionOutranksWeights(t *testing.T) {
