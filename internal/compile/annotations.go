@@ -45,7 +45,8 @@ var annotationKinds = func() map[string][]string {
 	service, ingress := []string{string(objects.Service)}, []string{string(objects.Ingress)}
 	both := slices.Concat(service, ingress)
 	return map[string][]string{
-		AnnotationAffinity: both, AnnotationTimeout: both, AnnotationCookie: both, AnnotationOnFailure: both,
+		AnnotationAffinity: both, AnnotationTimeout: both, AnnotationOnFailure: both,
+		AnnotationCookie:        slices.Concat(both, []string{string(objects.HTTPRoute), string(objects.GRPCRoute)}),
 		AnnotationProxyProtocol: both,
 		AnnotationPlacement:     service, AnnotationMaxSessions: service, AnnotationListen: service,
 		AnnotationPodHost: ingress, AnnotationPodPath: ingress, AnnotationPassthrough: ingress, AnnotationTLSRedirect: ingress,

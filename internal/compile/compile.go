@@ -123,6 +123,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	b.assembleHosts(b.passthroughs(routes, built))
 	b.gateway(built)
 	b.assignCertificates(ingresses, built.Site.Certificates)
+	b.settleCookies(routes, gateways)
 	b.checkClientAddresses()
 
 	opts.Certificates.keep(b.secrets)

@@ -83,7 +83,6 @@ func (b *builder) nginx(ingresses []*ingress, all []*route) (routes []*route) {
 	for _, x := range primaries {
 		x.locateAuth(index)
 	}
-	b.separateCookies(routes)
 	mergeCanaries(routes, canaries)
 	for _, x := range primaries {
 		x.proxySSL()

@@ -125,7 +125,7 @@ func TestBothSides(t *testing.T) {
 		{"SameSite, Limpet", "error cookie-needs-secure", service("web", ours+"limpet.dev/cookie: r; SameSite=None", "") + routed("a", "limpet", ""), []string{"=None", "=None; Secure"}},
 		{"SameSite, Traefik", "error cookie-needs-secure", service("web", traefikSticky+": 'true', "+traefikSticky+".samesite: none", "") + routed("a", "traefik", ""), []string{"none", "lax"}},
 		{"clash, nginx", "error cookie-name-clash", web + api + routed("a", "nginx", sticky+n+"session-cookie-path: /", "/=web", "/api=api"), []string{n + "session-cookie-path: /", ""}},
-		{"clash, Limpet", "error cookie-name-clash", web + api + routed("a", "limpet", ours+"limpet.dev/cookie: sid", "/=web", "/api=api"), []string{"limpet.dev/cookie: sid", ""}},
+		{"clash, Limpet", "warning cookie-name-clash", web + api + routed("a", "limpet", ours+"limpet.dev/cookie: sid", "/=web", "/api=api"), []string{"limpet.dev/cookie: sid", ""}},
 		{"clash with the application", "warning cookie-name-clash", web + routed("a", "nginx", sticky+n+"session-cookie-name: JSESSIONID"), []string{"JSESSIONID", "route"}},
 
 		{"removed version", "error removed-api-version", strings.Replace(deployment("web", "", ""), "apps/v1", "apps/v1beta2", 1), []string{"v1beta2", "v1"}},

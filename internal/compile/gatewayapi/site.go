@@ -44,7 +44,6 @@ func (p *Plan) buildSites(owners Owners) (r Result) {
 			}
 		}
 	}
-	// Cookies get their final names on every site before any rule is copied.
 	for _, s := range sites {
 		s.arrange(owners)
 	}
@@ -106,9 +105,6 @@ func (s *site) arrange(owners Owners) {
 				s.hosts[l.host] = entries
 			}
 		}
-	}
-	for _, host := range slices.Sorted(maps.Keys(s.hosts)) {
-		separateCookies(s.hosts[host])
 	}
 }
 

@@ -190,7 +190,7 @@ func (x *Exchange) Response(status int, h *message.Header) (wait bool) {
 	x.addAuthCookies(status, h)
 	edit(h, &x.rule.Filters.ResponseHeaders)
 	edit(h, &b.ResponseHeaders)
-	if x.session.mode == affinity.Carried {
+	if x.session.issued {
 		x.issue(status, h)
 	}
 	return len(x.learned) > 0

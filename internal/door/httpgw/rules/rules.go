@@ -41,6 +41,8 @@ type Rules struct {
 	// hashing has a slot for each password that may be hashed at one time.
 	hashing    chan struct{}
 	selfSigned func() (*tls.Certificate, error)
+	// appCookies has the id of each issuer whose cookie a pod has set itself.
+	appCookies sync.Map
 }
 
 // New returns rules with the given options.
