@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// readinessGrace is how long sessions wait for a pod that is not ready but
+	// ReadinessGrace is how long sessions wait for a pod that is not ready but
 	// accepts connections. One failed probe must not destroy a room.
-	readinessGrace = 15 * time.Second
+	ReadinessGrace = 15 * time.Second
 	// probeLasts is how long waiting requests share one answer of [Options.Accepts].
 	probeLasts = 500 * time.Millisecond
 )
@@ -41,7 +41,7 @@ func (p *Pool) onFailure(k *pick, pod PodID, placed int64, cause Cause, v *view,
 // would take the sessions of all the others.
 func (p *Pool) inGrace(pod PodID, v *view) *Member {
 	s, listed := v.byID[pod]
-	if !listed || s.state != NotReady || p.opts.Accepts == nil || p.clock.elapsed()-max(s.since, v.openSince) >= readinessGrace {
+	if !listed || s.state != NotReady || p.opts.Accepts == nil || p.clock.elapsed()-max(s.since, v.openSince) >= ReadinessGrace {
 		return nil
 	}
 	return s.member
@@ -82,7 +82,7 @@ func (p *Pool) accepts(ctx context.Context, m *Member) bool {
 	pr.mu.Unlock()
 	switch {
 	case ours:
-		pr.refused.Store(!p.opts.Accepts(m.Context(), m))
+		pr.refused.Store(!p.opts.Accepts(m.Context(), m.Pod()))
 		pr.mu.Lock()
 		close(pr.asking)
 		pr.asking, pr.until = nil, p.clock.elapsed()+probeLasts

@@ -28,7 +28,7 @@ func eachBlip(t *testing.T, test func(*testing.T, *blip)) {
 			synctest.Test(t, func(t *testing.T) {
 				b := &blip{t: t, request: affinity.Request{Key: key(1), Mode: mode}}
 				b.watched = newPool(ready(3), affinity.Options{
-					Accepts: func(context.Context, *affinity.Member) bool { b.probes.Add(1); return !b.refuses.Load() },
+					Accepts: func(context.Context, *affinity.Pod) bool { b.probes.Add(1); return !b.refuses.Load() },
 					Returns: func(string) bool { return false },
 				})
 				c := b.must(t, b.request)

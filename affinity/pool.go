@@ -26,9 +26,9 @@ type Options struct {
 	Store Store
 	// Peers, if set, stand in for a shared Store while it is away.
 	Peers Peers
-	// Accepts, if set, reports whether a member that is not ready still takes
-	// connections. While it does, its sessions wait up to 15 seconds for it.
-	Accepts func(context.Context, *Member) bool
+	// Accepts, if set, reports whether a pod that is not ready still takes
+	// connections. While it does, its sessions wait for it, up to [ReadinessGrace].
+	Accepts func(context.Context, *Pod) bool
 	// Returns, if set, reports whether a pod of that name can come back once it has gone.
 	Returns func(name string) bool
 	// Started, if set, is a time before this replica first read its source. Its

@@ -345,7 +345,7 @@ spec:
       priorityClassName: "limpet.limpet"
       containers:
         - name: valkey
-          image: "docker.io/valkey/valkey:9.1"
+          image: "valkey/valkey:9.1"
           command: [valkey-server]
           args:
             - --requirepass

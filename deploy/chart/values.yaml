@@ -53,7 +53,7 @@ pins:
 valkey:
   # If not set, it runs unless pins.store names another store.
   enabled: null
-  image: docker.io/valkey/valkey:9.1
+  image: valkey/valkey:9.1
   # Past this it refuses new pins, and evicts none.
   maxMemory: 512mb
   # Without limits.memory, the request is at least 1.5 times maxMemory, and the limit twice that.

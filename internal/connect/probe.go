@@ -15,10 +15,10 @@ const (
 	maxProbes    = 4
 )
 
-// Accepts reports whether a member takes a connection. One without a TCP port
+// Accepts reports whether a pod takes a connection. One without a TCP port
 // cannot be asked, and gets the benefit of the doubt.
-func Accepts(ctx context.Context, m *affinity.Member) bool {
-	addrs := tcpAddrs(m.Pod())
+func Accepts(ctx context.Context, pod *affinity.Pod) bool {
+	addrs := tcpAddrs(pod)
 	return len(addrs) == 0 || anyAnswers(ctx, addrs)
 }
 

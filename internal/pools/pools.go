@@ -32,7 +32,7 @@ type Options struct {
 	MaxPins, MaxWaiting int
 	Store               affinity.Store
 	Peers               affinity.Peers
-	Accepts             func(context.Context, *affinity.Member) bool
+	Accepts             func(context.Context, *affinity.Pod) bool
 	// Memory, if positive, is the bytes that all pools' pins and tickets may take together.
 	Memory  int64
 	Log     *slog.Logger

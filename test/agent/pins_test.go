@@ -167,10 +167,12 @@ func TestPodStates(t *testing.T) {
 	survey(t, callers, ports...).stays(t, "while two pods drained", before)
 	survey(t, clients(n.Lab, v4, 100, 60), ports...).spreadOver(t, "web-2", "web-3")
 
-	// Of a pod that is not ready for a while, only the clients that call meanwhile move.
+	// A failed probe moves nobody. Of a pod that stays not ready, only the clients that call meanwhile move.
 	web.pods[2].conditions = "ready: false"
 	n.write(web, drain)
 	calling, idle := before.on("web-2")[:5], before.on("web-2")[5:]
+	survey(t, calling, ports...).stays(t, "right after a failed probe", before)
+	process.Eventually(t, "the grace is over", func() bool { return len(survey(t, calling[:1], ports[0]).on("web-3")) == 1 })
 	moved := survey(t, calling, ports...)
 	moved.spreadOver(t, "web-3")
 	n.waitForMetric("moves_total", len(calling))

@@ -46,7 +46,7 @@ type record struct {
 
 func newRoute(d *Door, target Target) *route {
 	r := &route{Target: target, door: d, records: map[*affinity.Member]*record{}, worked: map[string]bool{}}
-	r.pool = affinity.NewPool(target.ID, affinity.Options{OnMove: r.moved, Accepts: func(context.Context, *affinity.Member) bool { return true }})
+	r.pool = affinity.NewPool(target.ID, affinity.Options{OnMove: r.moved, Accepts: func(context.Context, *affinity.Pod) bool { return true }})
 	switch {
 	case d.opts.EachPod:
 		r.seating = &seating{route: r}

@@ -18,6 +18,7 @@ import (
 	"limpet.dev/limpet/internal/admin"
 	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/connect"
 	"limpet.dev/limpet/internal/door/agent"
 	"limpet.dev/limpet/internal/finding"
 	"limpet.dev/limpet/internal/objects"
@@ -43,7 +44,7 @@ func Run(ctx context.Context, source objects.Source, opts Options) error {
 		return err
 	}
 	defer door.Close()
-	f := feed{door: door, log: opts.Log, findings: map[finding.Ref][]finding.Finding{},
+	f := feed{grace: &grace{apply: door.Apply, accepts: connect.Accepts, services: map[string]*gracedService{}}, log: opts.Log, findings: map[finding.Ref][]finding.Finding{},
 		count: promauto.With(registry).NewGauge(prometheus.GaugeOpts{Name: "limpet_agent_findings", Help: "Findings that the agent has now. Its log gives each one."})}
 	group, ctx := errgroup.WithContext(ctx)
 	if err := serveAdmin(ctx, group, opts, admin.Handler(registry, door.Ready)); err != nil {
@@ -53,7 +54,10 @@ func Run(ctx context.Context, source objects.Source, opts Options) error {
 		door.Run(ctx)
 		return nil
 	})
-	group.Go(func() error { return source.Run(ctx, f.consume) })
+	defer f.grace.probes.Wait()
+	group.Go(func() error {
+		return source.Run(ctx, func(batch objects.Batch) []finding.Ref { return f.consume(ctx, batch) })
+	})
 	if err := group.Wait(); !errors.Is(err, context.Canceled) {
 		return err
 	}
@@ -99,20 +103,20 @@ func serveAdmin(ctx context.Context, group *errgroup.Group, opts Options, handle
 // A feed carries batches to the door.
 type feed struct {
 	compiler compile.Agent
-	door     *agent.Door
+	grace    *grace
 	log      *slog.Logger
 	// findings are by Service. The source's own are under the zero Ref.
 	findings map[finding.Ref][]finding.Finding
 	count    prometheus.Gauge
 }
 
-func (f *feed) consume(batch objects.Batch) (secrets []finding.Ref) {
+func (f *feed) consume(ctx context.Context, batch objects.Batch) (secrets []finding.Ref) {
 	updates := f.compiler.Apply(batch.Changes)
 	changes := make(map[string]*snapshot.NodeService, len(updates))
 	for _, u := range updates {
 		changes[compile.PoolName(u.Ref.Namespace, u.Ref.Name)] = u.Service
 	}
-	f.door.Apply(changes)
+	f.grace.update(ctx, changes)
 	f.report(finding.Ref{}, batch.Findings)
 	for _, u := range updates {
 		f.report(u.Ref, u.Findings)

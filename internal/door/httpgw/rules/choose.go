@@ -94,7 +94,7 @@ func (x *Exchange) canarySide(h home, lot uint64) *backend {
 	case h.backend != nil:
 		return h.backend
 	}
-	if !canary.hasPods() {
+	if h.backend != canary && !canary.hasPods() {
 		return primary
 	}
 	return side
@@ -120,7 +120,7 @@ func (x *Exchange) canaryWish(c *snapshot.Canary) string {
 // isLeft reports whether a session that must move anyway should start anew by the
 // weights, because its backend has no pod to move to.
 func (b *backend) isLeft(pod affinity.PodID) bool {
-	if m := b.pool.Member(pod); b.Policy.OnFailure != affinity.MoveOnFailure || m != nil && serves(m) {
+	if m := b.pool.Member(pod); b.Policy.OnFailure != affinity.MoveOnFailure || m != nil && serves(m) || b.pool.Awaits(pod) {
 		return false
 	}
 	return !b.hasPods()
