@@ -46,10 +46,10 @@ func options() Options {
 
 func start(t *testing.T, spec string) *replica {
 	t.Helper()
-	return startIn(t, "", spec)
+	return startIn(t, Cluster{}, spec)
 }
 
-func startIn(t *testing.T, cluster, spec string) *replica {
+func startIn(t *testing.T, cluster Cluster, spec string) *replica {
 	t.Helper()
 	r, opts := &replica{log: &logBuffer{}}, options()
 	opts.Log = slog.New(slog.NewTextHandler(r.log, nil))

@@ -40,7 +40,7 @@ func newFileStore(db *bolt.DB) *fileStore {
 	return s
 }
 
-func (s *fileStore) start(_ context.Context, _ string, pools Pools, _ func(error, call)) error {
+func (s *fileStore) start(_ context.Context, _ Cluster, pools Pools, _ func(error, call)) error {
 	now := time.Now()
 	return s.db.View(func(tx *bolt.Tx) error {
 		return tx.Bucket(pinsBucket).ForEach(func(k, v []byte) error {

@@ -83,9 +83,8 @@ func (s *Store) Shared() bool { return s.shared }
 func (s *Store) Up() bool { return !s.away.Load() }
 
 // Start gives the pools every stored pin, and then what other replicas change. If
-// Valkey is away it returns at once, and does that later. cluster, if set, keeps
-// the pins apart from those of other clusters.
-func (s *Store) Start(ctx context.Context, cluster string, pools Pools) error {
+// Valkey is away it returns at once, and does that later.
+func (s *Store) Start(ctx context.Context, cluster Cluster, pools Pools) error {
 	s.pools.Store(&pools)
 	if err := s.backend.start(ctx, cluster, pools, s.fail); err != nil {
 		return fmt.Errorf("loading pins from %s: %w", s.name, err)

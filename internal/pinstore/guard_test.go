@@ -18,8 +18,8 @@ type hangingBackend struct {
 	down atomic.Bool
 }
 
-func (*hangingBackend) start(context.Context, string, Pools, func(error, call)) error { return nil }
-func (*hangingBackend) close() error                                                  { return nil }
+func (*hangingBackend) start(context.Context, Cluster, Pools, func(error, call)) error { return nil }
+func (*hangingBackend) close() error                                                   { return nil }
 
 func (b *hangingBackend) Get(ctx context.Context, _ string, _ affinity.Key) (affinity.Pin, bool, error) {
 	if b.down.Load() {
@@ -36,7 +36,7 @@ func TestPinsOutlastTheOutageOfASharedStore(t *testing.T) {
 			store.shared = shared
 			defer store.Close()
 			registry := pools.New(pools.Options{Store: store, Log: opts.Log, Metrics: opts.Metrics})
-			if err := store.Start(t.Context(), "", registry); err != nil {
+			if err := store.Start(t.Context(), Cluster{}, registry); err != nil {
 				t.Fatal(err)
 			}
 			pool := registry.Pool("default/web")

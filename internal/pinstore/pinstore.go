@@ -23,12 +23,20 @@ type Pools interface {
 	Thaw()
 }
 
+// A Cluster says whose pins a shared store is asked for. The zero value shares them with any.
+type Cluster struct {
+	// UID tells the cluster from every other.
+	UID string
+	// Namespace, if set, is the only one served, and UID is its own.
+	Namespace string
+}
+
 // A backend is one kind of store, without the guard against its failures.
 type backend interface {
 	affinity.Store
 	// start hands the pools every live pin, and keeps them in step until close.
 	// It calls lost when it can no longer do that, with a check for recovery.
-	start(ctx context.Context, cluster string, pools Pools, lost func(error, call)) error
+	start(ctx context.Context, cluster Cluster, pools Pools, lost func(error, call)) error
 	close() error
 }
 

@@ -35,7 +35,7 @@ type valkeyStore struct {
 	follower   sync.WaitGroup
 
 	// The follower alone uses these; see locate.
-	cluster  string
+	cluster  Cluster
 	ownSpace bool
 }
 

@@ -26,7 +26,7 @@ var (
 	errOtherSpace   = errors.New("another cluster has taken the prefix")
 )
 
-func (s *valkeyStore) start(ctx context.Context, cluster string, pools Pools, lost func(error, call)) error {
+func (s *valkeyStore) start(ctx context.Context, cluster Cluster, pools Pools, lost func(error, call)) error {
 	life, stop := context.WithCancel(context.Background())
 	s.stop, s.cluster = stop, cluster
 	first := make(chan error, 1)

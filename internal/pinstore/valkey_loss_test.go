@@ -151,9 +151,14 @@ func TestTwoClustersShareNoPins(t *testing.T) {
 	server, lines := valkey.Start(t), goldenNotice(t)
 	server.CLI("set", lines[0], lines[2], "px", lines[1])
 	spec := "valkey://" + server.Addr + "?" + patient
-	east, west := startIn(t, "east", spec).run(t, pods(0, 3)), startIn(t, "west", spec).run(t, pods(5, 8))
+	east, west := startIn(t, Cluster{UID: "east"}, spec).run(t, pods(0, 3)), startIn(t, Cluster{UID: "west"}, spec).run(t, pods(5, 8))
 	if _, ok := east.Lookup(goldenPin.Key); !ok || west.Stats().Pins != 0 {
 		t.Error("want the pins from before marks with the first cluster alone")
+	}
+	for _, c := range []Cluster{{"one", "default"}, {"two", "other"}} {
+		if _, ok := startIn(t, c, spec).pools.Pool("default/web").Lookup(goldenPin.Key); !ok {
+			t.Errorf("the installation in the namespace %s has lost its pins", c.Namespace)
+		}
 	}
 	inEast, inWest := establish(t, east, 100, 20), establish(t, west, 100, 20)
 	server.CLI("flushall")
@@ -162,8 +167,8 @@ func TestTwoClustersShareNoPins(t *testing.T) {
 	})
 	inEast(east)
 	inWest(west)
-	inWest(startIn(t, "west", spec).run(t, pods(0, 9)))
-	if asked := startIn(t, "north", spec+"&prefix=limpet").run(t, nil); asked.Stats().Pins != 21 {
+	inWest(startIn(t, Cluster{UID: "west"}, spec).run(t, pods(0, 9)))
+	if asked := startIn(t, Cluster{UID: "north"}, spec+"&prefix=limpet").run(t, nil); asked.Stats().Pins != 21 {
 		t.Errorf("a cluster that names the prefix has %d of its pins", asked.Stats().Pins)
 	}
 }

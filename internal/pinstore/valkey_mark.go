@@ -23,7 +23,7 @@ func (m mark) String() string { return fmt.Sprint(m.made, " ", m.cluster) }
 func (s *valkeyStore) readMark(ctx context.Context, c valkey.Client, l layout, leave, replace bool) (m mark, found bool, err error) {
 	args := []string{"", "0"}
 	if leave {
-		args[0] = mark{s.cluster, time.Now().UnixMicro()}.String()
+		args[0] = mark{s.cluster.UID, time.Now().UnixMicro()}.String()
 	}
 	if replace {
 		args[1] = "1"
@@ -43,8 +43,11 @@ func (s *valkeyStore) readMark(ctx context.Context, c valkey.Client, l layout, l
 // cluster that has its own never goes back, so its replicas agree however they race.
 func (s *valkeyStore) locate(ctx context.Context, c valkey.Client) (l layout, m mark, err error) {
 	db := s.address.client.SelectDB
-	plain, own := newLayout(s.address.prefix, db), newLayout(s.address.prefix+":"+s.cluster, db)
-	separate := s.cluster != "" && !s.address.prefixGiven
+	plain, own := newLayout(s.address.prefix, db), newLayout(s.address.prefix+":"+s.cluster.UID, db)
+	if s.cluster.Namespace != "" { // installations in different namespaces have no pool in common
+		plain.mark += ":" + s.cluster.Namespace
+	}
+	separate := s.cluster.UID != "" && !s.address.prefixGiven
 	if separate && !s.ownSpace {
 		if _, s.ownSpace, err = s.readMark(ctx, c, own, false, false); err != nil {
 			return l, m, err
@@ -54,7 +57,7 @@ func (s *valkeyStore) locate(ctx context.Context, c valkey.Client) (l layout, m 
 		if m, _, err = s.readMark(ctx, c, plain, true, false); err == nil && separate && m.cluster == "" {
 			m, _, err = s.readMark(ctx, c, plain, true, true) // it was left by a replica that reads files
 		}
-		if err != nil || !separate || m.cluster == s.cluster {
+		if err != nil || !separate || m.cluster == s.cluster.UID {
 			return plain, m, err
 		}
 		s.ownSpace = true

@@ -39,9 +39,9 @@ func (s *Server) loadPins(ctx context.Context) (err error) {
 	if s.store == nil {
 		return nil
 	}
-	var identity string
+	identity := pinstore.Cluster{Namespace: s.config.Namespace}
 	if c := s.config; s.store.Shared() && c.Cluster != nil {
-		if identity, err = cluster.Identity(ctx, c.Cluster, c.Namespace, c.Log); err != nil {
+		if identity.UID, err = cluster.Identity(ctx, c.Cluster, c.Namespace, c.Log); err != nil {
 			return err
 		}
 	}

@@ -35,7 +35,10 @@ func TestStickyMovesOnceAndOnlyWhenItMust(t *testing.T) {
 	expect(t, "while it drains", c.ask(dbPort), "a")
 
 	c.set(fakePod("a", affinity.NotReady), fakePod("b", affinity.Ready))
-	expect(t, "once it is not ready", c.ask(metricsPort), "b")
+	expect(t, "after one failed probe", c.ask(metricsPort), "a")
+	c.setClosed("a", dbPort, true)
+	c.setClosed("a", metricsPort, true)
+	expect(t, "once it refuses connections too", c.ask(metricsPort), "b")
 	c.waitFor("service/db: moved from a to b, because a is not ready\n")
 	expect(t, "the connection to the old pod", open.answer(), "")
 	c.set(readyPods("a", "b")...)

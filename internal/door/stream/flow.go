@@ -118,12 +118,14 @@ func (f *flow) picked(m *affinity.Member, err error) {
 // current reports whether the flow's pod still takes its datagrams. Unlike a
 // connection, a flow would never find that out by itself.
 func (f *flow) current() bool {
-	if f.member == nil || f.member.Pod() == f.pod {
+	if f.member == nil || f.member.Pod() == f.pod && f.pod.State != affinity.NotReady {
 		return true
 	}
 	f.pod = f.member.Pod()
 	addr, _ := f.pod.Addr(f.Port)
-	return addr == f.addr && f.pod.State != affinity.NotReady
+	// Through a failed probe, a session's flow goes on as a connection would.
+	patient := f.request.Mode != affinity.Keyless && f.request.OnFailure == affinity.MoveOnFailure
+	return addr == f.addr && (f.pod.State != affinity.NotReady || patient && f.pool.Awaits(f.member.ID()))
 }
 
 func (f *flow) send(data []byte) {
@@ -166,7 +168,7 @@ func (f *flow) replied(packets []datagram.Packet, lost int) {
 // refused moves no session: in a range for media, a closed port is usual.
 func (f *flow) refused() {
 	f.errors[unreachable].Inc()
-	if f.request.Mode == affinity.Keyless {
+	if f.request.Mode == affinity.Keyless || f.pod.State == affinity.NotReady {
 		f.end()
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/connect"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -62,6 +63,21 @@ func TestAFloodOfFlowsEvictsOnlyItsLike(t *testing.T) {
 		_, _ = r.connect(udp, 0).Write(nil)
 		r.wantFailures(udp, overloaded, 1)
 		r.ask(first)
+	})
+}
+
+func TestAFlowGoesOnThroughAFailedProbe(t *testing.T) {
+	eachEngine(t, Options{}, func(r *rig) {
+		pods := r.echoes(3)
+		r.pool = affinity.NewPool("ns/app", affinity.Options{Accepts: connect.Accepts})
+		r.pools["ns/app"] = r.pool
+		r.pool.Update(slices.Clone(pods))
+		r.apply(streamTo(udp))
+		flow := r.connect(udp, 0)
+		first := r.ask(flow)
+		if r.pool.Update(withState(pods, first, affinity.NotReady)); r.ask(flow) != first {
+			r.Error("the flow left its pod")
+		}
 	})
 }
 
