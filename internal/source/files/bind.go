@@ -19,7 +19,7 @@ import (
 // bind fills v, an API type, from n. It does what encoding/json would, but each
 // complaint has its line and field, and it goes on after the first.
 func (d *decoder) bind(n *yaml.Node, v reflect.Value, path string) {
-	if n = resolve(n); isNull(n) {
+	if n = resolve(n); isNull(n) || !d.spend(n, sizeOf(n, v.Type())) {
 		return
 	}
 	if v.Kind() == reflect.Pointer {
@@ -55,7 +55,7 @@ func (d *decoder) bind(n *yaml.Node, v reflect.Value, path string) {
 			v.Set(reflect.MakeMap(v.Type()))
 			for _, e := range d.entries(n, path) {
 				value := reflect.New(v.Type().Elem()).Elem()
-				d.bind(e.value, value, path+"["+e.key.Value+"]")
+				d.bind(e.value, value, keyed(path, e.key.Value))
 				v.SetMapIndex(reflect.ValueOf(e.key.Value).Convert(v.Type().Key()), value)
 			}
 		}
@@ -153,11 +153,13 @@ func (d *decoder) unknownField(e entry, path string, fields map[string][]int) {
 }
 
 func join(path, name string) string {
-	if path == "" {
-		return name
+	if path != "" {
+		name = path + "." + name
 	}
-	return path + "." + name
+	return finding.Clip(name, finding.MaxField) // each value below it gets a copy
 }
+
+func keyed(path, key string) string { return finding.Clip(path+"["+key+"]", finding.MaxField) }
 
 type entry struct{ key, value *yaml.Node }
 
@@ -193,6 +195,8 @@ func (d *decoder) entries(n *yaml.Node, path string) []entry {
 // plain returns n as the types that an unstructured object may hold.
 func (d *decoder) plain(n *yaml.Node, path string) any {
 	switch n = resolve(n); {
+	case !d.spend(n, plainSize(n)):
+		return nil
 	case n.Kind == yaml.MappingNode:
 		m := map[string]any{}
 		for _, e := range d.entries(n, path) {

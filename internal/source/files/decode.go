@@ -28,12 +28,15 @@ const (
 
 // Limits on what is read. docs/sources.md states them.
 const (
-	maxFileSize    = 32 << 20
-	maxValues      = 4_000_000 // in one file; bounds the memory of its syntax tree
-	maxAliasGrowth = 4 << 20   // bytes that aliases may add to one file
-	maxDepth       = 200
-	maxFindings    = 50 // of each severity, for one file
-	maxFiles       = 10_000
+	maxFileSize     = 32 << 20
+	maxValues       = 4_000_000 // in one file; bounds the time that it takes
+	maxObjectValues = 250_000   // in one document or list item; bounds the memory of its syntax tree
+	maxObjectMemory = 128 << 20 // of one file's objects, beside their text
+	maxErrors       = 1000      // after which a file is read no further
+	maxAliasGrowth  = 4 << 20   // bytes that aliases may add to one file
+	maxDepth        = 200
+	maxFindings     = 50 // of each severity, for one file
+	maxFiles        = 10_000
 )
 
 // Decode returns the objects in one file's text, converted and defaulted as the
@@ -42,9 +45,9 @@ const (
 func Decode(name string, data []byte) ([]objects.Change, []finding.Finding) {
 	d := &decoder{file: name, reported: map[finding.Severity]int{}}
 	if text, ok := d.text(data); ok {
-		for root := range d.documents(text) {
-			if d.withinLimits(root) {
-				d.document(root, typeMeta{})
+		for offset, chunk := range chunks(text) {
+			if d.offset = offset; !d.givenUp() {
+				d.chunk(chunk)
 			}
 		}
 	}
@@ -58,6 +61,7 @@ type decoder struct {
 	findings []finding.Finding
 	reported map[finding.Severity]int // counts those past maxFindings too
 	growth   int                      // bytes that aliases have added
+	spent    int                      // bytes that the objects take
 
 	// Where in the file the decoder is.
 	offset int // lines before the current document
@@ -71,7 +75,7 @@ func (d *decoder) report(severity finding.Severity, code finding.Code, line int,
 	d.findings = append(d.findings, finding.Finding{
 		Code: code, Severity: severity, Cause: cause, Fix: fix,
 		Place: finding.Place{Object: d.object, File: d.file, Line: d.offset + line, Field: field},
-	})
+	}.Clipped())
 }
 
 func (d *decoder) invalid(n *yaml.Node, field, cause, fix string) {
@@ -85,7 +89,7 @@ type typeMeta struct{ apiVersion, kind string }
 func (d *decoder) document(n *yaml.Node, implied typeMeta) {
 	n = resolve(n)
 	switch {
-	case isNull(n), n.Kind == yaml.MappingNode && len(n.Content) == 0:
+	case d.givenUp(), isNull(n), n.Kind == yaml.MappingNode && len(n.Content) == 0:
 		return
 	case n.Kind == yaml.SequenceNode:
 		for _, item := range n.Content {

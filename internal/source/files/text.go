@@ -31,17 +31,14 @@ func (d *decoder) text(data []byte) ([]byte, bool) {
 		}
 	}
 
-	line, values := 0, 0
+	line := 0
 	for text := range bytes.Lines(data) {
 		if line++; !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
 			d.report(finding.Error, CodeSyntax, line, "", "the text is neither UTF-8 nor UTF-16", "save the file as UTF-8")
 			return nil, false
 		}
 	}
-	for _, separator := range []string{"\n", ",", "[", "{", "- ", "? "} {
-		values += bytes.Count(data, []byte(separator))
-	}
-	if values > maxValues {
+	if countValues(data) > maxValues {
 		d.report(finding.Error, CodeTooLarge, 0, "", fmt.Sprintf("the file has more than %d values", maxValues), split)
 		return nil, false
 	}

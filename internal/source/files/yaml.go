@@ -16,23 +16,8 @@ import (
 	"limpet.dev/limpet/internal/finding"
 )
 
-// documents yields the syntax tree of each document, with d.offset set for it.
-// Like kubectl it cuts the text at each "---" first, so one document's syntax
-// error does not hide the others.
-func (d *decoder) documents(text []byte) iter.Seq[*yaml.Node] {
-	return func(yield func(*yaml.Node) bool) {
-		for offset, chunk := range chunks(text) {
-			d.offset = offset
-			for _, root := range d.parse(chunk) {
-				if !yield(root) {
-					return
-				}
-			}
-		}
-	}
-}
-
 // chunks yields each document that has content, and the number of lines before it.
+// Like kubectl it cuts at each "---", so one document's syntax error does not hide the others.
 func chunks(text []byte) iter.Seq2[int, []byte] {
 	return func(yield func(int, []byte) bool) {
 		var start, end, startLine, endLine int
@@ -74,11 +59,15 @@ func (d *decoder) parse(chunk []byte) []*yaml.Node {
 	case err == nil:
 		return roots
 	case jsonErr != nil:
-		d.report(finding.Error, CodeSyntax, jsonErr.line, "", "invalid JSON: "+jsonErr.cause, "check the commas, quotes and brackets up to this line")
+		d.invalidJSON(jsonErr)
 	default:
 		d.syntaxError(chunk, err)
 	}
 	return nil
+}
+
+func (d *decoder) invalidJSON(err *jsonError) {
+	d.report(finding.Error, CodeSyntax, err.line, "", "invalid JSON: "+err.cause, "check the commas, quotes and brackets up to this line")
 }
 
 func parseYAML(text []byte) ([]*yaml.Node, error) {
@@ -120,6 +109,8 @@ func (d *decoder) syntaxError(chunk []byte, err error) {
 			fix = "replace the no-break spaces, which come with text copied from a web page, by plain ones"
 		case strings.Contains(text, "{{"):
 			fix = renderFirst
+		case strings.HasPrefix(parts[2], "unknown anchor"):
+			fix = "define the anchor earlier in this document, or in a very long list in this item; put text that starts with * in quotes"
 		case strings.Contains(text, " *"):
 			fix = `put a value that starts with * in quotes, as in "*.example.com"`
 		}
