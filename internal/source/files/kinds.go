@@ -131,7 +131,7 @@ func typed[T any, O objects.Object](finish func(*T) O) func(*decoder, *yaml.Node
 
 func bound[T any](d *decoder, n *yaml.Node) *T {
 	v := new(T)
-	d.bind(n, reflect.ValueOf(v).Elem(), "")
+	d.bind(n, reflect.ValueOf(&v).Elem(), "")
 	return v
 }
 
