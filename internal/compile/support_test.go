@@ -72,5 +72,7 @@ func FuzzNginxValues(f *testing.F) {
 		_, _ = parseOrigins(text)
 		_, _ = parseHashBy(text)
 		_, _ = parseRanges(text)
+		_, _ = parseServerName(text)
+		_, _ = parseTLSVersions(text)
 	})
 }
