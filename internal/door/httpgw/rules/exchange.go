@@ -231,7 +231,7 @@ func (x *Exchange) End(status int, received, sent int64, err error) {
 			m = x.backend.meter
 		}
 		m.count(status, x.choice.Reason, x.refused, took, received, sent)
-		if x.refused != nil {
+		if x.refused != nil && status != statusClientLeft {
 			x.logFault()
 		}
 		if rules.access != nil {
