@@ -123,6 +123,16 @@ func TestAPanicCostsOneObjectAndOpensNothing(t *testing.T) {
 	}
 }
 
+func TestAGatewayThatPanicsKeepsTheHostsOfItsHTTPSListener(t *testing.T) {
+	result := isolate(setOf(t, serviceDoc("a/web", "", ""), serviceDoc("z/web", "", ""), ingressDoc("z/thief", "", rulesFor("shop.test", "/")),
+		customDoc("Gateway", "a/gate", "gatewayClassName: limpet, listeners: [{name: https, port: 443, protocol: HTTPS, tls: {certificateRefs: [{name: BUG}]}}]"),
+		customDoc("HTTPRoute", "a/basic", "parentRefs: [{name: gate}], hostnames: [shop.test], rules: [{backendRefs: [{name: web, port: 80}]}]"),
+	), buggy("BUG"))
+	if got := servedBy(result.Snapshot, "shop.test", "/"); strings.HasSuffix(got, "/web") || !slices.Equal(blamed(result.Findings), []string{"Gateway a/gate"}) {
+		t.Errorf("%s serves the host; findings: %v", got, result.Findings)
+	}
+}
+
 func TestAServiceThatPanicsKeepsItsPort(t *testing.T) {
 	listen := AnnotationListen + `: "9000:80"`
 	result := isolate(setOf(t, serviceDoc("a/broken", listen+", x: BUG", ""), serviceDoc("z/thief", listen, "")), buggy("BUG"))

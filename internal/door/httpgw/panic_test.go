@@ -69,6 +69,15 @@ func TestAPanicCostsOneConnection(t *testing.T) {
 	}
 }
 
+func TestAPanicOnTheWayToAnHTTP2PodCostsOneConnection(t *testing.T) {
+	r := start(t, servePod(t, snapshot.H2TLS, hello), speaking(snapshot.H2TLS), func(r *rig) {
+		r.rule.Backends[0].TLS = snapshot.NewClientTLS(snapshot.TLSSettings{Verify: true, CAs: []*snapshot.CABundle{{}}})
+		r.rule.Backends[0].TLS.Settings().CAs[0] = nil
+	})
+	want(t, r.route("http1").get("/"), 500, "limpet: internal error\n")
+	r.drain()
+}
+
 func TestAPanicInAHandshakeFreesItsSeat(t *testing.T) {
 	var faulty atomic.Bool
 	faulty.Store(true)

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/panics"
 )
 
 // batchSize is the text of the items that are parsed together.
@@ -53,6 +54,10 @@ var bulky = regexp.MustCompile(`(?m)^kind: (ConfigMap|CustomResourceDefinition)$
 
 // chunk reads the text between two lines of "---".
 func (d *decoder) chunk(text []byte) {
+	defer panics.Compile.Recover(func() {
+		f := panics.Finding(finding.Place{}, "the document that starts here cannot be read")
+		d.report(f.Severity, f.Code, 1, "", f.Cause, f.Fix)
+	})
 	switch {
 	case countValues(text) <= maxObjectValues:
 		d.readText(text, typeMeta{})

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml/kyaml"
 
 	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/panics"
 )
 
 // listForms returns a list of Services in each form that is cut into items. The name of
@@ -127,6 +128,15 @@ func TestALongKeyIsNotCopiedForEachValueBelowIt(t *testing.T) {
 
 func TestALargeConfigMapIsSkipped(t *testing.T) {
 	expectEqual(t, len(decodeClean(t, "apiVersion: v1\nkind: ConfigMap\ndata:\n  a.csv: |\n"+strings.Repeat("    1,2\n", maxObjectValues)+"---\n"+webService)), 1)
+}
+
+func TestAPanicBreaksOneFile(t *testing.T) {
+	defer func(all []kind) { kinds = all }(kinds)
+	kinds = append([]kind{{name: "Faulty", apiVersions: core}}, kinds...) // it has no read
+	changes, findings := Decode("f", []byte(webService+"---\n{apiVersion: v1, kind: Faulty, metadata: {name: a}}"))
+	if len(changes) != 1 || len(findings) != 1 || findings[0].Code != panics.Code || findings[0].Line != 11 || !broken(findings) {
+		t.Errorf("got %v and %v", changes, findings)
+	}
 }
 
 // Whatever parses whole without an error gives the same objects in pieces, or an error.

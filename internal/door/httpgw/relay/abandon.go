@@ -47,6 +47,7 @@ func (c *clientMux) Abandon() {
 			panics.HTTP.Catch(func() { s.release(errPanic) })
 		}
 	}
+	c.closeLogins()
 }
 
 // abandon ends the exchange without its client, and keeps its memory from being reused.
@@ -67,9 +68,21 @@ func (x *exchange) abandon() bool {
 			x.rules.End(x.status, x.up.bytes, x.down.bytes, errPanic)
 		}
 	})
+	if x.spool != nil {
+		panics.HTTP.Catch(x.spool.close)
+	}
 	x.request = nil
 	x.w.recycle(x)
 	return true
+}
+
+// abandon follows a panic in the stream's own goroutine.
+func (s *podStream) abandon() {
+	s.port.pod.w.loop.Post(func() {
+		if s.x != nil {
+			s.x.from.owner.Abandon()
+		}
+	})
 }
 
 // blame makes a panic from here on cost the exchange's client.
