@@ -18,6 +18,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
+	"limpet.dev/limpet/internal/panics"
 	"limpet.dev/limpet/internal/snapshot"
 )
 
@@ -111,6 +112,7 @@ func (b streamBody) Close() error {
 }
 
 func (s *podStream) run(r *http.Request, connectTimeout time.Duration) {
+	defer panics.HTTP.Recover(s.abandon)
 	p := s.port
 	resp, err := p.pod.muxes.RoundTrip(p, r, p.protocol, func(ctx context.Context) (net.Conn, error) {
 		h, err := p.dial(ctx, connectTimeout)
