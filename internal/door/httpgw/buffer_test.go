@@ -141,9 +141,9 @@ func TestOneNamespaceCannotFillTheDisk(t *testing.T) {
 	post("a", 850<<10)
 	await(t, "the large body", arrived)
 	want(t, post("a", 140<<10).response(), 503, "*")
-	process.Eventually(t, "the other namespace to have room", func() bool { return post("other", 140<<10).response().StatusCode == 200 })
+	process.Eventually(t, "the other namespace to have room", func() bool { return post("other", 140<<10).response().StatusCode == http.StatusOK })
 	close(release)
-	process.Eventually(t, "the room to come back", func() bool { return post("a", 140<<10).response().StatusCode == 200 })
+	process.Eventually(t, "the room to come back", func() bool { return post("a", 140<<10).response().StatusCode == http.StatusOK })
 }
 
 func TestUnfinishedBodiesStayWithinTheMemoryBudget(t *testing.T) {
