@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	rbacv1 "k8s.io/api/rbac/v1"
+
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 )
@@ -42,7 +44,14 @@ func TestAHostStaysInACluster(t *testing.T) {
 	account := c.WriteKubeconfig(c.As("limpet", "limpet"))
 	// Doctor finds the record by the Deployment's arguments.
 	t.Run("with the chart's rights", func(t *testing.T) { inCluster(t, "limpet", account, flag).testHostStays() })
-	t.Run("without the right to a record", func(t *testing.T) {
-		inCluster(t, "", account).contest().WaitFor("cannot read the record of owners.*configmaps in namespace kube-system")
+	t.Run("without the right to write it", func(t *testing.T) {
+		inCluster(t, "", account).contest().WaitFor("cannot write the record of owners.*no right to create configmaps in namespace kube-system")
+	})
+	t.Run("without the right to read it", func(t *testing.T) {
+		reader := c.For(t).Account("reader", rbacv1.PolicyRule{
+			APIGroups: []string{"", "discovery.k8s.io", "networking.k8s.io"}, Verbs: []string{"get", "list", "watch"},
+			Resources: []string{"services", "pods", "namespaces", "endpointslices", "ingresses", "ingressclasses"},
+		})
+		inCluster(t, "", c.For(t).WriteKubeconfig(reader)).contest().WaitFor("cannot read the record of owners.*configmaps in namespace kube-system")
 	})
 }
