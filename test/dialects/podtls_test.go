@@ -129,7 +129,7 @@ func gatewayObject(kind, name, spec string) string {
 func TestBackendTLSPolicy(t *testing.T) {
 	s, ca, stranger := newSite(t), certs.NewCA(t), certs.NewCA(t)
 	edge := func(name, more string) string {
-		return gatewayObject("Gateway", name, fmt.Sprintf("gatewayClassName: limpet, listeners: [{name: http, port: 80, protocol: HTTP, hostname: %s}], %s", name, more))
+		return gatewayObject("Gateway", name+`, annotations: {limpet.dev/shared-address: "true"}`, fmt.Sprintf("gatewayClassName: limpet, listeners: [{name: http, port: 80, protocol: HTTP, hostname: %s}], %s", name, more))
 	}
 	objects := s.tlsService("web", ca.Issue("shop.test", "spiffe://test/web"), ca) +
 		ca.ConfigMap("ca") + stranger.ConfigMap("stranger") + ca.Issue("limpet").Secret("both", ca) +

@@ -36,7 +36,7 @@ func glob(t *testing.T, patterns ...string) (paths []string) {
 	return paths
 }
 
-func pages(t *testing.T) []string { return glob(t, "README.md", "docs/*.md", "docs/*/*.md") }
+func pages(t *testing.T) []string { return glob(t, "*.md", "docs/*.md", "docs/*/*.md") }
 
 func TestEveryExampleLoadsWithoutAFinding(t *testing.T) {
 	for _, dir := range glob(t, "examples/*") {
