@@ -60,6 +60,12 @@ groups:
         annotations:
           summary: "The {{ $labels.door }} door needs clients' addresses, and gets those of proxies: {{ $labels.reason }}."
           description: The log names the address, the route and the setting to change.
+      - alert: LimpetPanics
+        expr: increase(limpet_panics_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} met a bug, in {{ $labels.place }}."
+          description: It cost one connection or object. The log has the stack; please report it.
       - alert: LimpetAgentRulesRefused
         expr: limpet_agent_refused_services > 0
         for: 5m
