@@ -81,7 +81,7 @@ func testReplicas(t *testing.T, c *cluster.Cluster) {
 	const parents = `{range .status.parents[*]}{.controllerName}:{.conditions[0].status}:{.conditions[0].observedGeneration} {end}.`
 
 	replicas := []string{start()}
-	await("gateway/edge", `{.status.addresses[0].value} {.status.conditions[*].status} {.status.listeners[0].attachedRoutes}`, "192.0.2.1 True True 1")
+	await("gateway/edge", `{.status.addresses[0].value} {.status.conditions[*].status} {.status.listeners[0].attachedRoutes}`, "192.0.2.1 True True True 1")
 	await("httproute/shop", parents, "example.com/other:True: example.com/second:True:1 .")
 	await("xbackendtrafficpolicy/sticky", `{.status.ancestors[*].ancestorRef.name} {.status.ancestors[*].conditions[*].reason}`, "edge Accepted")
 	version := get("gateway/edge", "{.metadata.resourceVersion}")
