@@ -108,7 +108,7 @@ func testPlainManifest(t *testing.T, c *cluster.Cluster) {
 	second.stop(t)
 	valkey.stop(t)
 
-	for _, verb := range []string{"create pods", "update services", "delete secrets", "update secrets", "get configmaps", "list nodes"} {
+	for _, verb := range []string{"create pods", "update services", "delete secrets", "update secrets", "update configmaps", "list nodes"} {
 		if allowed(t, c, "limpet:limpet", "plain", verb) {
 			t.Errorf("the account may %s", verb)
 		}
@@ -187,7 +187,7 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 		c.ApplyFiles(filepath.Join(module, "config/crd/experimental/*_"+kind+".yaml"))
 	}
 	helm(t, c, "edge", "install", "limpet", deployPath(t, "chart"), "--create-namespace", "--set", "image=limpet,accessLog=true,resources.limits.memory=1Gi",
-		"--set", "dns.enabled=true,agent.enabled=true,agent.clusterCIDRs={10.244.0.0/16}",
+		"--set", "service.type=LoadBalancer,dns.enabled=true,agent.enabled=true,agent.clusterCIDRs={10.244.0.0/16}",
 		"--set", "streamPorts={1000,5004-5006/udp},gatewayPorts={8000},trustedProxies={192.0.2.0/24,2001:db8::/32}")
 	host, pods := addApp(c, "full")
 	certificate, key, err := cert.GenerateSelfSignedCertKey("secure.example.com", nil, nil)
@@ -218,7 +218,8 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 	} {
 		process.Eventually(t, what, works)
 	}
-	address := c.Kubectl("-n", "edge", "get", "service", "limpet", "-o", "jsonpath={.spec.clusterIP}")
+	const address = "203.0.113.7"
+	c.Kubectl("-n", "edge", "patch", "service", "limpet", "--subresource=status", "-p", `{"status": {"loadBalancer": {"ingress": [{"ip": "`+address+`"}]}}}`)
 	for path, want := range map[string]string{
 		"/apis/networking.k8s.io/v1/namespaces/full/ingresses/secure":                        address,
 		"/apis/gateway.networking.k8s.io/v1/gatewayclasses/limpet":                           `"status":"True"`,
@@ -235,6 +236,7 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 	}
 
 	// A move and an error give every panel something to show.
+	pods[0].Crash()
 	pods[0].SetReady(false)
 	process.Eventually(t, "sessions to move", func() bool { return moved(t, url, host, sessions) > 0 })
 	get(url, "unknown.example.com", nil)
@@ -243,6 +245,7 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 		get("https://"+gateway.addr(8443), "secure.example.com", http.Header{"X-Room": {"8"}})
 	})
 	valkey = runDeployment(t, c, "edge", "limpet-valkey")
+	pods[0].Revive()
 	pods[0].SetReady(true)
 	c.WaitForEndpoints("full", "app", 3)
 	gateway.stop(t)
