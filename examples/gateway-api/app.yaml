@@ -30,7 +30,7 @@ spec:
     - name: edge
   hostnames: [shop.example.com]
   rules:
-    - name: shop # a named rule keeps its sessions when its matches change
+    - name: shop
       backendRefs:
         - {name: shop, port: 80, weight: 90}
         - {name: shop-canary, port: 80, weight: 10}
