@@ -339,6 +339,8 @@ spec:
         app.kubernetes.io/name: limpet
         app.kubernetes.io/instance: "limpet"
         app.kubernetes.io/component: valkey
+      # The replicas write the pins back, so this volume need not keep a node from being removed.
+      annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: data}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false

@@ -24,7 +24,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Sessions of {{ $labels.pool }} keep moving: {{ $labels.cause }}."
-          description: Pods are flapping or cannot be reached, or replicas disagreed while the pin store was away. The status page lists recent moves.
+          description: Pods are flapping or cannot be reached, or replicas could reach neither the pin store nor each other. The status page lists recent moves.
       - alert: LimpetPinTableFull
         expr: sum by (pool) (rate(limpet_unpinned_total[5m])) > 0
         for: 10m
@@ -38,7 +38,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot reach its pin store."
-          description: Traffic goes on from memory and placement. Avoid scaling until the store is back.
+          description: It is away, slow or full. Sessions stay, but new pods get no new keys until it is back.
       - alert: LimpetNearConnectionLimit
         expr: limpet_http_connections / limpet_http_connections_limit > 0.8
         for: 5m

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -23,6 +24,15 @@ func (f *clientFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.direct, "direct-clients", peer.DefaultDirect, "`ranges` whose addresses are clients' own and no proxy's, or all, public, loopback or none")
 	flags.StringSliceVar(&f.dnsTrusted, "dns-trusted-proxies", nil, "further `ranges`, such as CoreDNS's, that may name the client at the DNS door alone")
 	flags.StringSliceVar(&f.dnsDirect, "dns-direct-clients", peer.DefaultDirect, "the same as --direct-clients, for the DNS door: `ranges`, or all, public, loopback or none")
+}
+
+// assumeKnown is for doctor, which cannot tell what $(NAME) in a pod's arguments stands for.
+// If one of these flags has that, clients' addresses are taken to be known.
+func (f *clientFlags) assumeKnown() {
+	isVariable := func(text string) bool { return strings.Contains(text, "$(") }
+	if slices.ContainsFunc(slices.Concat(f.trusted, f.direct, f.proxyProtocol, f.dnsTrusted, f.dnsDirect), isVariable) {
+		*f = clientFlags{direct: []string{"all"}, dnsDirect: []string{"all"}}
+	}
 }
 
 func (f *clientFlags) options() (o compile.ClientOptions, err error) {

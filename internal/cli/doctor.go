@@ -171,6 +171,7 @@ func parseServedFlags(args []string) (o compile.Options, owners string, err erro
 	flags.ParseErrorsAllowlist.UnknownFlags = true
 	s.add(flags)
 	if err = flags.Parse(args); err == nil {
+		s.compile.clients.assumeKnown()
 		o, err = s.options()
 	}
 	return o, s.compile.owners, err

@@ -57,6 +57,9 @@ func testAdoption(t *testing.T, c *cluster.Cluster) {
 	valkey := runDeployment(t, c, "shop", "limpet-valkey")
 	limpet := runDeployment(t, c, "shop", "limpet")
 	c.WaitForEndpoints("shop", "limpet", 1)
+	if strings.Contains(limpet.Output(), "allow get on the Namespace") {
+		t.Error("the account should read its own Namespace, whose UID keeps its pins apart")
+	}
 	point := func(service string) {
 		c.Kubectl("-n", "shop", "patch", "ingress", "app", "--type=json", "-p",
 			`[{"op": "replace", "path": "/spec/rules/0/http/paths/0/backend/service", "value": {"name": "`+service+`", "port": {"number": 80}}}]`)

@@ -4,6 +4,7 @@ package install
 
 import (
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -61,6 +62,22 @@ func render(t *testing.T, args ...string) string {
 func TestRenderingsAreAlike(t *testing.T) {
 	if diff := cmp.Diff(render(t), render(t)); diff != "" {
 		t.Errorf("two renderings differ:\n%s", diff)
+	}
+}
+
+// cluster-autoscaler never removes a node that has a pod with any other emptyDir.
+func TestNoVolumeHoldsANode(t *testing.T) {
+	volumes := regexp.MustCompile(`name: (\w+), emptyDir`)
+	found := 0
+	for document := range strings.SplitSeq(render(t), "\n---\n") {
+		for _, m := range volumes.FindAllStringSubmatch(document, -1) {
+			if found++; !strings.Contains(document, "safe-to-evict-local-volumes: "+m[1]) {
+				t.Errorf("the volume %s is not marked safe to evict", m[1])
+			}
+		}
+	}
+	if found == 0 {
+		t.Error("found no emptyDir")
 	}
 }
 

@@ -22,6 +22,8 @@ spec:
   template:
     metadata:
       labels: {{- $labels | nindent 8 }}
+      # The replicas write the pins back, so this volume need not keep a node from being removed.
+      annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: data}
     spec:
       automountServiceAccountToken: false
       {{- include "limpet.scheduling" . | nindent 6 }}
