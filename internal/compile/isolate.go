@@ -89,7 +89,20 @@ func (s *search) run(set *objects.Set) (result *Result) {
 		}
 	}
 	s.closeCulprits(set, result)
+	s.keepSecrets(result)
 	return result
+}
+
+// keepSecrets keeps in use those that are loaded. A placeholder may not name the one that
+// its object panics on: the source would drop it, and the object ask for it again, without end.
+func (s *search) keepSecrets(result *Result) {
+	for _, c := range s.changes {
+		if c.Ref.Kind == string(objects.Secret) || c.Ref.Kind == string(objects.ConfigMap) {
+			result.Secrets = append(result.Secrets, c.Ref)
+		}
+	}
+	slices.SortFunc(result.Secrets, finding.Ref.Compare)
+	result.Secrets = slices.Compact(result.Secrets)
 }
 
 // replace puts an object's next placeholder in its place, and reports whether there was one.

@@ -233,3 +233,20 @@ func TestAPanicInPodsCostsOnePool(t *testing.T) {
 		t.Errorf("doctor is told %v", findings)
 	}
 }
+
+// A source drops a Secret that is not in use. The panic would go with it, and the Ingress ask for it again, for ever.
+func TestASecretThatAPanicNeedsStaysInUse(t *testing.T) {
+	secret := objects.Secret.Ref("a", "users")
+	set := setOf(t, serviceDoc("a/web", "", ""), tlsSecretDoc(t, "a/users"),
+		ingressDoc("a/admin", nginxPrefix+"auth-type: basic, "+nginxPrefix+"auth-secret: users", rulesFor("shop.test", "/")))
+	result := isolate(set, func(set *objects.Set) *Result {
+		result := Compile(set, Options{FromFiles: true})
+		if _, loaded := objects.Secret.Get(set, secret.Namespace, secret.Name); loaded && slices.Contains(result.Secrets, secret) {
+			panic("bug")
+		}
+		return result
+	})
+	if got := blamed(result.Findings); !slices.Equal(got, []string{"Ingress a/admin"}) || !slices.Equal(result.Secrets, []finding.Ref{secret}) {
+		t.Errorf("%v is blamed, and %v in use", got, result.Secrets)
+	}
+}

@@ -22,6 +22,9 @@ const (
 	readersPerKind = 8
 	// pollEvery is for an account that may get objects of a kind, but not watch them.
 	pollEvery = 30 * time.Second
+	// maxFailures, some five seconds of them, is how often the API server may fail on one
+	// object, as on one that it cannot decrypt, before nothing waits for that any longer.
+	maxFailures = 8
 )
 
 // inUse is the Secrets and ConfigMaps that the consumer has asked for. Only its goroutine uses it.
@@ -61,12 +64,14 @@ type fetcher struct {
 	once    sync.Once
 	wanted  map[finding.Ref]*wantedObject
 	polling bool
+	hasRead bool // some object, so the API server does not fail on all
 }
 
 type wantedObject struct {
-	object   objects.Object // nil if there is none
-	version  string
-	refusals int // in a row
+	object  objects.Object // nil if there is none
+	version string
+	// refusals and failures count the answers 403 and 500 since it was last read.
+	refusals, failures int
 }
 
 func newFetcher(c *client, s scope, in *inbox) *fetcher {
@@ -136,10 +141,16 @@ func (f *fetcher) fetch(ctx context.Context, ref finding.Ref) {
 			f.queue.AddAfter(ref, min(time.Duration(w.refusals)*retryEvery, pollEvery))
 			err = nil
 		case err != nil:
+			if apierrors.IsInternalError(err) {
+				w.failures++
+			}
+			if w.failures >= maxFailures && f.hasRead {
+				f.settle(ref, w, w.object)
+			}
 			f.queue.AddAfter(ref, wait.Jitter(2*retryEvery, 1))
 		default:
-			if w.version, w.refusals = "", 0; object != nil {
-				w.version = object.GetResourceVersion()
+			if w.version, w.refusals, w.failures = "", 0, 0; object != nil {
+				w.version, f.hasRead = object.GetResourceVersion(), true
 				object.SetResourceVersion("")
 			}
 			f.settle(ref, w, object)
