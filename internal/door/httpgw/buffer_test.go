@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -187,4 +188,59 @@ func TestATrailerLosesOddNames(t *testing.T) {
 	if pod.head(); pod.head() != "0|Sum: 1||" {
 		t.Error("the trailer is not the client's without X_Admin")
 	}
+}
+
+// onDisk is the size of a body that outgrows memory.
+const onDisk = 300 << 10
+
+func TestABufferedBodyOutlastsAFailedDial(t *testing.T) {
+	for _, protocol := range []snapshot.BackendProtocol{snapshot.HTTP1, snapshot.H2C} {
+		gone := listen(t)
+		r := start(t, gone.Addr(), buffering, speaking(protocol))
+		r.pools["web"].Update([]affinity.Pod{podAt("web-0", gone.Addr()), podAt("web-1", servePod(t, protocol, sizedOnly))})
+		_ = gone.Close()
+		for range 4 { // the pods take turns
+			resp, answer := r.route("http1").upload(onDisk)
+			want(t, resp, 200, answer)
+		}
+	}
+}
+
+func TestABufferedBodyFollowsItsClientsLogin(t *testing.T) {
+	pod := func() net.Addr {
+		login := loginPod()
+		return servePod(t, snapshot.HTTP1, func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			if login(w, r); len(body) > 0 {
+				_, _ = fmt.Fprintf(w, " %d %x", r.ContentLength, sha256.Sum256(body))
+			}
+		})
+	}
+	first := pod()
+	r := start(t, first, buffering).route("http1")
+	r.pools["web"].Update([]affinity.Pod{podAt("web-0", first), podAt("web-1", pod())})
+	r.logIn("NTLM", "ali")
+	for range 2 {
+		resp, answer := r.upload(onDisk)
+		want(t, resp, 200, "ali "+answer)
+	}
+}
+
+func TestABufferedBodyWaitsForItsGuardAndItsPod(t *testing.T) {
+	pod := podAt("web-0", servePod(t, snapshot.HTTP1, sizedOnly))
+	r := start(t, listen(t).Addr(), buffering, askingAt(servePod(t, snapshot.HTTP1, hello)), func(r *rig) {
+		r.rule.Backends[0].Policy = snapshot.Policy{Sources: []snapshot.Source{{Kind: snapshot.ClientIP}}, OnFailure: affinity.WaitOnFailure, Wait: patience}
+		r.pools["web"].Update([]affinity.Pod{pod})
+	})
+	want(t, r.route("http1").get("/"), 200, "*")
+	away := pod
+	away.State = affinity.NotReady
+	r.pools["web"].Update([]affinity.Pod{away, podAt("web-1", servePod(t, snapshot.HTTP1, hello))})
+	client := dial(t, r.http).send(postChunked + "|" + chunk(onDisk) + "0||")
+	process.Eventually(t, "the request to wait for its pod", func() bool {
+		stacks := make([]byte, 1<<20)
+		return bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("affinity.(*Pool).Pick("))
+	})
+	r.pools["web"].Update([]affinity.Pod{pod})
+	want(t, client.response(), 200, fmt.Sprintf("%d %x", onDisk, sha256.Sum256(bytes.Repeat([]byte("x"), onDisk))))
 }

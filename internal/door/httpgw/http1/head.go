@@ -6,6 +6,7 @@ package http1
 import (
 	"bytes"
 	"encoding/binary"
+	"math/bits"
 	"net/http"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
@@ -148,9 +149,10 @@ func all(b []byte, class uint8) bool { return span(b, class) == len(b) }
 func textSpan(b []byte) int {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	i := 0
-	for ; i+8 <= len(b); i += 8 { // cookies are long, so look at eight bytes at once
-		word := binary.LittleEndian.Uint64(b[i:])
-		if ((word-ones*' ')|((word^ones*0x7f)-ones))&^word&highs != 0 {
+	for ; i < len(b)-7; i += 8 { // cookies are long, so look at eight bytes at once
+		word := binary.LittleEndian.Uint64(b[i : i+8])
+		if controls := ((word - ones*' ') | ((word ^ ones*0x7f) - ones)) &^ word & highs; controls != 0 {
+			i += bits.TrailingZeros64(controls) / 8
 			break
 		}
 	}
@@ -176,8 +178,7 @@ func trim(b []byte) []byte {
 	return b
 }
 
-// is compares in ASCII letter case only: Unicode folding would read a Kelvin sign as the k of chunked.
-func is(b []byte, s string) bool { return message.Field{Name: b}.Is(s) }
+func is(b []byte, s string) bool { return message.EqualFold(b, s) }
 
 // nextItem cuts the first item off a comma-separated list.
 func nextItem(list []byte) (item, rest []byte) {

@@ -43,13 +43,17 @@ type Field struct{ Name, Value []byte }
 // A Header is fields in the order of the wire. Names match in any letter case.
 type Header []Field
 
-// Is reports whether the field has that name.
-func (f Field) Is(name string) bool {
-	if len(f.Name) != len(name) {
+// Is reports whether the field has that name. It takes a pointer because copying the
+// field would cost more than most comparisons do.
+func (f *Field) Is(name string) bool { return EqualFold(f.Name, name) }
+
+// EqualFold compares in ASCII letter case only: Unicode folding would read a Kelvin sign as the k of chunked.
+func EqualFold(b []byte, s string) bool {
+	if len(b) != len(s) {
 		return false
 	}
-	for i, c := range f.Name {
-		if Lower(c) != Lower(name[i]) {
+	for i, c := range b {
+		if c != s[i] && (c^s[i] != 0x20 || (c|0x20)-'a' > 'z'-'a') {
 			return false
 		}
 	}
@@ -58,14 +62,24 @@ func (f Field) Is(name string) bool {
 
 // HasOddName reports whether the name has more than letters, digits and hyphens.
 // CGI, WSGI and PHP read X_Admin or X.Admin as X-Admin.
-func (f Field) HasOddName() bool {
+func (f *Field) HasOddName() bool {
 	for _, c := range f.Name {
-		if (c|0x20)-'a' > 'z'-'a' && c != '-' && c-'0' > 9 {
+		if odd[c] {
 			return true
 		}
 	}
 	return false
 }
+
+var odd = func() (table [256]bool) {
+	for c := range table {
+		table[c] = !IsAlphanumeric(byte(c)) && c != '-'
+	}
+	return table
+}()
+
+// IsAlphanumeric reports whether c is a letter or a digit of ASCII.
+func IsAlphanumeric(c byte) bool { return (c|0x20)-'a' <= 'z'-'a' || c-'0' <= 9 }
 
 // Lower folds the letters of ASCII, and no others.
 func Lower(c byte) byte {

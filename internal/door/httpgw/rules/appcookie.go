@@ -66,15 +66,15 @@ func (x *Exchange) podsSet(is *issuer) bool {
 // itself, and notes the values to be pinned.
 func (x *Exchange) learnFromApp(h message.Header) (sets bool) {
 	is := x.backend.issuer
-	for _, f := range h {
-		if is.inHeader && f.Is(is.Name) && len(f.Value) > 0 && !cookie.IsValue(view(f.Value)) {
+	for i := range h {
+		if f := &h[i]; is.inHeader && f.Is(is.Name) && len(f.Value) > 0 && !cookie.IsValue(view(f.Value)) {
 			sets = true
-			x.learn(snapshot.LearnHeader, view(f.Value), f)
+			x.learn(snapshot.LearnHeader, view(f.Value), *f)
 		} else if !is.inHeader && f.Is("Set-Cookie") {
 			pair, _ := cut(view(f.Value), ';')
 			if name, value := cutCookie(pair); name == is.Name {
 				sets = true
-				x.learn(snapshot.LearnCookie, value, f)
+				x.learn(snapshot.LearnCookie, value, *f)
 			}
 		}
 	}

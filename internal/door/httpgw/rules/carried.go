@@ -94,12 +94,12 @@ func (x *Exchange) readOwnCookies(b *backend, j *jar) {
 	var spares [2]string // one on the cookie's path, and one on /
 	tried, n, spareName := 0, 0, x.spareName(is, j)
 	for name, value := range x.cookiePairs {
-		switch {
-		case name == is.Name && len(value) != cookie.Len:
+		switch named := name == is.Name; {
+		case named && len(value) != cookie.Len:
 			j.hasOther = true
-		case name == is.Name && tried < maxValues:
+		case named && tried < maxValues:
 			tried++
-			ours := x.consider(b, j, name, value, matchName) || cookie.IsValue(value)
+			ours := x.consider(b, j, is.Name, value, matchName) || cookie.IsValue(value)
 			if j.hasMain, j.hasOther = j.hasMain || ours, j.hasOther || !ours; tried == 1 && j.match == matchName {
 				main = value
 			}

@@ -127,14 +127,16 @@ func (x *Exchange) filterHeader() {
 	if x.oneForwardedFor = filters.OneForwardedFor; !filters.PlainHeaderNames && !filters.OneForwardedFor {
 		return
 	}
-	x.req.Header = slices.DeleteFunc(x.req.Header, func(f message.Field) bool {
-		return filters.PlainHeaderNames && f.HasOddName() && !x.rule.keysOn(f) ||
-			filters.OneForwardedFor && sameName(view(f.Name), originalForwardedFor)
-	})
+	for i := len(x.req.Header) - 1; i >= 0; i-- { // few requests lose any, and DeleteFunc would copy each
+		if f := &x.req.Header[i]; filters.PlainHeaderNames && f.HasOddName() && !x.rule.keysOn(f) ||
+			filters.OneForwardedFor && sameName(view(f.Name), originalForwardedFor) {
+			x.req.Header = slices.Delete(x.req.Header, i, i+1)
+		}
+	}
 }
 
 // keysOn reports whether the rule's affinity asks for the field by name.
-func (r *rule) keysOn(f message.Field) bool {
+func (r *rule) keysOn(f *message.Field) bool {
 	for i := range r.Backends {
 		policy := &r.Backends[i].Policy
 		for _, s := range policy.Sources {
@@ -160,13 +162,13 @@ func isProxyClaim(name string) bool {
 	return len(name) > len(prefix) && sameName(name[:len(prefix)], prefix) || sameName(name, "x-real-ip") || sameName(name, "x-scheme")
 }
 
-// sameName compares header names as a CGI program sees them.
+// sameName compares header names as a CGI program may see them, with all punctuation alike.
 func sameName(a, b string) bool {
 	if len(a) != len(b) {
 		return false
 	}
 	for i := range len(a) {
-		if p, q := message.Lower(a[i]), message.Lower(b[i]); p != q && (p != '_' || q != '-') && (p != '-' || q != '_') {
+		if p, q := message.Lower(a[i]), message.Lower(b[i]); p != q && (message.IsAlphanumeric(p) || message.IsAlphanumeric(q)) {
 			return false
 		}
 	}

@@ -76,11 +76,12 @@ func (x *Exchange) value(source snapshot.Source) string {
 
 // cookiePairs yields the names and values of the request's cookies, unless empty.
 func (x *Exchange) cookiePairs(yield func(name, value string) bool) {
-	for _, f := range x.req.Header {
-		if !f.Is("Cookie") {
+	h := x.req.Header
+	for i := range h {
+		if !h[i].Is("Cookie") {
 			continue
 		}
-		for rest := view(f.Value); rest != ""; {
+		for rest := view(h[i].Value); rest != ""; {
 			var pair string
 			pair, rest = cut(rest, ';')
 			if name, value := cutCookie(pair); value != "" && !yield(name, value) {
