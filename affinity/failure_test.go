@@ -161,7 +161,15 @@ func TestARebuiltTicketKeepsItsVersion(t *testing.T) {
 	pool.UpdateAt(10, ready(1))
 	r.Ticket = pool.must(t, r).Ticket
 	pool.UpdateAt(11, ready(2)[1:])
-	if moved, again := pool.must(t, r).Ticket, pool.must(t, r).Ticket; moved != again || again.Version != 11 {
+	moved := pool.must(t, r).Ticket
+	if again := pool.must(t, r).Ticket; moved != again || again.Version != 11 {
 		t.Errorf("the move gave %+v, and the old ticket then %+v", moved, again)
+	}
+
+	other := newPool(nil, affinity.Options{}) // it learns of the move from the new ticket alone
+	other.UpdateAt(11, ready(2)[1:])
+	other.must(t, affinity.Request{Key: r.Key, Mode: r.Mode, Ticket: moved})
+	if again := other.must(t, r).Ticket; again != moved {
+		t.Errorf("the move gave %+v, and the old ticket at another replica %+v", moved, again)
 	}
 }

@@ -121,11 +121,15 @@ func (p *Pool) offerToPeers(ctx context.Context, pin Pin) []Pin {
 }
 
 // Offer takes in a pin that another replica could not store, and returns the one
-// that stands here. A pin without a pod only asks.
+// that stands here. A pin without a pod only asks, or with a time says that the
+// session placed then has ended.
 //
 // Two replicas that decide at once each record their pin before they offer it, so
 // each sees the other's, and both choose the same.
 func (p *Pool) Offer(pin Pin) (stands Pin, ok bool) {
+	if pin.Pod == "" && !pin.Placed.IsZero() {
+		p.Forget(pin.Key, pin.Placed)
+	}
 	now := p.clock.now()
 	s := p.tableOf(pin.Key).lock(pin.Key)
 	e, ok := s.live(pin.Key, now)
@@ -135,6 +139,10 @@ func (p *Pool) Offer(pin Pin) (stands Pin, ok bool) {
 		if p.vouchFor(pin); ok {
 			p.adopt(s, &e, pin, now)
 		} else {
+			// Without the store, the writer's evictions do not arrive, so room is made here.
+			if s.reserve(now) {
+				s.table.size.Add(-1)
+			}
 			e, ok = p.insertPin(s, pin, now), true
 		}
 		s.markDirty(pin.Key, &e)

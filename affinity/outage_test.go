@@ -2,6 +2,8 @@ package affinity_test
 
 import (
 	"context"
+	"errors"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -115,4 +117,62 @@ func TestALaterFirstPlacementNeverBeatsAnEstablishedPin(t *testing.T) {
 			t.Error("another replica's move was not followed, or was counted here")
 		}
 	})
+}
+
+// cutOffPair returns two replicas that have lost their store.
+func cutOffPair(pods []affinity.Pod, maxPins int) (a, b *watched) {
+	all := &cutOff{scriptedStore: scriptedStore{answer: away}}
+	for range 2 {
+		pool := newPool(pods, affinity.Options{Store: all, Peers: all, MaxPins: maxPins})
+		pool.Freeze(nil)
+		all.pools = append(all.pools, pool)
+	}
+	return all.pools[0], all.pools[1]
+}
+
+func TestAFloodAtOneReplicaFillsNoOtherInAnOutage(t *testing.T) {
+	a, b := cutOffPair(ready(3), 100)
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	flood := func(first, n int) {
+		for i := range n {
+			if _, err := a.Pick(t.Context(), affinity.Request{Key: key(first + i)}); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	flood(0, 100_000) // fills the queues that have a fixed bound
+	before := heap()
+	flood(100_000, 100_000)
+	if grown := heap() - before; grown > 1<<20 {
+		t.Errorf("the heap grew by %d bytes", grown)
+	}
+	if pins := b.Stats().Pins; pins != 100 || b.sessions() != pins {
+		t.Errorf("the other replica has %d pins and counts %d", pins, b.sessions())
+	}
+}
+
+func TestALostSessionFailsOnceInAnOutage(t *testing.T) {
+	a, b := cutOffPair(ready(1), 0)
+	r := affinity.Request{Key: key(1), OnFailure: affinity.FailOnFailure}
+	if _, err := a.Pick(t.Context(), r); err != nil {
+		t.Fatal(err)
+	}
+	a.Update(ready(2)[1:])
+	b.Update(ready(2)[1:])
+	if _, err := a.Pick(t.Context(), r); !errors.Is(err, affinity.ErrLost) {
+		t.Fatal(err)
+	}
+	for _, pool := range []*watched{a, b} {
+		if _, err := pool.Pick(t.Context(), r); err != nil {
+			t.Errorf("the next request: %v", err)
+		}
+	}
+	if moves := len(a.moves) + len(b.moves); moves != 1 {
+		t.Errorf("%d moves", moves)
+	}
 }

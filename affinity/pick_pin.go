@@ -39,7 +39,10 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 	}
 	if err != nil {
 		// If the store is away its copy outlives ours, and is lost once more later.
-		_ = p.deleteStored(ctx, s, k.Key, e)
+		// The peers' copies must go now, or the next request would be given one.
+		if p.deleteStored(ctx, s, k.Key, e) != nil {
+			p.offerToPeers(context.WithoutCancel(ctx), Pin{Key: k.Key, Placed: time.UnixMicro(e.placed)})
+		}
 		p.forget(k.Key, e.placed, true)
 		p.report(k.Key, e.pod, "", cause)
 		return Choice{}, done, err

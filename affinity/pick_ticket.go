@@ -1,6 +1,7 @@
 package affinity
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -25,6 +26,9 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 		if ticket.Placed = e.placed; e.pod != ticket.Pod {
 			ticket.Pod = e.pod
 			_, ticket.Version = p.roster.describe(e.pod, e.placed, v.version)
+			if m, _ := v.serving(e.pod, nil); m != nil { // the move may be known from a ticket alone
+				ticket.Version = cmp.Or(ticket.Version, v.version)
+			}
 		}
 	}
 

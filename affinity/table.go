@@ -129,6 +129,7 @@ func (s *shard) insert(key Key, e entry) {
 	}
 	s.entries[key] = e
 	s.nextSweep = min(s.nextSweep, e.expires)
+	s.trimDirty()
 	if e.flags&established == 0 {
 		s.newcomers++
 		s.probation = append(s.probation, key)
@@ -190,6 +191,19 @@ func (s *shard) markDirty(key Key, e *entry) {
 		e.flags |= dirty
 		s.dirty = append(s.dirty, key)
 		s.table.hasDirty.Store(true)
+	}
+}
+
+// trimDirty drops the keys of entries that have gone, which pile up while the store is away.
+func (s *shard) trimDirty() {
+	if len(s.dirty) <= 2*len(s.entries)+16 {
+		return
+	}
+	s.dirty = s.dirty[:0]
+	for key, e := range s.entries {
+		if e.flags&dirty != 0 {
+			s.dirty = append(s.dirty, key)
+		}
 	}
 }
 

@@ -207,11 +207,10 @@ func (s *valkeyStore) apply(c *connection, pools Pools, text string) {
 		pools.Pool(n.pool).Forget(n.pin.Key, n.pin.Placed)
 	default:
 		pool := pools.Pool(n.pool)
-		if n.pin.Placed.UnixMicro() < c.startedAt.Load() {
-			if _, known := pool.Lookup(n.pin.Key); !known {
-				c.refilled.Add(1)
-			}
+		// Cookie sessions do not count: they need no pin, and old ones reach the store all the time.
+		pins := pool.Stats().Pins
+		if pool.Observe(n.pin); n.pin.Placed.UnixMicro() < c.startedAt.Load() && pool.Stats().Pins > pins {
+			c.refilled.Add(1)
 		}
-		pool.Observe(n.pin)
 	}
 }

@@ -3,6 +3,7 @@
 package pinstore
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -196,5 +197,28 @@ func TestACookieSessionIsOneSessionAtEveryReplica(t *testing.T) {
 	process.Check(t, err)
 	if moves := len(ra.pools.RecentMoves()) + len(rb.pools.RecentMoves()); again.Ticket != moved.Ticket || moves != 1 {
 		t.Errorf("%d moves, to %+v and %+v", moves, moved.Ticket, again.Ticket)
+	}
+}
+
+func TestCookieSessionsDoNotKeepAReplicaFromStarting(t *testing.T) {
+	spec := "valkey://" + valkey.Start(t).Addr + "?" + patient
+	a := start(t, spec).run(t, pods(0, 1))
+	// Sessions from before the start reach the store all the time, as each opens a connection.
+	ticket := affinity.Ticket{Pod: a.Members()[0].ID(), Placed: time.Now().UnixMicro()}
+	opening, stop := context.WithTimeout(t.Context(), 30*time.Second)
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	defer stop()
+	clients.Go(func() {
+		for ; opening.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			r := affinity.Request{Key: affinity.RandomKey(), Mode: affinity.Carried, Ticket: ticket}
+			if c, err := a.TryPick(r); err == nil {
+				defer a.Hold(r, c.Member, func() {}).Release()
+				a.Sweep()
+			}
+		}
+	})
+	if start(t, spec); opening.Err() != nil {
+		t.Error("the replica started only when the clients had stopped")
 	}
 }
