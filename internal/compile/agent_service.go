@@ -101,7 +101,7 @@ func (r *reporter) ignoredByAgent(s *service) {
 	}
 	n := s.notes()
 	if s.Policy.OnFailure != (snapshot.Policy{}).OnFailure {
-		ignored(n.field(AnnotationOnFailure), "a client whose pod cannot serve moves at once")
+		ignored(n.field(AnnotationOnFailure), "a client whose pod cannot serve moves, as with the default")
 	}
 	if s.Balance.Placement != affinity.Hash {
 		ignored(n.field(AnnotationPlacement), "it places new clients by hash")

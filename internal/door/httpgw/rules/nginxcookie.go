@@ -24,6 +24,9 @@ func (x *Exchange) adopt(b *backend, j *jar) {
 		}
 		if pod, ok := b.nginxPods()[value]; ok {
 			j.held = cookie.Session{Key: b.issuer.newKey(), Ticket: affinity.Ticket{Pod: pod, Placed: x.start.UnixMicro()}}
+			if m := b.pool.Member(pod); m == nil || !serves(m) {
+				j.held.Ticket.Placed = 1 // a recent time would tell the pool that another replica has seen the pod serve
+			}
 			j.match, j.hasOther = matchName, false
 			return
 		}
