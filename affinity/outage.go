@@ -9,13 +9,15 @@ import (
 // Peers are a pool's other replicas, which settle its pins while their store is away.
 type Peers interface {
 	// Offer calls [Pool.Offer] at each replica that it can reach, and returns the
-	// pins that stand there. Requests wait for it.
-	Offer(ctx context.Context, pool string, pin Pin) []Pin
+	// pins that stand there, and whether every replica that serves has answered.
+	// Requests wait for it.
+	Offer(ctx context.Context, pool string, pin Pin) (stand []Pin, all bool)
 }
 
 // Freeze gives new pins, by the hash, only to these pods, for as long as one of
 // them can take them. Call it when a shared store is lost, with [Pool.OpenAt]:
-// replicas then agree on a new key even if pods are added. A pool that has had no
+// replicas then agree on a new key even if pods are added. It does not bind a key
+// for which all [Peers] answer, since they can settle it. A pool that has had no
 // update yet takes the pods of its first.
 func (p *Pool) Freeze(pods []PodID) {
 	sorted := slices.Sorted(slices.Values(pods))
@@ -60,7 +62,7 @@ func (p *Pool) admitPin(v *view, k *pick, now tick) (*Member, error) {
 	if frozen || p.storeAway.Load() {
 		b.Placement = Hash
 	}
-	if frozen {
+	if frozen && !k.peersAnswered {
 		excluded := slices.Clone(k.Failed)
 		for _, m := range v.open {
 			if _, ok := slices.BinarySearch(pods, m.ID()); !ok {
@@ -106,16 +108,18 @@ func (p *Pool) ask(ctx context.Context, k *pick, s *shard, key Key) (Choice, ste
 	if err == nil && found {
 		p.Observe(pin)
 	} else if err != nil || p.frozen.Load() != nil {
-		for _, pin := range p.offerToPeers(ctx, Pin{Key: key}) {
+		var stand []Pin
+		stand, k.peersAnswered = p.offerToPeers(ctx, Pin{Key: key})
+		for _, pin := range stand {
 			p.Offer(pin)
 		}
 	}
 	return Choice{}, again, nil
 }
 
-func (p *Pool) offerToPeers(ctx context.Context, pin Pin) []Pin {
+func (p *Pool) offerToPeers(ctx context.Context, pin Pin) (stand []Pin, all bool) {
 	if p.opts.Peers == nil {
-		return nil
+		return nil, false
 	}
 	return p.opts.Peers.Offer(ctx, p.name, pin)
 }

@@ -19,13 +19,13 @@ type cutOff struct {
 	pools []*watched
 }
 
-func (c *cutOff) Offer(_ context.Context, _ string, pin affinity.Pin) (stand []affinity.Pin) {
+func (c *cutOff) Offer(_ context.Context, _ string, pin affinity.Pin) (stand []affinity.Pin, all bool) {
 	for _, pool := range c.pools {
 		if stands, ok := pool.Offer(pin); ok {
 			stand = append(stand, stands)
 		}
 	}
-	return stand
+	return stand, true
 }
 
 func TestPeersAgreeWithoutTheStoreWhateverTheirViews(t *testing.T) {

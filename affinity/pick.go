@@ -16,8 +16,9 @@ const (
 // A pick is one request on its way to a choice.
 type pick struct {
 	Request
-	mayBlock bool
-	asked    bool // the store has been asked for a pin that memory lacks
+	mayBlock      bool
+	asked         bool // the store has been asked for a pin that memory lacks
+	peersAnswered bool // all of them, when they were asked instead
 	// awaited is the member of the step awaitReady, and refusing one that takes no connections.
 	awaited, refusing *Member
 }

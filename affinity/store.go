@@ -95,7 +95,8 @@ func (p *Pool) commit(ctx context.Context, s *shard, key Key, e entry, m *Member
 		if first != nil && p.frozen.Load() != nil {
 			stands = p.placeAgain(s, first)
 		}
-		for _, other := range p.offerToPeers(ctx, stands) {
+		others, _ := p.offerToPeers(ctx, stands)
+		for _, other := range others {
 			if prevails(other.Placed.UnixMicro(), stands.Placed.UnixMicro()) {
 				stands = other
 			}

@@ -71,12 +71,17 @@ func (r *Replicas) members() []*affinity.Member {
 }
 
 // Offer implements [affinity.Peers].
-func (r *Replicas) Offer(ctx context.Context, pool string, pin affinity.Pin) (stand []affinity.Pin) {
+func (r *Replicas) Offer(ctx context.Context, pool string, pin affinity.Pin) (stand []affinity.Pin, all bool) {
 	bounded, cancel := context.WithTimeout(ctx, offerTimeout)
 	defer cancel()
 	var calls sync.WaitGroup
 	var mu sync.Mutex
+	var serving, answered int
 	for _, m := range r.members() {
+		serves := m.Pod().State != affinity.NotReady
+		if serves {
+			serving++
+		}
 		addr, ok := m.Pod().Addr(adminPort)
 		if !ok || m.Suspected() {
 			continue
@@ -85,6 +90,9 @@ func (r *Replicas) Offer(ctx context.Context, pool string, pin affinity.Pin) (st
 			err := r.call(bounded, addr, offerPath, part{Pool: pool, Pins: []affinity.Pin{pin}}, func(answer part) {
 				mu.Lock()
 				defer mu.Unlock()
+				if serves {
+					answered++
+				}
 				stand = append(stand, slices.DeleteFunc(answer.Pins, func(p affinity.Pin) bool { return p.Key != pin.Key })...)
 			})
 			if err == nil || ctx.Err() != nil {
@@ -99,7 +107,7 @@ func (r *Replicas) Offer(ctx context.Context, pool string, pin affinity.Pin) (st
 		})
 	}
 	calls.Wait()
-	return stand
+	return stand, serving > 0 && answered == serving
 }
 
 // TakePins copies the pins of a replica that runs, if there is one. The store

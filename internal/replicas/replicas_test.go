@@ -93,6 +93,31 @@ func TestAReplicaThatStartsInAnOutageTakesThePinsAndTheFrozenPods(t *testing.T) 
 	}
 }
 
+func TestNewPodsGetKeysInAnOutageOnlyWhileEveryReplicaAnswers(t *testing.T) {
+	f, keys := &fleet{t: t}, cookie.Random()
+	pool := f.start(keys, 1)
+	f.start(keys, 1)
+	pool.Update(web(9))
+	podsUsed := func(first int) int {
+		used := map[*affinity.Member]bool{}
+		for i := range 100 {
+			c, err := pool.Pick(t.Context(), affinity.Request{Key: key(first + i)})
+			if err != nil {
+				t.Fatal(err)
+			}
+			used[c.Member] = true
+		}
+		return len(used)
+	}
+	if n := podsUsed(0); n != 9 {
+		t.Errorf("%d pods got keys", n)
+	}
+	f.start(cookie.Random(), 1) // it refuses the others
+	if n := podsUsed(100); n != 1 {
+		t.Errorf("with a replica out of reach, %d pods got keys", n)
+	}
+}
+
 func TestAStrangerNeitherGetsNorGivesPins(t *testing.T) {
 	f := &fleet{t: t}
 	ours := f.start(cookie.Random(), 3)
