@@ -5,7 +5,7 @@ builds:
   - main: ./cmd/limpet
     env: [CGO_ENABLED=0]
     flags: [-trimpath]
-    ldflags: ["-s -w -X limpet.dev/limpet/internal/cli.version=v{{ .Version }}"]
+    ldflags: ["-s -w -X limpet.dev/limpet/internal/app/cli.version=v{{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"
     targets: [linux_amd64_v1, linux_arm64_v8.0, darwin_amd64_v1, darwin_arm64_v8.0, windows_amd64_v1]
 archives:

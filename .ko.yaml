@@ -5,4 +5,4 @@ builds:
   - id: limpet
     main: ./cmd/limpet
     env: [CGO_ENABLED=0]
-    ldflags: ["-s -w -X limpet.dev/limpet/internal/cli.version={{ index .Env \"VERSION\" }}"]
+    ldflags: ["-s -w -X limpet.dev/limpet/internal/app/cli.version={{ index .Env \"VERSION\" }}"]

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/bench/rig"
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/churn"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"

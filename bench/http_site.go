@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/bench/rig"
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/process"
 )
 

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/bench/rig"
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 )
 
 // webSocketRow weighs a new proxy that holds idle WebSockets, each of which has

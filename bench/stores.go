@@ -16,8 +16,8 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/bench/rig"
-	"limpet.dev/limpet/internal/pinstore"
-	"limpet.dev/limpet/internal/pools"
+	"limpet.dev/limpet/internal/session/pinstore"
+	"limpet.dev/limpet/internal/session/pools"
 	"limpet.dev/limpet/test/valkey"
 )
 

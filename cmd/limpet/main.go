@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"limpet.dev/limpet/internal/cli"
+	"limpet.dev/limpet/internal/app/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

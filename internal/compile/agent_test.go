@@ -15,7 +15,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 const agentAsk = "annotations: {limpet.dev/affinity: client-ip}"

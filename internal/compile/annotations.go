@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // Limpet's own annotations.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 func TestAFloodOfAnnotationsIsBoundedAndHidesNoGuard(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 func tlsSecretDoc(t testing.TB, id string) string {

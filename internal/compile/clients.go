@@ -3,10 +3,10 @@ package compile
 import (
 	"slices"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // CodeClientHidden is for a route that needs clients' addresses, and gets a proxy's.
@@ -16,7 +16,7 @@ const CodeClientHidden finding.Code = "clientip-hidden"
 type ClientOptions struct {
 	// HTTP holds for streams and passthroughs too, but there a proxy can name a
 	// client only if ProxyStreams or ProxyPassthroughs has it send a PROXY header.
-	HTTP, DNS                       peer.Clients
+	HTTP, DNS                       clientaddr.Clients
 	ProxyStreams, ProxyPassthroughs bool
 }
 
@@ -50,7 +50,7 @@ func (b *builder) checkClientAddresses() {
 		}
 	}
 
-	noDirect := peer.Clients{Direct: o.HTTP.Direct}.Hidden()
+	noDirect := clientaddr.Clients{Direct: o.HTTP.Direct}.Hidden()
 	proxyFix := func(door string) string {
 		return "have the proxy send a PROXY header, and set --trusted-proxies and --proxy-protocol=" + door + " (Helm: trustedProxies, proxyProtocol)" + orDirect
 	}

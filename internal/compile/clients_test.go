@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -24,17 +24,17 @@ func TestEachRouteThatGetsAProxysAddressIsNamed(t *testing.T) {
 		gateway+"Gateway\n"+metaOf("a/g", "")+"\nspec: {gatewayClassName: c, listeners: [{name: http, port: 80, protocol: HTTP}, {name: other, port: 81, protocol: HTTP}]}",
 		route("main", "http"), route("extra", "other"),
 	)
-	none, err := peer.ParseDirect([]string{"none"})
+	none, err := clientaddr.ParseDirect([]string{"none"})
 	process.Check(t, err)
-	proxy, err := peer.ParseTrusted([]string{"10.0.0.0/8"})
+	proxy, err := clientaddr.ParseTrusted([]string{"10.0.0.0/8"})
 	process.Check(t, err)
-	trusting := peer.Clients{Trusted: proxy, Direct: none}
+	trusting := clientaddr.Clients{Trusted: proxy, Direct: none}
 	for name, c := range map[string]struct {
 		clients ClientOptions
 		want    string
 	}{
 		"direct clients":           {ClientOptions{}, ""},
-		"no trusted proxy":         {ClientOptions{HTTP: peer.Clients{Direct: none}}, "extra main passthrough udp"},
+		"no trusted proxy":         {ClientOptions{HTTP: clientaddr.Clients{Direct: none}}, "extra main passthrough udp"},
 		"X-Forwarded-For alone":    {ClientOptions{HTTP: trusting}, "passthrough udp"},
 		"PROXY headers on streams": {ClientOptions{HTTP: trusting, ProxyStreams: true}, "passthrough"},
 		"PROXY headers on HTTPS":   {ClientOptions{HTTP: trusting, ProxyPassthroughs: true}, "udp"},

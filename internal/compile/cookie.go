@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"limpet.dev/limpet/internal/compile/dialect"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 const (

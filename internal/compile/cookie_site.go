@@ -11,10 +11,10 @@ import (
 
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/gatewayapi"
-	"limpet.dev/limpet/internal/cookie"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/session/cookie"
 )
 
 // settleCookies gives the cookies of the finished site their last attributes and names.

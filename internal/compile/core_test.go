@@ -7,8 +7,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/source/files"
 )
 

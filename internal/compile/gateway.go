@@ -5,9 +5,9 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/ownership"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/ownership"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // gatewayCore lends package gatewayapi what it shares with Ingresses.

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"testing"
 
-	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // gatewaySupport is the rows of docs/compatibility.md, which the samples below hold to the code.

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // hostRoutes are the routes that name one host.

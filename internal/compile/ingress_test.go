@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 var allClasses = Options{FromFiles: true}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // assignCertificates gives each host a certificate from the namespace that serves it: that of

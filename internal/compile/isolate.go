@@ -6,9 +6,9 @@ import (
 	"sort"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // Each search for the object that causes a panic takes some twenty compiles.

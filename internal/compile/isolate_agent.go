@@ -3,9 +3,9 @@ package compile
 import (
 	corev1 "k8s.io/api/core/v1"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 func leftToKubeProxy(set *objects.Set, service finding.Ref) []finding.Finding {

@@ -10,10 +10,10 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // buggy is Compile with a bug: it panics on any object that has the word in it.

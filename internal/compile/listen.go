@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/ownership"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/ownership"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // maxListen bounds the sockets that one Service can make Limpet open.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 const (

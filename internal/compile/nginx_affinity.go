@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 const nginxCookie = "INGRESSCOOKIE"

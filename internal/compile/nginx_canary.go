@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // mergeCanaries makes each canary's backend the second of the route that it shadows.

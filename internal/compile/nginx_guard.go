@@ -10,9 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"limpet.dev/limpet/internal/htpasswd"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/htpasswd"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // maxGuardValue leaves room for some thousands of address ranges.
@@ -81,7 +81,7 @@ func (x *nginxIngress) checkRanges(g *snapshot.Guard) {
 func parseRanges(text string) (ranges []netip.Prefix, p *problem) {
 	const fix = "write addresses and ranges with commas between them, such as 10.0.0.0/8, 192.0.2.7"
 	for _, item := range splitList(text) {
-		prefix, err := peer.ParseRange(item)
+		prefix, err := clientaddr.ParseRange(item)
 		if err != nil {
 			return nil, &problem{err.Error(), fix}
 		}

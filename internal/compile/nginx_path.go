@@ -9,7 +9,7 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 func (x *nginxIngress) redirects() {

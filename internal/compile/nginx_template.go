@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // A templateUse says which variables a template may have.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"limpet.dev/limpet/internal/ownership"
+	"limpet.dev/limpet/internal/model/ownership"
 )
 
 // compileInTurn compiles each set of documents with what the one before has granted.

@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // passthroughs turns the routes of hosts that are routed by SNI into redirects to

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // A guardedRule restricts access, or is closed, on a host.

@@ -8,7 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 func sliceDoc(name, family, ports string, endpoints ...string) string {

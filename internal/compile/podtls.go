@@ -11,9 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // nginxUpstreamName is the name that ingress-nginx verifies when it is given none.

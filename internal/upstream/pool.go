@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/net/http2"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 const (

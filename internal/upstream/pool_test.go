@@ -8,7 +8,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/test/process"
 )
 

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"time"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // ErrTLS marks a handshake that one side turned down. That says nothing of the

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"testing"
 
+	"limpet.dev/limpet/internal/app/daemon"
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/door/agent/daemon"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 	source "limpet.dev/limpet/internal/source/cluster"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"

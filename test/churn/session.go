@@ -11,7 +11,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 )
 
 const requestTimeout = time.Minute

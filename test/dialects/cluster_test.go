@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/process"
 	"limpet.dev/limpet/test/tools"
 )

@@ -23,10 +23,10 @@ import (
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/door/httpgw"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/pools"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/session/pools"
 	"limpet.dev/limpet/internal/source/files"
 )
 
@@ -46,7 +46,7 @@ type site struct {
 func newSite(t *testing.T) *site {
 	s := &site{t: t, pools: pools.New(pools.Options{Log: slog.New(slog.DiscardHandler), Metrics: prometheus.NewRegistry()}), pods: map[string]*httptest.Server{}, handlers: map[string]http.HandlerFunc{}}
 	s.options.FromFiles = true
-	r := rules.New(rules.Options{Pools: s.pools, Trusted: peer.Trusted{netip.MustParsePrefix("127.0.0.1/32")}})
+	r := rules.New(rules.Options{Pools: s.pools, Trusted: clientaddr.Trusted{netip.MustParsePrefix("127.0.0.1/32")}})
 	s.door = httpgw.New(httpgw.Options{Rules: r})
 	s.apply()
 	for secure, addr := range map[bool]*string{false: &s.plain, true: &s.tls} {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // documented returns the level that docs/compatibility.md gives each name of a dialect.

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/kubelet"
 	"limpet.dev/limpet/test/process"

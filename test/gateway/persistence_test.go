@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/process"
 )
 

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"testing"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/process"
 )
 

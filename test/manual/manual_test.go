@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/source/files"
 	"limpet.dev/limpet/test/process"
 )

@@ -19,7 +19,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	"github.com/coder/websocket"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 	"limpet.dev/limpet/test/tools"

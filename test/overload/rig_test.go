@@ -21,8 +21,8 @@ import (
 	"testing"
 	"time"
 
-	"limpet.dev/limpet/internal/budget"
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
+	"limpet.dev/limpet/internal/limits/budget"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 )

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/churn"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"

@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"limpet.dev/limpet/internal/doctor"
+	"limpet.dev/limpet/internal/app/doctor"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 )

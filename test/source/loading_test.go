@@ -16,10 +16,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/live"
-	"limpet.dev/limpet/internal/pools"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/reconcile"
+	"limpet.dev/limpet/internal/session/pools"
 	source "limpet.dev/limpet/internal/source/cluster"
 	"limpet.dev/limpet/test/certs"
 	"limpet.dev/limpet/test/cluster"
@@ -66,7 +66,7 @@ func testLoading(t *testing.T, c *cluster.Cluster) {
 	var mu sync.Mutex
 	var served []string // for each snapshot, the certificate and the state of shop.test, and the number of hosts
 	log, metrics := slog.New(slog.DiscardHandler), prometheus.NewRegistry()
-	engine := live.New(live.Options{
+	engine := reconcile.New(reconcile.Options{
 		Compile: compile.Options{IngressClasses: []string{"loading"}},
 		Pools:   pools.New(pools.Options{Log: log, Metrics: metrics}), Log: log, Metrics: metrics,
 		Apply: func(s *snapshot.Snapshot) []finding.Finding {

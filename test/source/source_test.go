@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 	source "limpet.dev/limpet/internal/source/cluster"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"

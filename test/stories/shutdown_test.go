@@ -14,7 +14,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/process"
 )
 

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/clients"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"

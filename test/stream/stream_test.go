@@ -19,7 +19,7 @@ import (
 	"github.com/miekg/dns"
 	"github.com/pires/go-proxyproto"
 
-	"limpet.dev/limpet/internal/echo"
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/test/clients"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // The findings that both make.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/test/certs"
 )
 

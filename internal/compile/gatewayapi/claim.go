@@ -3,8 +3,8 @@ package gatewayapi
 import (
 	"slices"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // A Claim is a route's wish for a host on sockets that Gateways and Ingresses share.

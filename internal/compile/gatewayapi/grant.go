@@ -6,8 +6,8 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 type grant = gatewayv1.ReferenceGrantSpec

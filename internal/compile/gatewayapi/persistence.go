@@ -12,8 +12,8 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"limpet.dev/limpet/internal/compile/dialect"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // defaultSessionHeader carries a session of type Header that has no name.

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 func cookies(t *testing.T, manifests ...string) (all []snapshot.Cookie) {

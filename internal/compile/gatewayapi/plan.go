@@ -9,10 +9,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/ownership"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/ownership"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // DefaultController is the controllerName of Limpet's GatewayClasses.

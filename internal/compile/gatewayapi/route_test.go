@@ -12,8 +12,8 @@ import (
 
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/gatewayapi"
-	"limpet.dev/limpet/internal/objects"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/source/files"
 )
 

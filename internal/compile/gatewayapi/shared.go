@@ -9,7 +9,7 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"limpet.dev/limpet/internal/ownership"
+	"limpet.dev/limpet/internal/model/ownership"
 )
 
 // AnnotationSharedAddress, on a Gateway, accepts that its routes answer wherever Limpet's others do.

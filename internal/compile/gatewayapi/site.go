@@ -7,7 +7,7 @@ import (
 	"sort"
 	"strings"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // A site is the listeners on one socket.

@@ -8,7 +8,7 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"limpet.dev/limpet/internal/ownership"
+	"limpet.dev/limpet/internal/model/ownership"
 )
 
 // A socket is where a listener is served. Without an address Gateways share it;

@@ -20,7 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	nf "limpet.dev/limpet/internal/door/agent/netfilter"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // Options configure a [Door]. All fields are required.

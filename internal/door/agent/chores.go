@@ -8,7 +8,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	nf "limpet.dev/limpet/internal/door/agent/netfilter"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // chores are what the kernel cannot do for a Service by itself.

@@ -10,7 +10,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	nf "limpet.dev/limpet/internal/door/agent/netfilter"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // probe has the kernel check, and not keep, a table with every kind of rule.

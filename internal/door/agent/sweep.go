@@ -10,7 +10,7 @@ import (
 	"time"
 
 	nf "limpet.dev/limpet/internal/door/agent/netfilter"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 const (

@@ -18,11 +18,11 @@ import (
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"limpet.dev/limpet/internal/budget"
-	"limpet.dev/limpet/internal/datagram"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/quota"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/budget"
+	"limpet.dev/limpet/internal/limits/fairshare"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/netio/datagram"
 )
 
 // DefaultClusterDomain is the zone that Kubernetes uses unless told otherwise.
@@ -35,8 +35,8 @@ type Options struct {
 	// Upstreams, each an address with or without a port, answer for other names.
 	Upstreams []string
 	// Trusted peers may name their client in an EDNS client subnet.
-	Trusted peer.Trusted
-	Direct  peer.Direct
+	Trusted clientaddr.Trusted
+	Direct  clientaddr.Direct
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -48,9 +48,9 @@ type Door struct {
 	zone      atomic.Pointer[zone]
 	reverse   reverseIndex
 	upstreams *upstreams
-	waiting   *quota.Limit // of queries that wait for a pod or the pin store
+	waiting   *fairshare.Limit // of queries that wait for a pod or the pin store
 	metrics   *metrics
-	doubts    *peer.Reporter
+	doubts    *clientaddr.Reporter
 
 	udp   []*datagram.Socket
 	tcp   *net.TCPListener
@@ -58,7 +58,7 @@ type Door struct {
 
 	mu       sync.Mutex // orders Serve and Shutdown
 	stopping atomic.Bool
-	answers  quota.Gate // those that are being waited for
+	answers  fairshare.Gate // those that are being waited for
 	ctx      context.Context
 	cancel   context.CancelFunc
 	work     sync.WaitGroup
@@ -78,8 +78,8 @@ func New(opts Options) (*Door, error) {
 	}
 	d := &Door{
 		opts: opts, domain: domain, upstreams: upstreams,
-		waiting: quota.New(b.DNSWaiting), conns: connections{most: b.DNSConnections}, metrics: newMetrics(opts.Metrics),
-		doubts: peer.NewReporter("dns", opts.Log, opts.Metrics),
+		waiting: fairshare.New(b.DNSWaiting), conns: connections{most: b.DNSConnections}, metrics: newMetrics(opts.Metrics),
+		doubts: clientaddr.NewReporter("dns", opts.Log, opts.Metrics),
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.zone.Store(&zone{})
@@ -111,7 +111,7 @@ func (d *Door) Listen(addr string) (netip.AddrPort, error) {
 		if err != nil {
 			return netip.AddrPort{}, err
 		}
-		bound := peer.AddrOf(tcp.Addr())
+		bound := clientaddr.AddrOf(tcp.Addr())
 		if d.upstreams.include(bound) {
 			return netip.AddrPort{}, errors.Join(fmt.Errorf("--dns-upstream names the DNS door itself, at %s; name another server", bound), tcp.Close())
 		}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/miekg/dns"
 
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 const (
@@ -119,14 +119,14 @@ func (d *Door) identify(x *exchange) {
 
 // doubt believes a whole address from a trusted resolver even if it is in the trusted
 // range, which is often that of all pods.
-func (d *Door) doubt(x *exchange) peer.Doubt {
+func (d *Door) doubt(x *exchange) clientaddr.Doubt {
 	switch subnet := x.asked.subnet; {
 	case !x.trusted:
-		return peer.Clients{Trusted: d.opts.Trusted, Direct: d.opts.Direct}.Judge(peer.Source{Addr: x.client, Forwards: subnet.IsValid()})
+		return clientaddr.Clients{Trusted: d.opts.Trusted, Direct: d.opts.Direct}.Judge(clientaddr.Source{Addr: x.client, Forwards: subnet.IsValid()})
 	case subnet.IsSingleIP():
-		return peer.NoDoubt
+		return clientaddr.NoDoubt
 	}
-	return peer.Unnamed
+	return clientaddr.Unnamed
 }
 
 // finish does what remains, which may block.

@@ -6,7 +6,7 @@ import (
 	"github.com/miekg/dns"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
 )
 
 func TestAPanicCostsOneQuery(t *testing.T) {

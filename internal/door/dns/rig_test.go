@@ -14,8 +14,8 @@ import (
 	"go.uber.org/goleak"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -88,7 +88,7 @@ func newRig(t testing.TB, change ...func(*Options)) *rig {
 	for i := range r.services {
 		r.services[i].Namespace, r.services[i].Pool = "ns", "ns/"+r.services[i].Name
 	}
-	opts := Options{Pools: r.pools, Trusted: peer.Trusted{netip.PrefixFrom(loopback, 32)}}
+	opts := Options{Pools: r.pools, Trusted: clientaddr.Trusted{netip.PrefixFrom(loopback, 32)}}
 	for _, f := range change {
 		f(&opts)
 	}
@@ -142,7 +142,7 @@ func query(name string, qtype uint16) *dns.Msg { return new(dns.Msg).SetQuestion
 
 // from adds a client subnet.
 func from(subnet string, q *dns.Msg) *dns.Msg {
-	prefix, _ := peer.ParseRange(subnet)
+	prefix, _ := clientaddr.ParseRange(subnet)
 	option := &dns.EDNS0_SUBNET{Code: dns.EDNS0SUBNET, Family: 2, SourceNetmask: uint8(prefix.Bits()), Address: prefix.Addr().AsSlice()}
 	if prefix.Addr().Is4() {
 		option.Family = 1

@@ -7,7 +7,7 @@ import (
 	"github.com/miekg/dns"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
 )
 
 // patience is less than the two seconds after which CoreDNS would ask its

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 const (
@@ -77,7 +77,7 @@ func (d *Door) serveTCP() {
 func (d *Door) serveConn(conn net.Conn, e *list.Element) {
 	defer conn.Close()
 	defer context.AfterFunc(d.ctx, func() { _ = conn.Close() })()
-	from, pipeline := peer.AddrOf(conn.RemoteAddr()).Addr(), make(chan struct{}, maxPipelined)
+	from, pipeline := clientaddr.AddrOf(conn.RemoteAddr()).Addr(), make(chan struct{}, maxPipelined)
 	send := func(reply []byte) {
 		defer func() { <-pipeline }()
 		_ = conn.SetWriteDeadline(time.Now().Add(idleTimeout))

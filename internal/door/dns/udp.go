@@ -1,6 +1,6 @@
 package dns
 
-import "limpet.dev/limpet/internal/datagram"
+import "limpet.dev/limpet/internal/netio/datagram"
 
 const (
 	batchSize = 64

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/quota"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/fairshare"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // A zone is the Services of one snapshot. Their pods are read from the pools.
@@ -30,7 +30,7 @@ type roster struct {
 	fqdn    string
 	pool    *affinity.Pool // nil for an ExternalName
 	all     bool           // pods are listed in every state
-	waiting *quota.Share
+	waiting *fairshare.Share
 	latest  atomic.Pointer[listing]
 }
 

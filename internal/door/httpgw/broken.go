@@ -1,8 +1,8 @@
 package httpgw
 
 import (
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // brokenRules reports the rules that are closed because preparing them panicked.

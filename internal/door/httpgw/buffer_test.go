@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/test/process"
 )
 

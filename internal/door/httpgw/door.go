@@ -15,13 +15,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
-	"limpet.dev/limpet/internal/door/httpgw/seats"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/budget"
+	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // The timeouts of [Options] that are left zero.
@@ -37,7 +38,7 @@ const DefaultBodyLimit = 4 << 30
 // Options are what stays the same from one snapshot to the next. Only Rules is required.
 type Options struct {
 	Rules   *rules.Rules
-	Trusted peer.Trusted
+	Trusted clientaddr.Trusted
 	// ProxyHTTP and ProxyHTTPS make trusted peers of [Door.Serve] begin with a PROXY header.
 	ProxyHTTP, ProxyHTTPS bool
 	// Intercept may take a connection to [Door.Serve] before its TLS handshake. It
@@ -63,7 +64,7 @@ type Options struct {
 type Door struct {
 	opts    Options
 	limits  limits
-	seats   *seats.Table
+	seats   *connlimit.Table
 	shares  *relay.Shares
 	workers []*relay.Worker
 	turn    atomic.Uint32
@@ -91,7 +92,7 @@ func New(opts Options) *Door {
 	limits := limitsFor(opts, budget.Process(), workers)
 	d := &Door{
 		opts: opts, limits: limits, refusing: make(chan struct{}, maxRefusing),
-		seats: seats.New(limits.connections), shares: relay.NewShares(limits.connections, limits.streams),
+		seats: connlimit.New(limits.connections), shares: relay.NewShares(limits.connections, limits.streams),
 		main:      newSite(opts.Rules.Compile(&snapshot.Site{})),
 		listeners: map[net.Listener]struct{}{}, extra: map[netip.AddrPort]*listener{},
 	}
@@ -153,13 +154,13 @@ func (d *Door) Shutdown(ctx context.Context) error {
 	d.mu.Unlock()
 
 	var err error
-	for d.seats.Dismiss(err != nil) > 0 {
+	for d.seats.Dismiss(err != nil, eventloop.Now()) > 0 {
 		err = ctx.Err()
 		time.Sleep(dismissEvery)
 	}
 	d.stop.Do(func() {
 		d.tasks.Wait()
-		d.seats.Dismiss(true) // those accepted at the last moment
+		d.seats.Dismiss(true, eventloop.Now()) // those accepted at the last moment
 		for _, w := range d.workers {
 			w.Stop()
 		}

@@ -24,10 +24,10 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"limpet.dev/limpet/internal/app/demo/echo"
 	"limpet.dev/limpet/internal/door/httpgw"
-	"limpet.dev/limpet/internal/echo"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -121,7 +121,7 @@ func TestProxyProtocolAndIntercept(t *testing.T) {
 	})
 	trusting := func(prefix string) *rig {
 		return start(t, pod, func(r *rig) {
-			r.opts = httpgw.Options{Trusted: peer.Trusted{netip.MustParsePrefix(prefix)}, ProxyHTTP: true, ProxyHTTPS: true}
+			r.opts = httpgw.Options{Trusted: clientaddr.Trusted{netip.MustParsePrefix(prefix)}, ProxyHTTP: true, ProxyHTTPS: true}
 			r.opts.Intercept = func(conn net.Conn, read []byte, client, _ netip.AddrPort) ([]byte, bool) {
 				if len(read) == 0 {
 					read = make([]byte, 1)

@@ -13,7 +13,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/test/process"
 )
 

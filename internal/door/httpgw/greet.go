@@ -8,13 +8,13 @@ import (
 	"strings"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
-	"limpet.dev/limpet/internal/door/httpgw/seats"
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 const (
@@ -73,7 +73,7 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 }
 
 // weigh closes the connection if there is no room for that weight.
-func (d *Door) weigh(seat *seats.Seat, weight int, conn net.Conn) bool {
+func (d *Door) weigh(seat *connlimit.Seat, weight int, conn net.Conn) bool {
 	ok, shed := seat.Weigh(weight, eventloop.Now())
 	d.refused.WithLabelValues(reasonShed).Add(float64(shed))
 	if !ok {
@@ -122,9 +122,9 @@ type greeting struct {
 
 func (d *Door) greet(l *listener, g *greeting) error {
 	raw := g.conn.Conn
-	g.info.Peer, g.info.Local = peer.AddrOf(raw.RemoteAddr()), peer.AddrOf(raw.LocalAddr())
+	g.info.Peer, g.info.Local = clientaddr.AddrOf(raw.RemoteAddr()), clientaddr.AddrOf(raw.LocalAddr())
 	if l.proxied && d.opts.Trusted.Contains(g.info.Peer.Addr()) {
-		header, err := peer.ReadProxy(raw)
+		header, err := clientaddr.ReadProxy(raw)
 		if err != nil {
 			return d.badGreeting(reasonProxyHeader, g, err)
 		}

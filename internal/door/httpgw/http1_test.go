@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/test/process"
 )
 

@@ -3,10 +3,10 @@ package httpgw
 import (
 	"cmp"
 
-	"limpet.dev/limpet/internal/budget"
 	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/budget"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 const (

@@ -11,9 +11,10 @@ import (
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/rules"
-	"limpet.dev/limpet/internal/door/httpgw/seats"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // CodeListenFailed is a listener of the snapshot whose socket cannot be opened.
@@ -23,7 +24,7 @@ const CodeListenFailed finding.Code = "listen-failed"
 type site struct {
 	router  atomic.Pointer[rules.Router]
 	tls     *tls.Config
-	clients seats.Group
+	clients connlimit.Group
 }
 
 func newSite(router *rules.Router) *site {
@@ -65,7 +66,7 @@ func (d *Door) applyListeners(wanted []snapshot.Listener, changed bool) (finding
 		if tls, ok := secure[addr]; !ok || tls != l.tls {
 			l.close()
 			delete(d.extra, addr)
-			d.seats.Dismiss(false)
+			d.seats.Dismiss(false, eventloop.Now())
 		}
 	}
 	for i := range wanted {

@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -119,7 +119,7 @@ func TestALoginEndsWithItsClient(t *testing.T) {
 
 // One connection from a proxy carries the requests of many users.
 func TestALoginThroughAProxyServesOneRequest(t *testing.T) {
-	trusting := func(r *rig) { r.opts.Trusted = peer.Trusted{netip.MustParsePrefix("127.0.0.0/8")} }
+	trusting := func(r *rig) { r.opts.Trusted = clientaddr.Trusted{netip.MustParsePrefix("127.0.0.0/8")} }
 	for name, c := range map[string]struct {
 		front  string
 		edit   func(*rig)

@@ -13,9 +13,9 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/test/process"
 )
 

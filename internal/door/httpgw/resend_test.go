@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/net/http2"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // framePod is an h2c pod that calls answer with the number of each request, from 1.

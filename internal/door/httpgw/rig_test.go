@@ -21,8 +21,8 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -115,7 +115,7 @@ func listen(t *testing.T) net.Listener {
 }
 
 func podAt(name string, addr net.Addr) affinity.Pod {
-	at := peer.AddrOf(addr)
+	at := clientaddr.AddrOf(addr)
 	return affinity.Pod{Name: "default/" + name, State: affinity.Ready,
 		Endpoints: []affinity.Endpoint{{Addr: at.Addr(), Ports: []affinity.Port{{Number: at.Port()}}}}}
 }

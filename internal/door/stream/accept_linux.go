@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/connect"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/upstream/connect"
 )
 
 const (

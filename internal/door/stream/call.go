@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/connect"
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/upstream/connect"
 )
 
 const (
@@ -82,7 +82,7 @@ func (c *call) end() {
 // serve takes an accepted connection to its pod. It blocks until the engine has both.
 func (c *call) serve(conn net.Conn) {
 	defer panics.Stream.Recover(func() { reset(conn); c.end() })
-	c.local = peer.AddrOf(conn.LocalAddr())
+	c.local = clientaddr.AddrOf(conn.LocalAddr())
 	if c.door.proxies(c.client.Addr()) && !c.readProxyHeader(conn) {
 		reset(conn)
 		c.end()
@@ -94,7 +94,7 @@ func (c *call) serve(conn net.Conn) {
 func (c *call) readProxyHeader(conn net.Conn) bool {
 	defer context.AfterFunc(c.door.ctx, func() { _ = conn.Close() })()
 	_ = conn.SetReadDeadline(time.Now().Add(headerTimeout))
-	header, err := peer.ReadProxy(conn)
+	header, err := clientaddr.ReadProxy(conn)
 	if err != nil {
 		c.fail(badProxyHeader, fmt.Errorf("from %s: %w", c.client.Addr(), err))
 		return false

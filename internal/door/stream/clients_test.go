@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -21,7 +21,7 @@ import (
 func behindAProxyAlone(t *testing.T) Options {
 	opts := behindProxy
 	var err error
-	opts.Direct, err = peer.ParseDirect([]string{"127.0.0.2"})
+	opts.Direct, err = clientaddr.ParseDirect([]string{"127.0.0.2"})
 	process.Check(t, err)
 	return opts
 }
@@ -79,13 +79,13 @@ func TestAPassthroughFromWhatMayBeAProxyIsCounted(t *testing.T) {
 		defer https.Close()
 		// named is the client of a PROXY header, if one came.
 		call := func(host string, from int, named netip.AddrPort) {
-			conn, err := r.dial(tcp, r.client(from), peer.AddrOf(https.Addr()))
+			conn, err := r.dial(tcp, r.client(from), clientaddr.AddrOf(https.Addr()))
 			process.Check(r, err)
 			accepted, err := https.Accept()
 			process.Check(r, err)
 			ended := make(chan error, 1)
 			go func() { ended <- tls.Client(conn, &tls.Config{ServerName: host}).Handshake() }()
-			if _, taken := r.Intercept(accepted, nil, cmp.Or(named, peer.AddrOf(accepted.RemoteAddr())), frontend); !taken {
+			if _, taken := r.Intercept(accepted, nil, cmp.Or(named, clientaddr.AddrOf(accepted.RemoteAddr())), frontend); !taken {
 				r.Fatalf("%s is not passed through", host)
 			}
 			if _, fromPod := errors.AsType[tls.RecordHeaderError](<-ended); !fromPod {

@@ -15,12 +15,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/budget"
-	"limpet.dev/limpet/internal/datagram"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/quota"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/budget"
+	"limpet.dev/limpet/internal/limits/fairshare"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/netio/datagram"
 )
 
 // DefaultFlowTimeout stands in for a zero [Options.FlowTimeout].
@@ -31,8 +31,8 @@ type Options struct {
 	Pools snapshot.Pools
 	// Bind is the address to listen on; the zero value is all of them.
 	Bind    netip.Addr
-	Trusted peer.Trusted
-	Direct  peer.Direct
+	Trusted clientaddr.Trusted
+	Direct  clientaddr.Direct
 	// ProxyProtocol makes trusted peers begin with a PROXY header.
 	ProxyProtocol bool
 	// MaxConnections and MaxFlows bound TCP and UDP. No pool gets all of either.
@@ -59,7 +59,7 @@ type Door struct {
 	opts    Options
 	engine  engine
 	ledger  *ledger
-	doubts  *peer.Reporter
+	doubts  *clientaddr.Reporter
 	started time.Time
 
 	mu     sync.Mutex
@@ -67,7 +67,7 @@ type Door struct {
 	closed bool
 	hosts  atomic.Pointer[hostTable]
 
-	calls  quota.Gate
+	calls  fairshare.Gate
 	ctx    context.Context
 	cancel context.CancelFunc
 	work   sync.WaitGroup
@@ -83,7 +83,7 @@ func newDoor(opts Options, start func(*Door) engine) *Door {
 	opts.MaxFlows = cmp.Or(opts.MaxFlows, b.Flows)
 	opts.FlowTimeout = cmp.Or(opts.FlowTimeout, DefaultFlowTimeout)
 	d := &Door{opts: opts, ledger: newLedger(opts), started: time.Now(), ports: map[portKey]*port{}}
-	d.doubts = peer.NewReporter("stream", opts.Log, opts.Metrics)
+	d.doubts = clientaddr.NewReporter("stream", opts.Log, opts.Metrics)
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.engine = start(d)
 	return d
@@ -131,8 +131,8 @@ func (d *Door) closePorts(protocol affinity.Protocol) {
 // checkClient reports a session that goes by an address which may be a proxy's.
 func (d *Door) checkClient(r *route, client netip.Addr, named bool) {
 	if r.Pod == nil && r.Policy.Has(snapshot.ClientIP) {
-		clients := peer.Clients{Trusted: d.opts.Trusted, Direct: d.opts.Direct}
-		d.doubts.Report(clients.Judge(peer.Source{Addr: client, Named: named}), client, r.Pool)
+		clients := clientaddr.Clients{Trusted: d.opts.Trusted, Direct: d.opts.Direct}
+		d.doubts.Report(clients.Judge(clientaddr.Source{Addr: client, Named: named}), client, r.Pool)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -95,7 +95,7 @@ func TestABusyPortIsReportedAndTriedAgain(t *testing.T) {
 		process.Check(r, err)
 		defer occupant.Close()
 		busy := streamTo(tcp)
-		busy.Listen = peer.AddrOf(occupant.Addr()).Port()
+		busy.Listen = clientaddr.AddrOf(occupant.Addr()).Port()
 		s := &snapshot.Snapshot{Streams: []snapshot.Stream{busy, streamTo(udp)}}
 		findings := r.Apply(s)
 		if len(findings) != 1 || !strings.HasPrefix(findings[0].String(), "Service ns/app: metadata.annotations[limpet.dev/listen]: port ") {
@@ -104,7 +104,7 @@ func TestABusyPortIsReportedAndTriedAgain(t *testing.T) {
 		r.ask(r.connect(udp, 0))
 		process.Check(r, occupant.Close())
 		process.Eventually(r, "the port opens", func() bool { return len(r.Apply(s)) == 0 })
-		conn, err := r.dial(tcp, loopback, peer.AddrOf(occupant.Addr()))
+		conn, err := r.dial(tcp, loopback, clientaddr.AddrOf(occupant.Addr()))
 		process.Check(r, err)
 		r.ask(conn)
 	})

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"limpet.dev/limpet/internal/splice"
+	"limpet.dev/limpet/internal/netio/splice"
 )
 
 // maxLoops bounds the idle cost on a large machine.

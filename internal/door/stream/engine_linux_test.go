@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/splice"
+	"limpet.dev/limpet/internal/netio/splice"
 	"limpet.dev/limpet/test/process"
 )
 

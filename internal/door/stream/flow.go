@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/connect"
-	"limpet.dev/limpet/internal/datagram"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/netio/datagram"
+	"limpet.dev/limpet/internal/upstream/connect"
 )
 
 // What a flow keeps while it waits for its pod to be known.

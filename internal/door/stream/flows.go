@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/datagram"
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/netio/datagram"
 )
 
 // A carrier is an engine's side of one UDP socket. It calls the methods of the
@@ -78,13 +78,13 @@ func (t *flowTable) flowFor(f *flow, p datagram.Packet) (*flow, []byte) {
 		return t.start(p.Path, client, local, nil), p.Data
 	}
 	if f != nil {
-		if payload, same := bytes.CutPrefix(p.Data, f.inbound); same || !bytes.HasPrefix(p.Data, []byte(peer.V2Start)) {
+		if payload, same := bytes.CutPrefix(p.Data, f.inbound); same || !bytes.HasPrefix(p.Data, []byte(clientaddr.V2Start)) {
 			return f, payload
 		}
 	}
 	reader := bytes.NewReader(p.Data)
-	header, err := peer.ReadProxy(reader)
-	if err == nil && !bytes.HasPrefix(p.Data, []byte(peer.V2Start)) {
+	header, err := clientaddr.ReadProxy(reader)
+	if err == nil && !bytes.HasPrefix(p.Data, []byte(clientaddr.V2Start)) {
 		err = errors.New("UDP needs version 2 of the PROXY header")
 	}
 	if err != nil {

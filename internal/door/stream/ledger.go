@@ -12,7 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/quota"
+	"limpet.dev/limpet/internal/limits/fairshare"
 )
 
 // A reason says why a connection or a datagram was not carried.
@@ -36,7 +36,7 @@ const logEvery = 10 * time.Second
 // A ledger keeps the account of each pool that the door serves.
 type ledger struct {
 	log                   *slog.Logger
-	limits                map[affinity.Protocol]*quota.Limit
+	limits                map[affinity.Protocol]*fairshare.Limit
 	opened, bytes, errors *prometheus.CounterVec
 	open                  *prometheus.GaugeVec
 	accounts, inUse       map[accountKey]*account
@@ -49,7 +49,7 @@ type accountKey struct {
 
 // An account is one pool's share of a protocol's limit, and its figures.
 type account struct {
-	share                  *quota.Share
+	share                  *fairshare.Share
 	opened, received, sent prometheus.Counter
 	open                   prometheus.Gauge
 	errors                 [reasons]prometheus.Counter
@@ -64,7 +64,7 @@ func newLedger(opts Options) *ledger {
 	}
 	return &ledger{
 		log:    opts.Log,
-		limits: map[affinity.Protocol]*quota.Limit{affinity.TCP: quota.New(opts.MaxConnections), affinity.UDP: quota.New(opts.MaxFlows)},
+		limits: map[affinity.Protocol]*fairshare.Limit{affinity.TCP: fairshare.New(opts.MaxConnections), affinity.UDP: fairshare.New(opts.MaxFlows)},
 		opened: counter("limpet_stream_connections_total", "TCP connections and UDP flows that the stream door has admitted."),
 		bytes:  counter("limpet_stream_bytes_total", "Bytes that the stream door has received from clients and sent to them.", "direction"),
 		errors: counter("limpet_stream_errors_total", "TCP connections and UDP datagrams that the stream door did not carry, by reason: "+

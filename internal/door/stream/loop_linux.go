@@ -8,10 +8,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"limpet.dev/limpet/internal/busy"
-	"limpet.dev/limpet/internal/datagram"
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/splice"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/netio/datagram"
+	"limpet.dev/limpet/internal/netio/pacing"
+	"limpet.dev/limpet/internal/netio/splice"
 )
 
 // A handler owns descriptors in a loop.
@@ -43,7 +43,7 @@ type loop struct {
 
 	watches []watch // by descriptor
 	serial  int32
-	pacer   busy.Pacer
+	pacer   pacing.Pacer
 	// dialing has the deadline of each tunnel whose pod has not yet answered.
 	dialing map[*tunnel]time.Time
 	timing  bool // a look at those deadlines is due
@@ -82,7 +82,7 @@ func startLoop(pipes splice.Pool) (*loop, error) {
 
 // work handles events until there are none.
 func (l *loop) work(events []unix.EpollEvent) {
-	for spell := new(busy.Spell); ; spell.Yield() {
+	for spell := new(pacing.Spell); ; spell.Yield() {
 		ready := poll(l.epoll, events)
 		if len(ready) == 0 && l.pacer.Nap() {
 			ready = poll(l.epoll, events)

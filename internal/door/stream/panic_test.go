@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/test/process"
 )
 

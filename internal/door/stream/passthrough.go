@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // A hostTable has the route of each passthrough's host. A name whose TLS ends
@@ -73,7 +73,7 @@ func (d *Door) Intercept(conn net.Conn, read []byte, client, local netip.AddrPor
 		return nil, true
 	}
 	c.local, c.serverName, c.early = local, name, slices.Clone(read)
-	c.named = client != peer.AddrOf(conn.RemoteAddr())
+	c.named = client != clientaddr.AddrOf(conn.RemoteAddr())
 	d.work.Go(func() { c.connect(conn) })
 	return nil, true
 }

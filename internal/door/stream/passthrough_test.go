@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -55,7 +55,7 @@ func TestPassthroughRoutesBySNI(t *testing.T) {
 			own, _ := conn.File() // the pod's server closes conn
 			defer own.Close()
 			client, _ := net.FileConn(own)
-			if rest, taken := r.Intercept(client, nil, peer.AddrOf(conn.RemoteAddr()), peer.AddrOf(conn.LocalAddr())); !taken {
+			if rest, taken := r.Intercept(client, nil, clientaddr.AddrOf(conn.RemoteAddr()), clientaddr.AddrOf(conn.LocalAddr())); !taken {
 				defer client.Close()
 				answer(replayed{client, io.MultiReader(strings.NewReader(string(rest)), client)}, "gateway")
 			}

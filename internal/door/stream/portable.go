@@ -11,9 +11,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"limpet.dev/limpet/internal/datagram"
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/netio/datagram"
 )
 
 // portable is the engine that needs only package net: a goroutine reads each socket.
@@ -31,7 +31,7 @@ func (e portable) serveTCP(l *net.TCPListener, p *port) (func(), error) {
 			if err != nil {
 				p.route.Load().fail(overloaded, err)
 				time.Sleep(acceptPause)
-			} else if c := e.admit(p.route.Load(), peer.AddrOf(conn.RemoteAddr())); c != nil {
+			} else if c := e.admit(p.route.Load(), clientaddr.AddrOf(conn.RemoteAddr())); c != nil {
 				e.work.Go(func() { c.serve(conn) })
 			} else {
 				reset(conn)

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/datagram"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/netio/datagram"
 )
 
 // CodePortUnavailable is the finding for a port that could not be opened.
@@ -114,7 +114,7 @@ func (d *Door) openTCP(p *port, addr netip.AddrPort) error {
 	if err != nil {
 		return err
 	}
-	p.addr = peer.AddrOf(l.Addr())
+	p.addr = clientaddr.AddrOf(l.Addr())
 	stop, err := d.engine.serveTCP(l.(*net.TCPListener), p)
 	p.stops = []func(){stop}
 	return err

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // proxyHeader returns the PROXY header of that version, or nil: version 1 has
@@ -29,7 +29,7 @@ func proxyHeader(version uint8, protocol affinity.Protocol, client, local netip.
 	if protocol == affinity.UDP {
 		transport = datagram
 	}
-	b := append([]byte(peer.V2Start), v2Proxy, family|transport, 0, byte(2*from.BitLen()/8+4))
+	b := append([]byte(clientaddr.V2Start), v2Proxy, family|transport, 0, byte(2*from.BitLen()/8+4))
 	b = append(append(b, from.AsSlice()...), to.AsSlice()...)
 	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(b, client.Port()), local.Port())
 }

@@ -13,11 +13,11 @@ import (
 	"github.com/pires/go-proxyproto"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 var (
-	behindProxy = Options{ProxyProtocol: true, Trusted: peer.Trusted{netip.PrefixFrom(loopback, 32)}}
+	behindProxy = Options{ProxyProtocol: true, Trusted: clientaddr.Trusted{netip.PrefixFrom(loopback, 32)}}
 	frontend    = netip.MustParseAddrPort("192.0.2.1:443")
 )
 
@@ -35,7 +35,7 @@ func TestHeadersAreWhatAnotherImplementationReads(t *testing.T) {
 			b := proxyHeader(c.version, c.protocol, pair[0], pair[1])
 			h, err := proxyproto.Read(bufio.NewReader(bytes.NewReader(b)))
 			if err != nil || h.Version != c.version || h.SourceAddr.Network() != c.protocol.String() ||
-				peer.AddrOf(h.SourceAddr) != pair[0] || peer.AddrOf(h.DestinationAddr) != pair[1] {
+				clientaddr.AddrOf(h.SourceAddr) != pair[0] || clientaddr.AddrOf(h.DestinationAddr) != pair[1] {
 				t.Errorf("%q reads as %+v: %v", b, h, err)
 			}
 		}
@@ -65,7 +65,7 @@ func TestTrustedPeersNameTheClient(t *testing.T) {
 func TestJunkForAHeaderIsRefusedAndCounted(t *testing.T) {
 	eachEngine(t, behindProxy, func(r *rig) {
 		r.serve(r.echoes(1)...)
-		junk := []string{"GET / HTTP/1.1\r\n", "PROXY TCP4 a b c d\r\n", "PROXY " + strings.Repeat("x", 200), peer.V2Start + "\x21\x11\xff\xff"}
+		junk := []string{"GET / HTTP/1.1\r\n", "PROXY TCP4 a b c d\r\n", "PROXY " + strings.Repeat("x", 200), clientaddr.V2Start + "\x21\x11\xff\xff"}
 		for _, text := range junk {
 			r.wantRefused(0, text)
 			_, _ = io.WriteString(r.connect(udp, 0), text)
@@ -94,7 +94,7 @@ func TestAnUntrustedPeersHeaderIsJustData(t *testing.T) {
 func TestPodsAreToldTheClient(t *testing.T) {
 	eachEngine(t, behindProxy, func(r *rig) {
 		r.pool.Update([]affinity.Pod{r.pod("app", func(conn *net.TCPConn) {
-			if h, err := peer.ReadProxy(conn); err == nil { // before the client says anything
+			if h, err := clientaddr.ReadProxy(conn); err == nil { // before the client says anything
 				fmt.Fprint(conn, h.Client, h.Local)
 			}
 		})})
@@ -110,7 +110,7 @@ func TestPodsAreToldTheClient(t *testing.T) {
 				}
 			}
 			flow, buf := r.connect(udp, 1), make([]byte, 100)
-			want := "app " + string(proxyHeader(version, udp, peer.AddrOf(flow.LocalAddr()), r.addr(udp))) + "data"
+			want := "app " + string(proxyHeader(version, udp, clientaddr.AddrOf(flow.LocalAddr()), r.addr(udp))) + "data"
 			for range 2 {
 				_, _ = io.WriteString(flow, "data")
 				if n, err := flow.Read(buf); string(buf[:n]) != want {

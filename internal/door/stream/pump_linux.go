@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"limpet.dev/limpet/internal/splice"
+	"limpet.dev/limpet/internal/netio/splice"
 )
 
 const (

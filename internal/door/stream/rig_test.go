@@ -19,8 +19,8 @@ import (
 	"go.uber.org/goleak"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/test/process"
 )
 

@@ -2,7 +2,7 @@ package stream
 
 import (
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // A route is where a port or a host name leads.

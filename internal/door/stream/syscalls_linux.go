@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"limpet.dev/limpet/internal/sockaddr"
+	"limpet.dev/limpet/internal/netio/sockaddr"
 )
 
 // None of these calls blocks. They are raw because the scheduler would otherwise

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sys/unix"
 
-	"limpet.dev/limpet/internal/splice"
+	"limpet.dev/limpet/internal/netio/splice"
 )
 
 // A tunnel relays between a call's two sockets.

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"limpet.dev/limpet/internal/datagram"
+	"limpet.dev/limpet/internal/netio/datagram"
 )
 
 const datagramBatch = 32

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/connect"
+	"limpet.dev/limpet/internal/upstream/connect"
 	"limpet.dev/limpet/test/process"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // A downServer answers every request with its status, or refuses the connection.

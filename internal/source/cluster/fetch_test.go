@@ -10,8 +10,8 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/test/process"
 )
 

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // gather is how long a change that needs a compile waits for others like it.

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 func TestInbox(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"limpet.dev/limpet/internal/ownership"
+	"limpet.dev/limpet/internal/model/ownership"
 )
 
 func TestTrimmingKeepsTheRecordOfOwners(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/client-go/rest"
 
-	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // CodeMissingRight is the code of a finding that RBAC keeps Limpet from reading something.

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // convertIngress leaves a missing pathType nil: what it means is compile's to say.

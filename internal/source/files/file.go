@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // How long a file must stay as it is before it is believed. Half a file is often

@@ -15,8 +15,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // batchSize is the text of the items that are parsed together.

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/yaml"
 	"sigs.k8s.io/yaml/kyaml"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // listForms returns a list of Services in each form that is cut into items. The name of

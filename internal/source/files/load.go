@@ -8,8 +8,8 @@ import (
 	"os"
 	"reflect"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // Load reads files and directories once; the path "-" reads stdin. A path that

@@ -6,7 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // withinLimits refuses a document that nests too deeply or that aliases inflate,

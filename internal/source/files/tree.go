@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
 // A tree is the files under the user's paths, and what the consumer knows of them.

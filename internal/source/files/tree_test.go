@@ -13,8 +13,8 @@ import (
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 
-	"limpet.dev/limpet/internal/finding"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/test/process"
 )
 

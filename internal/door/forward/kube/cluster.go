@@ -17,7 +17,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/forward"
-	"limpet.dev/limpet/internal/tunnel"
+	"limpet.dev/limpet/internal/upstream/tunnel"
 )
 
 // requestTimeout bounds one read of the API server.

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"limpet.dev/limpet/internal/display"
-	"limpet.dev/limpet/internal/finding"
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 const loggedOut = "the API server does not accept the credentials; log in again"

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"slices"
 
-	"limpet.dev/limpet/internal/panics"
+	"limpet.dev/limpet/internal/limits/panics"
 )
 
 var errPanic = errors.New("a bug in Limpet; its stack is in the log")

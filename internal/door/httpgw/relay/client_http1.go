@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
-	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 const (
@@ -90,7 +90,7 @@ func (c *clientConn) next() {
 	case len(input) > 0 && !c.arriving:
 		c.arriving = true
 		c.timer.Set(c.w.loop.Now() + c.w.limits.Head)
-		c.Seat.Enter(seats.Arriving, c.w.loop.Now())
+		c.Seat.Enter(connlimit.Arriving, c.w.loop.Now())
 	}
 }
 
@@ -99,7 +99,7 @@ func (c *clientConn) serve(head []byte, err error) {
 	x := c.w.newExchange(c, &c.Client)
 	c.x, c.arriving, c.skipped, c.out = x, false, false, asIs
 	c.timer.Set(0)
-	c.Seat.Enter(seats.Busy, 0)
+	c.Seat.Enter(connlimit.Busy, 0)
 	if x.req.Method = nil; err == nil {
 		x.head = append(x.head[:0], head...)
 		c.socket.Discard(len(head))
@@ -138,9 +138,9 @@ func (c *clientConn) gone() (bool, error) { return c.socket.HungUp(), c.socket.E
 
 func (c *clientConn) stall(stalled bool, since time.Duration) {
 	if stalled {
-		c.Seat.Enter(seats.Stalled, since)
+		c.Seat.Enter(connlimit.Stalled, since)
 	} else {
-		c.Seat.Enter(seats.Busy, 0)
+		c.Seat.Enter(connlimit.Busy, 0)
 	}
 }
 
@@ -156,7 +156,7 @@ func (c *clientConn) release(err error) {
 		c.close(!c.body.Ended() || !c.socket.Quiet())
 	default:
 		c.idleSince = c.w.loop.Now()
-		c.Seat.Enter(seats.Idle, c.idleSince)
+		c.Seat.Enter(connlimit.Idle, c.idleSince)
 		c.awaitRequest()
 		if !c.socket.Quiet() {
 			c.socket.Notify()
@@ -201,7 +201,7 @@ func (c *clientConn) close(linger bool) {
 	c.closed = true
 	c.closeLogins()
 	c.timer.Stop()
-	c.Seat.Enter(seats.Leaving, c.w.loop.Now())
+	c.Seat.Enter(connlimit.Leaving, c.w.loop.Now())
 	c.socket.Close(linger, c.Seat.Leave)
 }
 

@@ -5,10 +5,10 @@ import (
 	"net/http"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // maxPiece bounds what one read takes from a stream, and so what is queued for its pod.

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http2"
-	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 const (
@@ -173,13 +173,13 @@ func (c *clientMux) settle() {
 	since(&c.idleSince, len(c.streams) == 0, now)
 	switch {
 	case len(c.streams) > c.stalled:
-		c.Seat.Enter(seats.Busy, 0)
+		c.Seat.Enter(connlimit.Busy, 0)
 	case len(c.streams) > 0:
-		c.Seat.Enter(seats.Stalled, max(c.stalledSince, c.dataSentAt))
+		c.Seat.Enter(connlimit.Stalled, max(c.stalledSince, c.dataSentAt))
 	case c.arrivingSince != 0:
-		c.Seat.Enter(seats.Arriving, c.arrivingSince)
+		c.Seat.Enter(connlimit.Arriving, c.arrivingSince)
 	default:
-		c.Seat.Enter(seats.Idle, c.idleSince)
+		c.Seat.Enter(connlimit.Idle, c.idleSince)
 	}
 	var d deadline
 	if c.arrivingSince != 0 {
@@ -246,6 +246,6 @@ func (c *clientMux) close(err error, linger bool) {
 		s.Receive(nil)
 	}
 	c.closeLogins()
-	c.Seat.Enter(seats.Leaving, c.w.loop.Now())
+	c.Seat.Enter(connlimit.Leaving, c.w.loop.Now())
 	c.socket.Close(linger, c.Seat.Leave)
 }

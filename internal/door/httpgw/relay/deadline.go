@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/limits/connlimit"
 )
 
 const (
@@ -124,7 +124,7 @@ func (x *exchange) setTimer() {
 		sentAt := x.client.sentAt()
 		if since = max(since, sentAt); sentAt > x.down.moved && x.w.reading(sentAt) {
 			stalled = false
-			d.bound(sentAt, seats.StallPatience, nil)
+			d.bound(sentAt, connlimit.StallPatience, nil)
 		}
 	}
 	x.timer.Set(d.at)

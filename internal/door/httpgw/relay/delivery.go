@@ -5,12 +5,14 @@ package relay
 import (
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
-	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // reading reports whether a peer that took output at that time still counts as reading.
-func (w *Worker) reading(sentAt time.Duration) bool { return w.loop.Now()-sentAt < seats.StallPatience }
+func (w *Worker) reading(sentAt time.Duration) bool {
+	return w.loop.Now()-sentAt < connlimit.StallPatience
+}
 
 // receiving reports whether the peer is still reading responses that are over for Limpet.
 func (w *Worker) receiving(socket *eventloop.Socket, sentAt time.Duration) bool {

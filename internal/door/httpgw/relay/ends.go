@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // An end is one side of an exchange: a body comes from it, and another goes to it.

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"net/http"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
+	"limpet.dev/limpet/internal/netio/eventloop"
 	"limpet.dev/limpet/internal/upstream"
 )
 

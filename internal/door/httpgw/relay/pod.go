@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/connect"
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/eventloop"
 	"limpet.dev/limpet/internal/upstream"
+	"limpet.dev/limpet/internal/upstream/connect"
 )
 
 // A pod is what one worker keeps for one member, and it ends with the member.

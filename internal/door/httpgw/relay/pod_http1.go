@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/netio/eventloop"
 	"limpet.dev/limpet/internal/upstream"
 )
 

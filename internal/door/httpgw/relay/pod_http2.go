@@ -14,12 +14,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
-	"limpet.dev/limpet/internal/panics"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 var errOver = errors.New("the exchange is over")

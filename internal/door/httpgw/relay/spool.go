@@ -8,9 +8,9 @@ import (
 	"os"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // A spool holds so much in memory, and moves so much to or from its file at once.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/http1"
-	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/limits/connlimit"
 )
 
 // StreamMemory is what an HTTP/2 request stands for. One with a larger head counts as several.
@@ -43,7 +43,7 @@ func (w *Worker) shedStalledStreams() {
 			continue
 		}
 		for _, s := range slices.Clone(c.streams) {
-			if s.x != nil && s.stalledSince != 0 && w.loop.Now()-max(s.stalledSince, s.lastSent) >= seats.StallPatience {
+			if s.x != nil && s.stalledSince != 0 && w.loop.Now()-max(s.stalledSince, s.lastSent) >= connlimit.StallPatience {
 				s.x.fail(failure{0, errShed})
 			}
 		}

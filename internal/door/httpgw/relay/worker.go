@@ -13,12 +13,12 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/door/httpgw/eventloop"
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
-	"limpet.dev/limpet/internal/door/httpgw/seats"
+	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // Limits are one worker's.
@@ -40,7 +40,7 @@ type Limits struct {
 type Client struct {
 	Conn   message.Conn
 	Router *atomic.Pointer[rules.Router]
-	Seat   *seats.Seat
+	Seat   *connlimit.Seat
 	logins []*podConn // idle, and private to this connection
 	owner  eventloop.Owner
 }

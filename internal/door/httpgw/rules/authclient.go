@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/connect"
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/upstream"
+	"limpet.dev/limpet/internal/upstream/connect"
 )
 
 const authDialTimeout = 5 * time.Second

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // repeat returns a function that sends the request again, as a keep-alive connection does.

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/cookie"
+	"limpet.dev/limpet/internal/session/cookie"
 )
 
 const (

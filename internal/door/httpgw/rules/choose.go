@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/connect"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/upstream/connect"
 )
 
 // reasonNamed is why a per-pod route chose its pod.

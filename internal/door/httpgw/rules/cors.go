@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // isPreflight notes the request's origin, and reports whether Limpet answers it.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/upstream"
 )
 

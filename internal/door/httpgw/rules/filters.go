@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 func edit(h *message.Header, e *snapshot.HeaderEdit) {

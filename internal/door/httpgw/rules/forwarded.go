@@ -7,13 +7,13 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // A sender is what a request shows of where it came from, besides the client's address.
 type sender struct {
-	// named and forwards are as in [peer.Source]. garbled says that a trusted proxy gave no address where one belongs.
+	// named and forwards are as in [clientaddr.Source]. garbled says that a trusted proxy gave no address where one belongs.
 	named, forwards, garbled bool
 	// sentFor and sentRealIP are X-Forwarded-For and X-Real-IP as they came, believed or not.
 	sentFor, sentRealIP string
@@ -76,12 +76,12 @@ func (x *Exchange) extend(list, line string) string {
 	return view(x.since(start))
 }
 
-func (x *Exchange) doubt() peer.Doubt {
+func (x *Exchange) doubt() clientaddr.Doubt {
 	if x.garbled {
-		return peer.Unnamed
+		return clientaddr.Unnamed
 	}
 	opts := &x.router.rules.opts
-	return peer.Clients{Trusted: opts.Trusted, Direct: opts.Direct}.Judge(peer.Source{Addr: x.client, Named: x.named, Forwards: x.forwards})
+	return clientaddr.Clients{Trusted: opts.Trusted, Direct: opts.Direct}.Judge(clientaddr.Source{Addr: x.client, Named: x.named, Forwards: x.forwards})
 }
 
 // useClient is called by whatever relies on the client's address, and reports whether that is known.

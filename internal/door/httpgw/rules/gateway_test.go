@@ -13,11 +13,11 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
-var trusted = peer.Trusted{netip.MustParsePrefix("10.0.0.0/8")}
+var trusted = clientaddr.Trusted{netip.MustParsePrefix("10.0.0.0/8")}
 
 // A gateway stands in for the door. Each of its pools starts with three pods.
 type gateway struct {

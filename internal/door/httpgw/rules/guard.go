@@ -7,9 +7,9 @@ import (
 	"strings"
 	"sync"
 
-	"limpet.dev/limpet/internal/htpasswd"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/htpasswd"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // A verdict is what one part of a guard says.
@@ -73,7 +73,7 @@ func (x *Exchange) checkAddress(g *snapshot.Guard) verdict {
 	if !x.useClient() {
 		return x.deny(clientUnknown, nil)
 	}
-	if peer.Trusted(g.Deny).Contains(x.client) || len(g.Allow) > 0 && !peer.Trusted(g.Allow).Contains(x.client) {
+	if clientaddr.Trusted(g.Deny).Contains(x.client) || len(g.Allow) > 0 && !clientaddr.Trusted(g.Allow).Contains(x.client) {
 		return x.deny(forbidden, nil)
 	}
 	return passed

@@ -4,7 +4,7 @@ import (
 	"encoding/base64"
 	"testing"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 func TestAPasswordIsHashedOnce(t *testing.T) {

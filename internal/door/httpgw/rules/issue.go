@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/cookie"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/session/cookie"
 )
 
 func (x *Exchange) age(unixMilli int64) time.Duration {

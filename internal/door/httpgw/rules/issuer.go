@@ -11,8 +11,8 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/cookie"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/session/cookie"
 )
 
 // An issuer hands out Limpet's cookie, or the same value in a header.

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // MaxKey is the longest value, in bytes, that can be a session's key.

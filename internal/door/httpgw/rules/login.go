@@ -7,7 +7,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/peer"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // LogsIn reports whether a request's header has credentials for its whole connection.
@@ -44,7 +44,7 @@ func isConnectionScheme(text string) bool {
 // requests too. Browsers leave HTTP/2 to log in a connection, and proxies do not.
 func (x *Exchange) Sender() (client netip.Addr, shared bool) {
 	_, via := x.req.Header.Get("Via")
-	return x.client, x.trusted || x.doubt() != peer.NoDoubt || via || x.req.Proto == "HTTP/2.0"
+	return x.client, x.trusted || x.doubt() != clientaddr.NoDoubt || via || x.req.Proto == "HTTP/2.0"
 }
 
 // Prefer makes m the Member of a forwarded request that has no session, if m can serve

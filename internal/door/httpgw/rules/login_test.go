@@ -5,14 +5,14 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
 )
 
 // A proxy need not say that it is one.
 func TestOnlyADirectClientKeepsItsLogin(t *testing.T) {
-	direct, err := peer.ParseDirect(append([]string{"10.1.0.0/16"}, peer.DefaultDirect...))
+	direct, err := clientaddr.ParseDirect(append([]string{"10.1.0.0/16"}, clientaddr.DefaultDirect...))
 	process.Check(t, err)
 	router := New(Options{Direct: direct}).Compile(new(snapshot.Site))
 	for addr, want := range map[string]bool{"192.0.2.1:1": false, "10.1.0.1:1": false, "10.2.0.1:1": true} {

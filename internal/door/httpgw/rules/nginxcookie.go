@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/cookie"
+	"limpet.dev/limpet/internal/session/cookie"
 )
 
 // An nginxIndex maps the values that ingress-nginx gives in persistent mode to

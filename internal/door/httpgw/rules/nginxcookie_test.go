@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 func TestAnAdoptedCookieLeavesAPodThatIsNotReady(t *testing.T) {

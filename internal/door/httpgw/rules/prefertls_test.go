@@ -4,7 +4,7 @@ import (
 	"crypto/tls"
 	"testing"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 func TestTheDefaultRedirectDoesNotLoopBehindAnUntrustedProxy(t *testing.T) {

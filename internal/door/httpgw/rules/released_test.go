@@ -10,8 +10,8 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/cookie"
-	"limpet.dev/limpet/internal/objects"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/session/cookie"
 	"limpet.dev/limpet/internal/source/files"
 	"limpet.dev/limpet/test/process"
 )

@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 func TestHosts(t *testing.T) {

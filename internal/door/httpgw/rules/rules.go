@@ -13,16 +13,16 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"limpet.dev/limpet/internal/cookie"
-	"limpet.dev/limpet/internal/peer"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/session/cookie"
 )
 
 // Options are what stays the same from one snapshot to the next. Only Pools is required.
 type Options struct {
 	Pools   snapshot.Pools
-	Trusted peer.Trusted
-	Direct  peer.Direct
+	Trusted clientaddr.Trusted
+	Direct  clientaddr.Direct
 	Cookies *cookie.Keys
 	// AccessLog, if set, gets a line of JSON for each request.
 	AccessLog io.Writer
@@ -37,7 +37,7 @@ type Rules struct {
 	access    *accessLog // nil when off
 	auth      *authClient
 	passwords passwords
-	doubts    *peer.Reporter
+	doubts    *clientaddr.Reporter
 	// hashing has a slot for each password that may be hashed at one time.
 	hashing    chan struct{}
 	selfSigned func() (*tls.Certificate, error)
@@ -55,7 +55,7 @@ func New(opts Options) *Rules {
 	}
 	r := &Rules{opts: opts, meters: newMeters(), selfSigned: sync.OnceValues(selfSigned)}
 	r.auth, r.hashing = newAuthClient(), make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
-	r.doubts = peer.NewReporter("http", opts.Log, opts.Metrics)
+	r.doubts = clientaddr.NewReporter("http", opts.Log, opts.Metrics)
 	if opts.AccessLog != nil {
 		r.access = &accessLog{out: opts.AccessLog, log: opts.Log, dropped: r.meters.dropped}
 	}

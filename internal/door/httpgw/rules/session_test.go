@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/cookie"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/session/cookie"
 )
 
 func TestKeySourcesMeet(t *testing.T) {

@@ -3,7 +3,7 @@ package rules
 import (
 	"strings"
 
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 var (

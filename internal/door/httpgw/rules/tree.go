@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
-	"limpet.dev/limpet/internal/snapshot"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // A pathTree is a radix tree that files each rule under the text that its paths

@@ -1,0 +1,125 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/api/admin"
+)
+
+// changesAtOnce lets a store batch the writes of a bulk drop or move.
+const changesAtOnce = 64
+
+func (s *Server) list(_ context.Context, q Query) (Pins, error) {
+	if q.Limit < 0 || q.Limit > MaxLimit {
+		return Pins{}, refuse(http.StatusBadRequest, fmt.Sprintf("the limit must be from 1 to %d", MaxLimit))
+	}
+	pins, err := s.pins(q)
+	if err != nil {
+		return Pins{}, err
+	}
+	page := Pins{Pins: []Pin{}}
+	for pool, pin := range pins {
+		if page.Total++; page.Total <= cmp.Or(q.Limit, DefaultLimit) {
+			page.Pins = append(page.Pins, Pin{pool.Name(), pin.Key.String(), pin.Pod, pin.Placed.UTC(), expiry(pin), pin.Established})
+		}
+	}
+	sortPins(page.Pins)
+	return page, nil
+}
+
+func sortPins(pins []Pin) {
+	slices.SortFunc(pins, func(a, b Pin) int {
+		return cmp.Or(cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Key, b.Key))
+	})
+}
+
+func expiry(pin affinity.Pin) time.Time { return pin.Expires.UTC().Truncate(time.Second) }
+
+func (s *Server) drop(ctx context.Context, q Query) (Changed, error) {
+	if _, err := s.onePool(q); err != nil {
+		return Changed{}, err
+	}
+	return s.change(ctx, q, func(ctx context.Context, pool *affinity.Pool, pin affinity.Pin) error {
+		return pool.DropPin(ctx, pin.Key)
+	})
+}
+
+func (s *Server) move(ctx context.Context, q Query) (Changed, error) {
+	pool, err := s.onePool(q)
+	if err != nil {
+		return Changed{}, err
+	}
+	var serving []string
+	for _, m := range pool.Members() {
+		if m.Pod().State != affinity.NotReady {
+			serving = append(serving, m.Name())
+		}
+	}
+	at := slices.IndexFunc(serving, func(name string) bool { return q.To != "" && named(name, q.To) })
+	if at < 0 {
+		return Changed{}, refuse(http.StatusConflict, fmt.Sprintf("%.130q is not a serving pod of %s; those are: %s",
+			q.To, pool.Name(), cmp.Or(strings.Join(serving[:min(len(serving), 10)], ", "), "none")))
+	}
+	return s.change(ctx, q, func(ctx context.Context, pool *affinity.Pool, pin affinity.Pin) error {
+		return pool.MovePin(ctx, pin.Key, serving[at])
+	})
+}
+
+// onePool guards a change: a slip must not drop every session of a cluster.
+func (s *Server) onePool(q Query) (*affinity.Pool, error) {
+	if q.Pool == "" || q.Value == "" && q.Pod == "" && !q.All {
+		return nil, refuse(http.StatusBadRequest, "name a Service, and a key, a pod or all of its pins")
+	}
+	pools, err := s.pools(q)
+	if err != nil {
+		return nil, err
+	}
+	if len(pools) > 1 {
+		return nil, refuse(http.StatusConflict, fmt.Sprintf("both %s and %s have that name; give the namespace too", pools[0].Name(), pools[1].Name()))
+	}
+	return pools[0], nil
+}
+
+func (s *Server) change(ctx context.Context, q Query, apply func(context.Context, *affinity.Pool, affinity.Pin) error) (Changed, error) {
+	pins, err := s.pins(q)
+	if err != nil {
+		return Changed{}, err
+	}
+	release, ok := admin.Hold(ctx)
+	if !ok {
+		return Changed{}, errors.New("too many drops and moves are under way; ask again")
+	}
+	defer release()
+	var changed atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(changesAtOnce)
+	for pool, pin := range pins {
+		if ctx.Err() != nil {
+			break
+		}
+		group.Go(func() error {
+			err := apply(ctx, pool, pin)
+			if err == nil {
+				changed.Add(1)
+			} else if errors.Is(err, affinity.ErrNoPin) {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return Changed{}, fmt.Errorf("stopped after %d pins: %w", changed.Load(), err)
+	}
+	return Changed{int(changed.Load())}, nil
+}

@@ -1,0 +1,165 @@
+package doctor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+)
+
+// A dialect says who reads an affinity annotation, and on which kinds.
+type dialect struct {
+	controller *controller
+	kinds      []string
+}
+
+var dialects = func() map[string]dialect {
+	all := map[string]dialect{}
+	add := func(c *controller, kinds, prefix, names string) {
+		for name := range strings.FieldsSeq(names) {
+			all[prefix+name] = dialect{c, strings.Fields(kinds)}
+		}
+	}
+	for key, kinds := range compile.Annotations() {
+		all[key] = dialect{limpet, kinds}
+	}
+	add(nginx, "Ingress", nginxPrefix, "affinity affinity-mode affinity-canary-behavior upstream-hash-by")
+	add(nginx, "Ingress", nginxPrefix+"session-cookie-", "name path domain secure samesite conditional-samesite-none max-age expires change-on-failure")
+	add(gke, "Service", "", backendConfig+" beta."+backendConfig+" "+negAnnotation)
+	add(traefik, "Service", "", traefikSticky)
+	add(traefik, "Service", traefikSticky+".", "name secure samesite httponly maxage path domain")
+	add(f5, "Ingress", "", "nginx.com/sticky-cookie-services")
+	add(haproxy, "Ingress Service", "", "haproxy.org/cookie-persistence haproxy-ingress.github.io/affinity")
+	return all
+}()
+
+var dialectKeys = slices.Sorted(maps.Keys(dialects))
+
+// switches are the annotations that turn another controller's affinity on. The
+// rest only tune it, and need no finding of their own.
+var switches = []string{
+	nginxPrefix + "affinity", nginxPrefix + "upstream-hash-by", traefikSticky,
+	"nginx.com/sticky-cookie-services", "haproxy.org/cookie-persistence", "haproxy-ingress.github.io/affinity",
+}
+
+func (e *exam) checkAnnotations() {
+	for _, in := range e.ingresses {
+		e.checkKeys(in.ref, in.ref.Kind, "", in.Annotations)
+		e.checkOldPrefix(in)
+	}
+	for _, s := range objects.Service.All(&e.set) {
+		e.checkKeys(objects.Service.RefOf(s), string(objects.Service), "", s.Annotations)
+	}
+	for _, w := range e.workloads {
+		e.checkKeys(w.ref, w.ref.Kind, "", w.annotations)
+		e.checkKeys(w.ref, string(objects.Pod), "spec.template.", w.template.Annotations)
+	}
+	for _, p := range e.paths {
+		e.checkReader(p, p.ingress.ref, p.ingress.Annotations)
+		if p.service != nil {
+			e.checkReader(p, p.serviceRef(), p.service.Annotations)
+		}
+	}
+}
+
+// checkKeys finds annotations that are misspelt, or on a kind where nothing reads them.
+func (e *exam) checkKeys(object finding.Ref, kind, under string, annotations map[string]string) {
+	misspelt := 0
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		field := under + finding.AnnotationField(key)
+		if d, ok := dialects[key]; ok && !slices.Contains(d.kinds, kind) {
+			e.add(finding.Error, compile.CodeMisplacedAnnotation, object, field, "this annotation has no effect on the kind "+kind,
+				"move it to the "+strings.Join(d.kinds, " or the "))
+		} else if ok || misspelt > finding.MaxOfAKind { // no more would be shown
+			continue
+		} else if nearest := misspelling(key); nearest != "" {
+			misspelt++
+			e.add(finding.Error, compile.CodeUnknownAnnotation, object, field, dialects[nearest].controller.name+" has no such annotation", "the nearest is "+nearest)
+		}
+	}
+}
+
+// misspelling returns the affinity annotation that key is a slip for, or "".
+func misspelling(key string) string {
+	const most = 2
+	if nearest, _ := finding.Within(key, dialectKeys, most); nearest != "" {
+		return nearest
+	}
+	if limpet.hint.MatchString(key) {
+		nearest, _ := finding.Nearest(key, slices.Sorted(maps.Keys(compile.Annotations())))
+		return nearest
+	}
+	return ""
+}
+
+// checkOldPrefix finds what ingress-nginx stopped reading in 2017, and blog posts still show.
+func (e *exam) checkOldPrefix(in *ingress) {
+	const old = "ingress.kubernetes.io/affinity"
+	if _, ok := in.Annotations[old]; ok && in.controller == nginx && in.Annotations["nginx."+old] == "" {
+		e.add(finding.Error, compile.CodeUnknownAnnotation, in.ref, finding.AnnotationField(old),
+			"ingress-nginx reads only annotations that start with "+nginxPrefix, "the nearest is nginx."+old)
+	}
+}
+
+// checkReader finds affinity that is asked of one controller on a path that another serves.
+func (e *exam) checkReader(p *path, object finding.Ref, annotations map[string]string) {
+	in := p.ingress
+	for _, key := range dialectKeys {
+		value, ok := annotations[key]
+		switch d := dialects[key]; {
+		case !ok || !e.unread(p, object, key, value, d):
+		case d.controller == limpet:
+			cause := fmt.Sprintf("only Limpet reads this, but %s goes to %s", in.ref, in.server())
+			if in.class == "" {
+				cause = fmt.Sprintf("only Limpet reads this, but %s has no class, and Limpet's is not the default", in.ref)
+			}
+			e.add(severityFor(in), CodeOtherController, object, finding.AnnotationField(key), cause,
+				"set ingressClassName: limpet on the Ingress; if its class is Limpet's already, tell doctor with --ingress-class")
+		default:
+			e.add(severityFor(in), CodeOtherController, object, finding.AnnotationField(key),
+				fmt.Sprintf("this is for %s, but %s goes to %s, which ignores it", d.controller.name, in.ref, in.server()), rewordFor(in, d))
+		}
+	}
+}
+
+// unread says whether the path is without what an annotation asks for.
+func (e *exam) unread(p *path, object finding.Ref, key, value string, d dialect) bool {
+	c, onIngress := p.ingress.controller, object == p.ingress.ref
+	switch {
+	case d.controller == c, c == limpet && (d.controller == nginx || d.controller == gke):
+		return false
+	case d.controller == limpet && onIngress:
+		return true
+	case e.affinityOf(p) != "": // charts often ask several controllers at once
+		return false
+	case d.controller == limpet:
+		// On a Service it may be for another of Limpet's doors.
+		return key == compile.AnnotationAffinity && value != "none" && (value != "client-ip" || p.service.Spec.SessionAffinity == "None") && len(e.uses[p.pool()]) == 0
+	case c == unknown && p.ingress.guessed:
+		return false
+	case d.controller == gke:
+		return !onIngress && key != negAnnotation && e.gkeAffinity(p.service, p.port) != ""
+	}
+	return slices.Contains(switches, key) && !slices.Contains([]string{"false", "none", ""}, value)
+}
+
+func severityFor(in *ingress) finding.Severity {
+	if in.class != "" && (in.controller == unknown || in.guessed) {
+		return finding.Warning
+	}
+	return finding.Error
+}
+
+func rewordFor(in *ingress, d dialect) string {
+	switch {
+	case in.controller == limpet:
+		return limpet.cookie
+	case d.controller == nginx || d.controller == gke:
+		return either(in.controller.cookie, "set ingressClassName: limpet, which reads this annotation")
+	}
+	return either(in.controller.cookie, "set ingressClassName: limpet, and "+limpet.cookie)
+}

@@ -1,0 +1,200 @@
+package doctor
+
+// The findings that doctor takes from compile.
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
+)
+
+// A use is one way in which Limpet sends traffic to a pool.
+type use struct {
+	snapshot.Target
+	owner finding.Ref
+	// host and rule are set for HTTP.
+	host string
+	rule *snapshot.Rule
+}
+
+func (u use) keyedBy(kinds ...snapshot.SourceKind) bool {
+	return u.Pod == nil && slices.ContainsFunc(kinds, u.Policy.Has)
+}
+
+// compileAll compiles the Ingresses of each installation and of each other
+// controller, and returns the Secrets that Limpet would use.
+func (e *exam) compileAll() (secrets []finding.Ref) {
+	for _, i := range e.installations {
+		ours := e.ingressesOf(func(in *ingress) bool { return in.installation == i })
+		if i.workload == nil && len(ours) == 0 && len(e.installations) > 1 {
+			continue
+		}
+		set, options := e.subset(ours, i.namespace, true), i.options
+		options.FromFiles, options.IngressClasses = e.fromFiles || e.AsLimpet, nil
+		for _, in := range ours {
+			if !options.FromFiles && !slices.Contains(options.IngressClasses, in.class) {
+				options.IngressClasses = append(options.IngressClasses, in.class)
+			}
+		}
+		result := compile.Isolated(set, options)
+		if result.Snapshot == nil {
+			e.adopt(result.Findings[0])
+			continue
+		}
+		e.noteUses(i, result.Snapshot)
+		if i.unshared() {
+			result.Findings = append(result.Findings, compile.NeedStore(set, result.Snapshot, i.dns != "off")...)
+		}
+		for _, f := range slices.Concat(result.Findings, e.podFindings(set, result)) {
+			if !e.aboutUnseenSecret(f, result.Secrets) {
+				e.adoptCompiled(f)
+			}
+		}
+		secrets = append(secrets, result.Secrets...)
+	}
+
+	for _, f := range compile.AgentFindings(&e.set) {
+		// The annotation that asks the agent may be meant for another door.
+		if f.Object.Kind != string(objects.Service) || len(e.uses[compile.PoolName(f.Object.Namespace, f.Object.Name)]) == 0 {
+			e.adopt(f)
+		}
+	}
+
+	for _, c := range slices.Concat(controllers[1:], []*controller{unknown}) {
+		theirs := e.ingressesOf(func(in *ingress) bool { return in.controller == c })
+		if len(theirs) == 0 {
+			continue
+		}
+		options := compile.Options{FromFiles: true, SharedHosts: []string{"all"}, ExternalNames: true}
+		for _, f := range compile.Isolated(e.subset(theirs, "", false), options).Findings {
+			if e.holdsFor(c, f) {
+				f.Cause, _, _ = strings.Cut(f.Cause, "; the Service's routes answer") // as only Limpet's do
+				f.Cause, _, _ = strings.Cut(f.Cause, "; the port's routes answer")
+				e.adoptCompiled(f)
+			}
+		}
+	}
+	return secrets
+}
+
+func (e *exam) ingressesOf(match func(*ingress) bool) map[finding.Ref]*ingress {
+	found := map[finding.Ref]*ingress{}
+	for _, in := range e.ingresses {
+		if match(in) {
+			found[in.ref] = in
+		}
+	}
+	return found
+}
+
+// subset returns the objects without other Ingresses than these.
+func (e *exam) subset(ingresses map[finding.Ref]*ingress, namespace string, gateways bool) *objects.Set {
+	set := new(objects.Set)
+	for _, c := range e.changes {
+		switch {
+		case namespace != "" && c.Ref.Namespace != "" && c.Ref.Namespace != namespace:
+		case c.Ref.Kind == string(objects.Ingress) && ingresses[c.Ref] == nil:
+		case c.Ref.Kind == string(objects.Gateway) && (!gateways || e.foreignGateway(c.Ref)):
+		default:
+			set.Apply(c)
+		}
+	}
+	return set
+}
+
+// foreignGateway keeps compile from taking a Gateway whose class is not in the files for Limpet's.
+func (e *exam) foreignGateway(ref finding.Ref) bool {
+	gateway, _ := objects.Gateway.Get(&e.set, ref.Namespace, ref.Name)
+	class, _, _ := unstructured.NestedString(gateway.Object, "spec", "gatewayClassName")
+	_, defined := objects.GatewayClass.Get(&e.set, "", class)
+	return !defined && !e.AsLimpet && !limpet.class.MatchString(class)
+}
+
+func (e *exam) podFindings(set *objects.Set, result *compile.Result) (all []finding.Finding) {
+	for _, s := range result.Snapshot.Services {
+		// Endpoints that Limpet refuses are no problem for a Service that it has no part in.
+		if e.AsLimpet || len(e.uses[s.Pool]) > 0 {
+			_, findings := compile.IsolatedPods(set, objects.Service.Ref(s.Namespace, s.Name))
+			all = append(all, findings...)
+		}
+	}
+	for _, pod := range result.PodBackends {
+		_, findings := compile.IsolatedPods(set, pod)
+		all = append(all, findings...)
+	}
+	return all
+}
+
+// aboutUnseenSecret says whether f only misses a Secret that doctor cannot expect
+// to see: charts leave theirs to cert-manager or a vault.
+func (e *exam) aboutUnseenSecret(f finding.Finding, used []finding.Ref) bool {
+	unseen := e.hidden
+	if e.fromFiles && !e.AsLimpet {
+		unseen = used
+	}
+	m := noSecret.FindStringSubmatch(f.Cause)
+	return m != nil && slices.ContainsFunc(unseen, func(secret finding.Ref) bool { return secret.Name == m[1] })
+}
+
+var noSecret = regexp.MustCompile(`no (?:Secret|ConfigMap) "(.*?)"`)
+
+// adoptCompiled allows for objects that are missing only from doctor's input.
+func (e *exam) adoptCompiled(f finding.Finding) {
+	missing := f.Code == compile.CodeServiceMissing || f.Code == compile.CodeBackendConfigMissing
+	if missing && e.incomplete {
+		return
+	}
+	if f.Code == compile.CodeServiceMissing && e.fromFiles && !e.AsLimpet && !e.hasServices[f.Object.Namespace] {
+		f.Severity, f.Fix = finding.Warning, "give doctor the Service's manifest too, so that it can follow this path"
+	}
+	e.adopt(f)
+}
+
+var aboutAffinity = regexp.MustCompile(`(?i)affinity|session|stick|cookie-persistence|hash|backend-config|load-balanc|lb-method`)
+
+// holdsFor says whether a finding of compile's is as true under another controller.
+func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
+	switch f.Code {
+	case compile.CodeServiceMissing, compile.CodePortMissing:
+		if f.Object.Kind == string(objects.Service) {
+			return c == gke
+		}
+		// ALB's backends may name an annotation instead of a Service.
+		if object, ok := objects.Ingress.Get(&e.set, f.Object.Namespace, f.Object.Name); ok {
+			for p := range backends(&ingress{Ingress: object}) {
+				if p.field == f.Field && p.backend.Service != nil && p.backend.Service.Port.Name == "use-annotation" {
+					return false
+				}
+			}
+		}
+		return true
+	case panics.Code:
+		return true
+	case compile.CodeBackendConfigMissing:
+		return c == gke
+	case compile.CodeUnknownAnnotation:
+		return c == nginx && strings.Contains(f.Field, nginxPrefix) && aboutAffinity.MatchString(f.Field+f.Fix)
+	case compile.CodeBadValue, compile.CodeUnusedAnnotation:
+		// nginx has more variables to hash by than Limpet.
+		return c == nginx && (strings.Contains(f.Field, nginxPrefix+"affinity") || strings.Contains(f.Field, nginxPrefix+"session-")) ||
+			c == gke && (strings.Contains(f.Field, backendConfig) || strings.HasPrefix(f.Field, "spec.sessionAffinity."))
+	case compile.CodeUnsupported:
+		return c == gke && f.Object.Kind == string(objects.BackendConfig) && aboutAffinity.MatchString(f.Field+f.Fix)
+	}
+	return false
+}
+
+func (e *exam) noteUses(i *installation, s *snapshot.Snapshot) {
+	for _, found := range s.Uses() {
+		u := use{Target: found.Target, owner: found.Owner, host: found.Host, rule: found.Rule}
+		i.uses, e.uses[u.Pool] = append(i.uses, u), append(e.uses[u.Pool], u)
+	}
+}

@@ -1,0 +1,165 @@
+// Package objects holds the Kubernetes objects that a source has read, in the
+// one form that compile and doctor take, whether from files or from a cluster.
+package objects
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"limpet.dev/limpet/internal/model/finding"
+)
+
+// An Object is immutable once a source has handed it over.
+type Object = metav1.Object
+
+// A Kind ties a kind's name to the Go type that its objects have in a [Set].
+type Kind[T Object] string
+
+// The kinds in a Set. Sources convert older API versions to these, and legacy
+// Endpoints to EndpointSlices. Custom resources stay unstructured, because their
+// stored shapes differ between releases: compile decodes them.
+const (
+	Service       Kind[*corev1.Service]            = "Service"
+	EndpointSlice Kind[*discoveryv1.EndpointSlice] = "EndpointSlice"
+	Pod           Kind[*corev1.Pod]                = "Pod"
+	Secret        Kind[*corev1.Secret]             = "Secret"
+	ConfigMap     Kind[*corev1.ConfigMap]          = "ConfigMap"
+	Namespace     Kind[*corev1.Namespace]          = "Namespace"
+	Ingress       Kind[*networkingv1.Ingress]      = "Ingress"
+	IngressClass  Kind[*networkingv1.IngressClass] = "IngressClass"
+	Deployment    Kind[*appsv1.Deployment]         = "Deployment"
+	StatefulSet   Kind[*appsv1.StatefulSet]        = "StatefulSet"
+
+	BackendConfig        Kind[*unstructured.Unstructured] = "BackendConfig"
+	GatewayClass         Kind[*unstructured.Unstructured] = "GatewayClass"
+	Gateway              Kind[*unstructured.Unstructured] = "Gateway"
+	HTTPRoute            Kind[*unstructured.Unstructured] = "HTTPRoute"
+	GRPCRoute            Kind[*unstructured.Unstructured] = "GRPCRoute"
+	ReferenceGrant       Kind[*unstructured.Unstructured] = "ReferenceGrant"
+	BackendTrafficPolicy Kind[*unstructured.Unstructured] = "XBackendTrafficPolicy"
+	BackendLBPolicy      Kind[*unstructured.Unstructured] = "BackendLBPolicy"
+	BackendTLSPolicy     Kind[*unstructured.Unstructured] = "BackendTLSPolicy"
+)
+
+// LabelServiceProxyName gives a Service to another proxy than kube-proxy. It is the
+// only label of a Service that a cluster source keeps.
+const LabelServiceProxyName = "service.kubernetes.io/service-proxy-name"
+
+// CAKey is where a Secret or ConfigMap has the certificates of CAs. It is the only key
+// of a ConfigMap that a source keeps.
+const CAKey = "ca.crt"
+
+// Ref names an object of this kind.
+func (k Kind[T]) Ref(namespace, name string) finding.Ref {
+	return finding.Ref{Kind: string(k), Namespace: namespace, Name: name}
+}
+
+// RefOf names o.
+func (k Kind[T]) RefOf(o T) finding.Ref { return k.Ref(o.GetNamespace(), o.GetName()) }
+
+// Get returns the object of this kind with that name.
+func (k Kind[T]) Get(s *Set, namespace, name string) (T, bool) {
+	o, ok := s.byKind[string(k)][k.Ref(namespace, name)].Object.(T)
+	return o, ok
+}
+
+// All returns the objects of this kind, oldest first and then by name: the order
+// in which every replica settles their claims.
+func (k Kind[T]) All(s *Set) []T {
+	all := make([]T, 0, len(s.byKind[string(k)]))
+	for _, c := range s.byKind[string(k)] {
+		if o, ok := c.Object.(T); ok {
+			all = append(all, o)
+		}
+	}
+	slices.SortFunc(all, func(a, b T) int { return ByAge(a, b) })
+	return all
+}
+
+// ByAge orders objects oldest first, and then by name. One without a creation
+// time, as in a manifest file, is newer than any with one.
+func ByAge(a, b Object) int {
+	ta, tb := a.GetCreationTimestamp().Time, b.GetCreationTimestamp().Time
+	age := ta.Compare(tb)
+	if ta.IsZero() != tb.IsZero() {
+		age = -age
+	}
+	return cmp.Or(age, cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+}
+
+// An Origin says how an object was written.
+type Origin struct {
+	// File and Line, where the object starts, are empty in a cluster.
+	File string
+	Line int
+	// APIVersion is the one in the file, before conversion.
+	APIVersion string
+}
+
+// A Change puts an object in a [Set] or, if Object is nil, takes it out.
+type Change struct {
+	Ref    finding.Ref
+	Object Object
+	Origin Origin
+}
+
+// A Set is the objects at one moment. The zero value is empty. It is not safe
+// for concurrent use.
+type Set struct {
+	byKind    map[string]map[finding.Ref]Change
+	byService sliceIndex
+	byPod     sliceIndex // nil until it is asked for: only Pod backends need it
+}
+
+// Apply makes one change, and returns the object that was there, or nil.
+func (s *Set) Apply(c Change) Object {
+	if s.byKind == nil {
+		s.byKind, s.byService = map[string]map[finding.Ref]Change{}, sliceIndex{}
+	}
+	kind := s.byKind[c.Ref.Kind]
+	if kind == nil {
+		kind = map[finding.Ref]Change{}
+		s.byKind[c.Ref.Kind] = kind
+	}
+	old := kind[c.Ref].Object
+	if slice, ok := old.(*discoveryv1.EndpointSlice); ok {
+		s.index(slice, sliceIndex.remove)
+	}
+	if c.Object == nil {
+		delete(kind, c.Ref)
+		return old
+	}
+	kind[c.Ref] = c
+	if slice, ok := c.Object.(*discoveryv1.EndpointSlice); ok {
+		s.index(slice, sliceIndex.add)
+	}
+	return old
+}
+
+// OfPods reports whether objects of a kind make up the pools. No route depends on them.
+func OfPods(kind string) bool { return kind == string(EndpointSlice) || kind == string(Pod) }
+
+// WithoutPods returns a view of the kinds that are not [OfPods]. Another goroutine
+// may read it for as long as s takes only changes that are.
+func (s *Set) WithoutPods() *Set {
+	view := &Set{byKind: maps.Clone(s.byKind)}
+	maps.DeleteFunc(view.byKind, func(kind string, _ map[finding.Ref]Change) bool { return OfPods(kind) })
+	return view
+}
+
+// Origin returns how the object was written.
+func (s *Set) Origin(ref finding.Ref) Origin { return s.byKind[ref.Kind][ref].Origin }
+
+// Place returns the place of a field of an object, for a finding.
+func (s *Set) Place(ref finding.Ref, field string) finding.Place {
+	origin := s.Origin(ref)
+	return finding.Place{Object: ref, File: origin.File, Line: origin.Line, Field: field}
+}

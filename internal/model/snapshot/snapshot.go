@@ -1,0 +1,87 @@
+// Package snapshot is what the doors serve: the compiled, immutable form of every
+// dialect. It names pools but holds no pods, so an endpoint change leaves it alone.
+package snapshot
+
+import (
+	"net/netip"
+	"time"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/model/finding"
+)
+
+// A Snapshot is the whole configuration at one moment.
+type Snapshot struct {
+	// Site is served on --http and --https.
+	Site Site
+	// Listeners are further HTTP sockets, each with a site of its own.
+	Listeners []Listener
+	// Passthroughs are matched by SNI on --https, before TLS is ended.
+	Passthroughs []Passthrough
+	Streams      []Stream
+	// Services are all the Services, by namespace and name.
+	Services []Service
+}
+
+// Pools finds the pools that a snapshot names.
+type Pools interface {
+	// Pool is never nil for a name in the snapshot that a door is being given, and
+	// stays the same for as long as snapshots name it.
+	Pool(name string) *affinity.Pool
+}
+
+// A Service is a Kubernetes Service with its own annotations compiled.
+type Service struct {
+	Namespace, Name string
+	// Pool is namespace/name.
+	Pool         string
+	Headless     bool
+	ClusterIPs   []netip.Addr
+	ExternalName string
+	// PublishNotReady says that DNS lists pods in every state.
+	PublishNotReady bool
+	Ports           []ServicePort
+	Policy          Policy
+	Balance         affinity.Balance
+}
+
+// A ServicePort is a port as clients of the Service see it.
+type ServicePort struct {
+	Name     string
+	Port     uint16
+	NodePort uint16
+	Protocol affinity.Protocol
+}
+
+// A Target is a port of a pool, and how requests choose among its pods.
+type Target struct {
+	Pool string
+	// Port is the name that the port has on the pool's pods; see [affinity.Port].
+	Port   string
+	Policy Policy
+	// Pod, if set, names one pod; Policy then does not apply.
+	Pod *PodSelector
+	// DrainTimeout is how long open connections may go on after their pod has left the pool.
+	DrainTimeout time.Duration
+}
+
+// A Stream is one listening port of the stream door.
+type Stream struct {
+	Owner    finding.Ref
+	Listen   uint16
+	Protocol affinity.Protocol
+	Target   Target
+	// ProxyProtocol is the version of the PROXY header to send to pods, or zero.
+	ProxyProtocol uint8
+}
+
+// A Passthrough sends TLS connections for a host to pods without ending TLS.
+type Passthrough struct {
+	Owner finding.Ref
+	// Host is a lower-case name, or *.name for any one label before it.
+	Host          string
+	Target        Target
+	ProxyProtocol uint8
+	// Closed, if set, says why the host refuses every connection.
+	Closed string
+}

@@ -1,0 +1,52 @@
+package pacing
+
+import (
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// A loop is crowded when that many sockets had events within a window.
+	crowd       = 32
+	crowdWindow = 2 * time.Millisecond
+)
+
+// A Pacer makes a crowded loop nap before it sleeps, as a network card delays its
+// interrupts. To be woken for each event costs more than to serve it, and the nap
+// is short beside the time that so many sockets wait for each other anyway.
+type Pacer struct {
+	window  uint32
+	ends    time.Duration
+	sockets int
+	crowded bool
+	// slept says that the loop has slept in this window. Only then does the runtime
+	// poll for other goroutines, so naps must not take the place of every sleep.
+	slept bool
+}
+
+// Note counts a socket, which keeps the last window that it was counted in.
+func (p *Pacer) Note(counted *uint32) {
+	if *counted != p.window {
+		*counted = p.window
+		p.sockets++
+	}
+}
+
+// Slept is called when the loop does sleep.
+func (p *Pacer) Slept() { p.slept = true }
+
+// Nap is called when the loop has nothing to do, and reports whether it has napped.
+// That lasts for the kernel's timer slack, which is 50 µs.
+func (p *Pacer) Nap() bool {
+	if now := time.Since(epoch); now >= p.ends {
+		*p = Pacer{window: p.window + 1, ends: now + crowdWindow, crowded: p.sockets >= crowd && now < p.ends+crowdWindow}
+	}
+	if !p.crowded || !p.slept {
+		return false
+	}
+	least := unix.NsecToTimespec(1)
+	_, _, _ = unix.RawSyscall6(unix.SYS_CLOCK_NANOSLEEP, unix.CLOCK_MONOTONIC, 0, uintptr(unsafe.Pointer(&least)), 0, 0, 0)
+	return true
+}

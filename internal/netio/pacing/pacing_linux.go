@@ -1,0 +1,42 @@
+package pacing
+
+import (
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	turn = time.Millisecond
+	// Once roused, the monitor wakes some sixty times in quick succession, so short spells leave it be.
+	rouseAfter = 20 * time.Millisecond
+)
+
+var epoch = time.Now()
+
+// A Spell is a loop's work between two sleeps. The zero value is ready.
+type Spell struct{ yielded, roused time.Duration }
+
+// End is called before the loop sleeps.
+func (s *Spell) End() { *s = Spell{} }
+
+// Yield is called between pieces of work, and now and then lets other goroutines run.
+//
+// That does not help those that wait for a socket. While no processor is idle only
+// the runtime's monitor thread polls for them, and once all were idle it sleeps until
+// the next timer or ordinary system call.
+func (s *Spell) Yield() {
+	now := time.Since(epoch)
+	if s.yielded == 0 {
+		s.yielded, s.roused = now, now
+	}
+	if now-s.roused > rouseAfter {
+		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
+		s.roused = now
+	}
+	if now-s.yielded > turn {
+		runtime.Gosched()
+		s.yielded = time.Since(epoch)
+	}
+}
