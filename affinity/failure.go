@@ -19,7 +19,7 @@ const (
 // off a pod that cannot serve. The caller read confirmed before it loaded v.
 func (p *Pool) onFailure(k *pick, pod PodID, placed int64, cause Cause, v *view, confirmed uint64) (step, error) {
 	switch {
-	case cause != CauseUnreachable && p.roster.behind(pod, placed, max(v.version, confirmed)):
+	case cause != CauseUnreachable && p.identities.behind(pod, placed, max(v.version, confirmed)):
 		return awaitView, nil
 	case k.OnFailure == FailOnFailure && cause == CauseGone:
 		return done, ErrLost
@@ -55,7 +55,7 @@ func (p *Pool) Awaits(pod PodID) bool {
 
 // mayReturn judges a pod that only tickets name by another of the pool.
 func (p *Pool) mayReturn(pod PodID, v *view) bool {
-	name := p.roster.name(pod)
+	name := p.identities.name(pod)
 	if name == "" && len(v.members) > 0 {
 		name = v.members[0].Name()
 	}

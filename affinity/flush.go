@@ -101,7 +101,7 @@ func (p *Pool) write(ctx context.Context, writes []Write) error {
 	now := p.clock.now()
 	for i, w := range writes {
 		if err == nil && stands[i].Pod != w.Pin.Pod {
-			p.vouchFor(stands[i])
+			p.notePin(stands[i])
 		}
 		key := w.Pin.Key
 		s := p.tableOf(key).lock(key)

@@ -54,20 +54,20 @@ func (p *Pool) adopt(s *shard, e *entry, pin Pin, now tick) {
 	}
 }
 
-func (p *Pool) vouchFor(pin Pin) {
-	p.roster.vouch(IDOf(pin.Pod), pin.Pod, pin.Version, pin.Placed.UnixMicro())
+func (p *Pool) notePin(pin Pin) {
+	p.identities.noteServing(IDOf(pin.Pod), pin.Pod, pin.Version, pin.Placed.UnixMicro())
 }
 
 // Observe takes in a pin that stands in a shared store. If the pool has not yet
 // heard of its pod, the session waits for that rather than move.
 func (p *Pool) Observe(pin Pin) {
-	p.vouchFor(pin)
+	p.notePin(pin)
 	p.install(pin)
 }
 
 // Restore takes in a pin from a store that only this process writes.
 func (p *Pool) Restore(pin Pin) {
-	p.roster.vouch(IDOf(pin.Pod), pin.Pod, 0, 0)
+	p.identities.noteServing(IDOf(pin.Pod), pin.Pod, 0, 0)
 	p.install(pin)
 }
 
@@ -104,7 +104,7 @@ func (p *Pool) insertPin(s *shard, pin Pin, now tick) entry {
 		e.flags |= established
 	}
 	s.table.size.Add(1)
-	p.roster.count(e.pod, s.table.kind, 1, now)
+	p.identities.count(e.pod, s.table.kind, 1, now)
 	s.insert(pin.Key, e)
 	return e
 }

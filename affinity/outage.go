@@ -84,10 +84,10 @@ func (p *Pool) placeAgain(s *shard, k *pick) Pin {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e := s.entries[k.Key]
-	p.roster.count(e.pod, pinTable, -1, now)
+	p.identities.count(e.pod, pinTable, -1, now)
 	switch m, err := p.admitPin(p.view.Load(), k, now); {
 	case err != nil:
-		p.roster.count(e.pod, pinTable, 1, now)
+		p.identities.count(e.pod, pinTable, 1, now)
 	case m.ID() != e.pod:
 		e.pod, e.placed = m.ID(), e.placed+2 // still even
 		s.entries[k.Key] = e
@@ -140,7 +140,7 @@ func (p *Pool) Offer(pin Pin) (stands Pin, ok bool) {
 	if pin.Pod == "" || ok && (e.flags&pending != 0 || !prevails(pin.Placed.UnixMicro(), e.placed)) {
 		s.mu.Unlock()
 	} else {
-		if p.vouchFor(pin); ok {
+		if p.notePin(pin); ok {
 			p.adopt(s, &e, pin, now)
 		} else {
 			// Without the store, the writer's evictions do not arrive, so room is made here.

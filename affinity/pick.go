@@ -149,6 +149,6 @@ func (p *Pool) decide(ctx context.Context, k *pick) (c Choice, next step, err er
 
 func (p *Pool) report(key Key, from PodID, to string, cause Cause) {
 	if p.opts.OnMove != nil {
-		p.opts.OnMove(Move{Pool: p.name, Key: key, From: p.roster.name(from), To: to, Cause: cause})
+		p.opts.OnMove(Move{Pool: p.name, Key: key, From: p.identities.name(from), To: to, Cause: cause})
 	}
 }

@@ -147,7 +147,7 @@ func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Membe
 // time, and whether the move stands and is this replica's.
 func (p *Pool) moveEntry(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, now tick) (placed int64, ours bool) {
 	old := e
-	p.roster.count(old.pod, s.table.kind, -1, now)
+	p.identities.count(old.pod, s.table.kind, -1, now)
 	e.pod, e.placed = m.ID(), movedAfter(old.placed)
 	s.establish(&e)
 	s.entries[key] = e
@@ -167,7 +167,7 @@ func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Durat
 			s.unlockAwaiting(ctx, key)
 		case ok && e.pod != m.ID() && p.hasGone(e):
 			p.pins.extend(&e, timeout, now)
-			p.roster.count(m.ID(), pinTable, 1, now)
+			p.identities.count(m.ID(), pinTable, 1, now)
 			if p.movePin(ctx, s, key, e, m, p.view.Load(), CauseGone, now) {
 				return true
 			}
@@ -175,7 +175,7 @@ func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Durat
 			s.mu.Unlock()
 			return e.pod == m.ID()
 		case s.reserve(now):
-			p.roster.count(m.ID(), pinTable, 1, now)
+			p.identities.count(m.ID(), pinTable, 1, now)
 			if p.createPin(ctx, s, key, m, p.view.Load(), timeout, nil, now) {
 				return true
 			}
@@ -190,5 +190,5 @@ func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Durat
 
 func (p *Pool) hasGone(e entry) bool {
 	confirmed, v := p.confirmed.Load(), p.view.Load()
-	return v.byID[e.pod].member == nil && !p.roster.behind(e.pod, e.placed, max(v.version, confirmed))
+	return v.byID[e.pod].member == nil && !p.identities.behind(e.pod, e.placed, max(v.version, confirmed))
 }

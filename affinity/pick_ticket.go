@@ -25,7 +25,7 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 	if known && e.placed > ticket.Placed {
 		if ticket.Placed = e.placed; e.pod != ticket.Pod {
 			ticket.Pod = e.pod
-			_, ticket.Version = p.roster.describe(e.pod, e.placed, v.version)
+			_, ticket.Version = p.identities.describe(e.pod, e.placed, v.version)
 			if m, _ := v.serving(e.pod, nil); m != nil { // the move may be known from a ticket alone
 				ticket.Version = cmp.Or(ticket.Version, v.version)
 			}
@@ -39,7 +39,7 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 		return Choice{Member: m, Reason: ReasonTicket, Ticket: ticket}, done, nil
 	}
 	if k.Ticket.Pod != 0 { // else the client holds nothing yet, so there is nothing to move
-		p.roster.vouch(ticket.Pod, "", ticket.Version, ticket.Placed)
+		p.identities.noteServing(ticket.Pod, "", ticket.Version, ticket.Placed)
 		next, err := p.onFailure(k, ticket.Pod, ticket.Placed, cause, v, confirmed)
 		switch {
 		case errors.Is(err, ErrLost):
@@ -99,7 +99,7 @@ func (p *Pool) moveTicket(ctx context.Context, k *pick, s *shard, from Ticket, v
 	if !ours {
 		return Choice{}, again, nil
 	}
-	p.roster.vouch(next.Pod, "", next.Version, next.Placed) // for requests that still bring the old ticket
+	p.identities.noteServing(next.Pod, "", next.Version, next.Placed) // for requests that still bring the old ticket
 	p.report(k.Key, from.Pod, m.Name(), cause)
 	return Choice{Member: m, Reason: ReasonMoved, Ticket: next}, done, nil
 }
@@ -120,7 +120,7 @@ func (s *shard) record(key Key, e entry, known bool, t Ticket, timeout time.Dura
 		if returned {
 			e.flags = established
 		}
-		s.table.roster.count(t.Pod, ticketTable, 1, now)
+		s.table.identities.count(t.Pod, ticketTable, 1, now)
 		s.insert(key, e)
 	}
 }

@@ -112,7 +112,7 @@ func (p *Pool) MovePin(ctx context.Context, key Key, pod string) error {
 			}
 			return nil
 		}
-		p.roster.count(m.ID(), pinTable, 1, now)
+		p.identities.count(m.ID(), pinTable, 1, now)
 		if p.movePin(ctx, s, key, e, m, v, CauseOperator, now) {
 			return nil
 		}

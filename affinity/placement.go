@@ -149,8 +149,8 @@ func (v *view) choose(key Key, b Balance, failed []*Member, now tick) (*Member, 
 // both happen under one lock, so that a burst cannot overfill a pod.
 func (t *table) admit(v *view, key Key, b Balance, failed []*Member, now tick) (*Member, error) {
 	if b != (Balance{}) {
-		t.roster.mu.Lock()
-		defer t.roster.mu.Unlock()
+		t.identities.mu.Lock()
+		defer t.identities.mu.Unlock()
 	}
 	m, err := v.choose(key, b, failed, now)
 	if err == nil {

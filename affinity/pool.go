@@ -41,12 +41,12 @@ type Options struct {
 // A Pool is the pods behind one Service and the sessions on them. It is safe
 // for concurrent use, and a pick never waits for an update.
 type Pool struct {
-	name    string
-	opts    Options
-	clock   clock
-	roster  roster
-	pins    table
-	tickets table
+	name       string
+	opts       Options
+	clock      clock
+	identities identityTable
+	pins       table
+	tickets    table
 
 	updating  sync.Mutex
 	view      atomic.Pointer[view]
@@ -64,9 +64,9 @@ func NewPool(name string, opts Options) *Pool {
 	opts.MaxPins = cmp.Or(opts.MaxPins, DefaultMaxPins)
 	opts.MaxWaiting = cmp.Or(opts.MaxWaiting, DefaultMaxWaiting)
 	p := &Pool{name: name, opts: opts, clock: clock{start: time.Now()}}
-	p.roster = roster{clock: &p.clock, started: opts.Started, byID: map[PodID]*identity{}}
-	p.pins = table{kind: pinTable, roster: &p.roster, stored: opts.Store != nil}
-	p.tickets = table{kind: ticketTable, roster: &p.roster, stored: opts.Store != nil}
+	p.identities = identityTable{clock: &p.clock, started: opts.Started, byID: map[PodID]*identity{}}
+	p.pins = table{kind: pinTable, identities: &p.identities, stored: opts.Store != nil}
+	p.tickets = table{kind: ticketTable, identities: &p.identities, stored: opts.Store != nil}
 	p.Tighten(opts.MaxPins)
 	p.view.Store(newView(0, nil, nil))
 	p.balance.Store(&Balance{})
@@ -87,24 +87,24 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 	p.updating.Lock()
 	defer p.updating.Unlock()
 	old, now := p.view.Load(), p.clock.elapsed()
-	members, seats := make([]*Member, 0, len(pods)), make(map[PodID]seat, len(pods))
+	members, listings := make([]*Member, 0, len(pods)), make(map[PodID]listing, len(pods))
 	for i := range pods {
 		pod := &pods[i]
 		id := IDOf(pod.Name)
-		if _, twice := seats[id]; twice {
+		if _, twice := listings[id]; twice {
 			continue
 		}
 		s := old.byID[id]
 		if s.member == nil || !s.member.Pod().sameLife(pod) {
-			s = seat{newMember(p.roster.join(pod.Name)), pod.State, now}
+			s = listing{newMember(p.identities.join(pod.Name)), pod.State, now}
 		} else if s.state != pod.State {
 			s.state, s.since = pod.State, now
 			s.member.probe.refused.Store(false)
 		}
 		s.member.pod.Store(pod)
-		members, seats[id] = append(members, s.member), s
+		members, listings[id] = append(members, s.member), s
 	}
-	v := newView(version, members, seats)
+	v := newView(version, members, listings)
 	if len(v.open) > 0 {
 		if v.openSince = old.openSince; len(old.open) == 0 {
 			v.openSince = now
@@ -112,8 +112,8 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 	}
 	p.view.Store(v)
 	for id, was := range old.byID {
-		if was.state != NotReady && seats[id].state == NotReady {
-			p.roster.stop(was.member.who)
+		if was.state != NotReady && listings[id].state == NotReady {
+			p.identities.stop(was.member.who)
 		}
 	}
 	if frozen := p.frozen.Load(); old.byID == nil && frozen != nil && len(*frozen) == 0 {
@@ -121,8 +121,8 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 	}
 	close(old.stale)
 	for _, m := range old.members {
-		if seats[m.ID()].member != m {
-			p.roster.leave(m.who)
+		if listings[m.ID()].member != m {
+			p.identities.leave(m.who)
 			m.end()
 		}
 	}
@@ -185,5 +185,5 @@ func (p *Pool) Sweep() {
 	now := p.clock.now()
 	p.pins.sweep(now)
 	p.tickets.sweep(now)
-	p.roster.sweep(now)
+	p.identities.sweep(now)
 }

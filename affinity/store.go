@@ -111,7 +111,7 @@ func (p *Pool) commit(ctx context.Context, s *shard, key Key, e entry, m *Member
 	close(f.landed)
 	e = s.entries[key]
 	e.flags &^= pending
-	p.vouchFor(stands)
+	p.notePin(stands)
 	if p.adopt(s, &e, stands, now); err != nil {
 		if s.markDirty(key, &e); ours {
 			e.flags |= unsaved
@@ -126,7 +126,7 @@ func (p *Pool) commit(ctx context.Context, s *shard, key Key, e entry, m *Member
 }
 
 func (p *Pool) pin(key Key, e entry) Pin {
-	name, version := p.roster.describe(e.pod, e.placed, p.view.Load().version)
+	name, version := p.identities.describe(e.pod, e.placed, p.view.Load().version)
 	return Pin{
 		Key: key, Pod: name, Version: version, Established: e.flags&established != 0,
 		Placed: time.UnixMicro(e.placed), Expires: p.clock.time(e.expires),

@@ -40,10 +40,10 @@ const shardCount = 64
 // A table maps keys to entries. It refuses new keys at its limit, unless it can
 // evict one that was used only once.
 type table struct {
-	kind   tableKind
-	roster *roster
-	limit  atomic.Int64
-	stored bool
+	kind       tableKind
+	identities *identityTable
+	limit      atomic.Int64
+	stored     bool
 
 	// The array and each shard are made on first use: most pools have few pins or none.
 	shards   atomic.Pointer[[shardCount]atomic.Pointer[shard]]
@@ -143,14 +143,14 @@ func (s *shard) remove(key Key, e entry, now tick) {
 		s.newcomers--
 	}
 	s.table.size.Add(-1)
-	s.table.roster.count(e.pod, s.table.kind, -1, now)
+	s.table.identities.count(e.pod, s.table.kind, -1, now)
 }
 
 // repoint gives an entry another pod. The caller stores the entry.
 func (s *shard) repoint(e *entry, pod PodID, placed int64, now tick) {
 	if e.pod != pod {
-		s.table.roster.count(e.pod, s.table.kind, -1, now)
-		s.table.roster.count(pod, s.table.kind, 1, now)
+		s.table.identities.count(e.pod, s.table.kind, -1, now)
+		s.table.identities.count(pod, s.table.kind, 1, now)
 	}
 	e.pod, e.placed = pod, placed
 }

@@ -14,23 +14,23 @@ type view struct {
 	open       []*Member     // those that take new sessions
 	openFolded []uint64      // their IDs, as score needs them
 	openSince  time.Duration // when the pool last went from no open member to some; zero while it has none
-	byID       map[PodID]seat
+	byID       map[PodID]listing
 	stale      chan struct{} // closed when the next view is in place
 
 	indexLabels, indexOrdinals sync.Once // few pools have per-pod routes
 	byLabel, byOrdinal         map[string]*Member
 }
 
-// A seat holds the state beside the member, whose own may already be the next view's.
-type seat struct {
+// A listing holds the state beside the member, whose own may already be the next view's.
+type listing struct {
 	member *Member
 	state  State
 	since  time.Duration // on the pool's clock
 }
 
-// newView keeps members, which has the member of each seat.
-func newView(version uint64, members []*Member, seats map[PodID]seat) *view {
-	v := &view{version: version, members: members, byID: seats, stale: make(chan struct{})}
+// newView keeps members, which has the member of each listing.
+func newView(version uint64, members []*Member, listings map[PodID]listing) *view {
+	v := &view{version: version, members: members, byID: listings, stale: make(chan struct{})}
 	slices.SortFunc(members, func(a, b *Member) int { return strings.Compare(a.Name(), b.Name()) }) // linear if they came sorted
 	v.open, v.openFolded = make([]*Member, 0, len(members)), make([]uint64, 0, len(members))
 	for best := Ready; best > NotReady && len(v.open) == 0; best-- {

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	full    = "503 too-many-connections"
-	swamped = "503 too-many-waiting"
-	crowded = "503 pool-crowded"
-	excess  = 500 // how far a flood goes past a limit
+	full           = "503 too-many-connections"
+	tooManyWaiting = "503 too-many-waiting"
+	crowded        = "503 pool-crowded"
+	excess         = 500 // how far a flood goes past a limit
 )
 
 // One process takes every load in turn, so each meets what the earlier ones left behind.
@@ -132,7 +132,7 @@ func slowHeaders(t *testing.T, g *gateway) { g.overfill(t, g.http, unfinished) }
 
 // If they were all kept, these heads would pass the cap. So would those of the next two loads.
 func slowLargeHeaders(t *testing.T, g *gateway) {
-	if g.overfill(t, g.http, unfinished+strings.Repeat("x", 60<<10), swamped)[swamped] == 0 {
+	if g.overfill(t, g.http, unfinished+strings.Repeat("x", 60<<10), tooManyWaiting)[tooManyWaiting] == 0 {
 		t.Error("no large head was refused")
 	}
 }
@@ -223,7 +223,7 @@ func allAtOnce(t *testing.T, g *gateway) {
 	open(t, g.http, excess, request("stuck", "/plain", ""))
 	open(t, g.http, excess, unfinished+strings.Repeat("x", 60<<10))
 	for range g.httpLimit(t) / excess {
-		open(t, g.http, excess, request("shop", "/plain/endless", "")).settle(t, 0, "200", full, swamped, crowded, dropped)
+		open(t, g.http, excess, request("shop", "/plain/endless", "")).settle(t, 0, "200", full, tooManyWaiting, crowded, dropped)
 	}
 	g.floodFlows(t)
 	g.floodSubnets(t)
@@ -261,12 +261,12 @@ func hangingPod(t *testing.T, g *gateway) {
 		g.hang.Lock()
 		defer g.hang.Unlock()
 		f = open(t, g.http, limit+excess, request("stuck", "/plain", "X-Key: resting-0\r\n"))
-		if counts := f.settle(t, limit/2, full, swamped, dropped); counts[swamped] == 0 || counts[waiting] == 0 {
+		if counts := f.settle(t, limit/2, full, tooManyWaiting, dropped); counts[tooManyWaiting] == 0 || counts[waiting] == 0 {
 			t.Error("want some requests to wait for the pod, and some refused")
 		}
 		g.wantNewcomersServed(t)
 	}()
-	if f.settle(t, 0, "204", full, swamped, dropped)["204"] == 0 {
+	if f.settle(t, 0, "204", full, tooManyWaiting, dropped)["204"] == 0 {
 		t.Error("no request that had waited got its response")
 	}
 }

@@ -29,9 +29,9 @@ const neverHeld = 64
 // limit, the address that has the most connections loses its oldest. So a flood
 // costs no more descriptors than that, and displaces only itself.
 func Serve(ctx context.Context, l net.Listener, handler http.Handler, limits Limits, log *slog.Logger) error {
-	r := &room{
+	r := &connTable{
 		most: limits.Connections, log: log.With("addr", l.Addr().String()),
-		guests: map[net.Conn]*guest{}, from: map[netip.Addr]int{}, warn: rate.Sometimes{Interval: time.Minute},
+		conns: map[net.Conn]*tracked{}, from: map[netip.Addr]int{}, warn: rate.Sometimes{Interval: time.Minute},
 	}
 	server := &http.Server{
 		Handler: handler, ReadTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: limits.HeadBytes,
@@ -47,14 +47,14 @@ func Serve(ctx context.Context, l net.Listener, handler http.Handler, limits Lim
 // Hold keeps the connection of a long request from being closed for a newcomer,
 // until release is called. It fails if too many are held. ctx is the request's.
 func Hold(ctx context.Context) (release func(), ok bool) {
-	g, served := ctx.Value(guestKey{}).(*guest)
+	g, served := ctx.Value(trackedKey{}).(*tracked)
 	if !served {
 		return func() {}, true
 	}
-	r := g.room
+	r := g.connTable
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.held >= r.most-min(neverHeld, r.most/2) || r.guests[g.conn] == nil {
+	if r.held >= r.most-min(neverHeld, r.most/2) || r.conns[g.conn] == nil {
 		return nil, false
 	}
 	r.held++
@@ -67,39 +67,39 @@ func Hold(ctx context.Context) (release func(), ok bool) {
 	}, true
 }
 
-// A room is the open connections of one socket.
-type room struct {
+// A connTable is the open connections of one socket.
+type connTable struct {
 	most int
 	log  *slog.Logger
 	warn rate.Sometimes
 
-	mu     sync.Mutex
-	guests map[net.Conn]*guest
-	held   int
+	mu    sync.Mutex
+	conns map[net.Conn]*tracked
+	held  int
 	// Those that are not held, from the longest quiet, and how many each address has.
 	queue list.List
 	from  map[netip.Addr]int
 }
 
-type guest struct {
-	room  *room
-	conn  net.Conn
-	addr  netip.Addr
-	place *list.Element
+type tracked struct {
+	connTable *connTable
+	conn      net.Conn
+	addr      netip.Addr
+	place     *list.Element
 }
 
-type guestKey struct{}
+type trackedKey struct{}
 
 // enter runs before the next connection is accepted.
-func (r *room) enter(ctx context.Context, conn net.Conn) context.Context {
-	g := &guest{room: r, conn: conn, addr: clientaddr.AddrOf(conn.RemoteAddr()).Addr()}
-	var out *guest
+func (r *connTable) enter(ctx context.Context, conn net.Conn) context.Context {
+	g := &tracked{connTable: r, conn: conn, addr: clientaddr.AddrOf(conn.RemoteAddr()).Addr()}
+	var out *tracked
 	r.mu.Lock()
-	if len(r.guests) >= r.most {
-		out = r.greediest()
+	if len(r.conns) >= r.most {
+		out = r.oldestOfBusiest()
 		r.remove(out)
 	}
-	r.guests[conn] = g
+	r.conns[conn] = g
 	r.enqueue(g)
 	r.mu.Unlock()
 	if out != nil {
@@ -108,25 +108,25 @@ func (r *room) enter(ctx context.Context, conn net.Conn) context.Context {
 			r.log.Warn("too many connections to an API; closing the oldest of the client that has most", "limit", r.most, "client", out.addr)
 		})
 	}
-	return context.WithValue(ctx, guestKey{}, g)
+	return context.WithValue(ctx, trackedKey{}, g)
 }
 
-func (r *room) greediest() *guest {
+func (r *connTable) oldestOfBusiest() *tracked {
 	most := 0
 	for _, n := range r.from {
 		most = max(most, n)
 	}
-	for e := r.queue.Front(); ; e = e.Next() { // Hold never empties the queue of a full room
-		if g := e.Value.(*guest); r.from[g.addr] == most {
+	for e := r.queue.Front(); ; e = e.Next() { // Hold never empties the queue of a full table
+		if g := e.Value.(*tracked); r.from[g.addr] == most {
 			return g
 		}
 	}
 }
 
-func (r *room) changed(conn net.Conn, state http.ConnState) {
+func (r *connTable) changed(conn net.Conn, state http.ConnState) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch g := r.guests[conn]; {
+	switch g := r.conns[conn]; {
 	case g == nil:
 	case state == http.StateClosed:
 		r.remove(g)
@@ -135,17 +135,17 @@ func (r *room) changed(conn net.Conn, state http.ConnState) {
 	}
 }
 
-func (r *room) remove(g *guest) {
-	delete(r.guests, g.conn)
+func (r *connTable) remove(g *tracked) {
+	delete(r.conns, g.conn)
 	r.dequeue(g)
 }
 
-func (r *room) enqueue(g *guest) {
+func (r *connTable) enqueue(g *tracked) {
 	g.place = r.queue.PushBack(g)
 	r.from[g.addr]++
 }
 
-func (r *room) dequeue(g *guest) {
+func (r *connTable) dequeue(g *tracked) {
 	r.queue.Remove(g.place)
 	if r.from[g.addr]--; r.from[g.addr] == 0 {
 		delete(r.from, g.addr)

@@ -25,7 +25,7 @@ const (
 type connection struct {
 	route *route
 	port  Port
-	seat  *seat // nil unless the address names the pod
+	alias *alias // nil unless the address names the pod
 	relay relay
 	named *affinity.Member // the pod that the user has been told of
 
@@ -36,8 +36,8 @@ type connection struct {
 }
 
 // serve holds a connection until a pod takes it, then relays it.
-func (r *route) serve(client *net.TCPConn, port Port, at *seat) {
-	c := &connection{route: r, port: port, seat: at, relay: relay{client: client}}
+func (r *route) serve(client *net.TCPConn, port Port, at *alias) {
+	c := &connection{route: r, port: port, alias: at, relay: relay{client: client}}
 	ctx, cancel := context.WithTimeout(r.door.life, r.door.opts.Wait)
 	defer cancel()
 	var why string
@@ -86,7 +86,7 @@ func (c *connection) attempt(waiting context.Context) (*affinity.Member, error) 
 	r := c.route
 	life, end := context.WithCancel(r.door.life)
 	defer end()
-	m, hold := r.pick(c.port, c.seat, c.failed, end)
+	m, hold := r.pick(c.port, c.alias, c.failed, end)
 	if m == nil {
 		return nil, nil
 	}
@@ -140,10 +140,10 @@ func (c *connection) portHasWorked() bool {
 }
 
 func (c *connection) whyNoPod() string {
-	if c.seat == nil {
+	if c.alias == nil {
 		return c.route.whyNoPod()
 	}
-	name := c.seat.occupant()
+	name := c.alias.podName()
 	for _, pod := range c.route.pods() {
 		if pod.Name == name && pod.State != affinity.NotReady {
 			return name + " has no port " + c.port.Name

@@ -33,7 +33,7 @@ func (c *connection) afterFailure(ctx context.Context, m *affinity.Member, err e
 	overdue := time.Since(c.since) >= patience
 
 	switch {
-	case c.seat != nil:
+	case c.alias != nil:
 	case !c.route.sticky():
 		m.Suspect()
 		if c.failed = append(c.failed, m); len(c.failed) < podsAtOnce && len(c.failed) < len(c.route.openMembers()) {

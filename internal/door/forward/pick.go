@@ -32,7 +32,7 @@ func missingPort(pod *affinity.Pod, ports []Port) string {
 
 // pick returns the pod for a connection, or nil, and counts the connection on
 // it. If the route moves to another pod, moved is called.
-func (r *route) pick(port Port, at *seat, failed []*affinity.Member, moved func()) (*affinity.Member, *affinity.Hold) {
+func (r *route) pick(port Port, at *alias, failed []*affinity.Member, moved func()) (*affinity.Member, *affinity.Hold) {
 	request := r.request
 	if r.sticky() {
 		request.Failed = append(r.lacking(r.Ports...), failed...)
@@ -43,7 +43,7 @@ func (r *route) pick(port Port, at *seat, failed []*affinity.Member, moved func(
 	var m *affinity.Member
 	switch {
 	case at != nil:
-		m = r.pool.Member(affinity.IDOf(at.occupant()))
+		m = r.pool.Member(affinity.IDOf(at.podName()))
 		if m != nil && (m.Pod().State == affinity.NotReady || slices.Contains(request.Failed, m)) {
 			m = nil
 		}

@@ -21,7 +21,7 @@ type route struct {
 	pool      *affinity.Pool
 	request   affinity.Request
 	entrances []*entrance
-	seating   *seating // instead of entrances, with EachPod
+	aliases   *aliasTable // instead of entrances, with EachPod
 
 	picking sync.Mutex // least-conn counts a connection before it picks the next
 	turn    int
@@ -49,7 +49,7 @@ func newRoute(d *Door, target Target) *route {
 	r.pool = affinity.NewPool(target.ID, affinity.Options{OnMove: r.moved, Accepts: func(context.Context, *affinity.Pod) bool { return true }})
 	switch {
 	case d.opts.EachPod:
-		r.seating = &seating{route: r}
+		r.aliases = &aliasTable{route: r}
 		r.request.Mode = affinity.Keyless
 	case d.opts.Balance != Sticky:
 		r.request.Mode = affinity.Keyless
@@ -162,8 +162,8 @@ func (r *route) follow(before []Pod) {
 				r.say("%s is %s", pod.Name, pod.Status)
 			}
 		}
-		if before = pods; r.seating != nil {
-			r.seating.follow(pods)
+		if before = pods; r.aliases != nil {
+			r.aliases.follow(pods)
 		}
 		select {
 		case <-changed:

@@ -20,8 +20,8 @@ func (r *route) listen(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if r.seating != nil {
-		return r.seating.open()
+	if r.aliases != nil {
+		return r.aliases.open()
 	}
 	for _, port := range r.Ports {
 		e, err := bind(r.door.addresses, port)
@@ -53,8 +53,8 @@ func (r *route) announce(ctx context.Context, deadline time.Time) error {
 	}
 
 	pods := r.pods()
-	if r.seating != nil {
-		if err := r.seating.announce(pods); err != nil {
+	if r.aliases != nil {
+		if err := r.aliases.announce(pods); err != nil {
 			return err
 		}
 	} else {

@@ -25,7 +25,7 @@ func (r *route) table() []string {
 	defer r.mu.Unlock()
 	title := fmt.Sprintf("%s on %s, %s", r.Name, localAddrs(r.entrances), r.door.opts.Balance)
 	rows := [][]string{{"  POD", "STATUS", "OPEN", "TOTAL", "SENT", "RECEIVED"}}
-	if r.seating != nil {
+	if r.aliases != nil {
 		title = r.Name + ", each pod"
 		rows[0] = append(rows[0], "ADDRESS")
 	}
@@ -47,9 +47,9 @@ func (r *route) table() []string {
 			mark + m.Name(), status, strconv.Itoa(m.Connections()), strconv.FormatInt(rec.total.Load(), 10),
 			size(rec.sent.Load()), size(rec.received.Load()),
 		}
-		if r.seating != nil {
-			if i := r.seating.find(m.Name()); i >= 0 {
-				row = append(row, localAddrs(r.seating.seats[i].entrances))
+		if r.aliases != nil {
+			if i := r.aliases.find(m.Name()); i >= 0 {
+				row = append(row, localAddrs(r.aliases.byIndex[i].entrances))
 			}
 		}
 		rows = append(rows, row)

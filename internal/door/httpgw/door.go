@@ -64,7 +64,7 @@ type Options struct {
 type Door struct {
 	opts    Options
 	limits  limits
-	seats   *connlimit.Table
+	slots   *connlimit.Table
 	shares  *relay.Shares
 	workers []*relay.Worker
 	turn    atomic.Uint32
@@ -92,7 +92,7 @@ func New(opts Options) *Door {
 	limits := limitsFor(opts, budget.Process(), workers)
 	d := &Door{
 		opts: opts, limits: limits, refusing: make(chan struct{}, maxRefusing),
-		seats: connlimit.New(limits.connections), shares: relay.NewShares(limits.connections, limits.streams),
+		slots: connlimit.New(limits.connections), shares: relay.NewShares(limits.connections, limits.streams),
 		main:      newSite(opts.Rules.Compile(&snapshot.Site{})),
 		listeners: map[net.Listener]struct{}{}, extra: map[netip.AddrPort]*listener{},
 	}
@@ -154,13 +154,13 @@ func (d *Door) Shutdown(ctx context.Context) error {
 	d.mu.Unlock()
 
 	var err error
-	for d.seats.Dismiss(err != nil, eventloop.Now()) > 0 {
+	for d.slots.Dismiss(err != nil, eventloop.Now()) > 0 {
 		err = ctx.Err()
 		time.Sleep(dismissEvery)
 	}
 	d.stop.Do(func() {
 		d.tasks.Wait()
-		d.seats.Dismiss(true, eventloop.Now()) // those accepted at the last moment
+		d.slots.Dismiss(true, eventloop.Now()) // those accepted at the last moment
 		for _, w := range d.workers {
 			w.Stop()
 		}

@@ -31,27 +31,27 @@ const (
 // errTaken means that the connection now belongs to Options.Intercept.
 var errTaken = errors.New("intercepted")
 
-// admit finds a new connection a seat, and a goroutine for its handshakes.
+// admit finds a new connection a slot, and a goroutine for its handshakes.
 func (d *Door) admit(l *listener, conn net.Conn) {
 	accepted := eventloop.Now()
-	seat, shed := d.seats.Take(&l.site.clients, accepted, func(bool) { _ = conn.Close() })
+	slot, shed := d.slots.Take(&l.site.clients, accepted, func(bool) { _ = conn.Close() })
 	if shed > 0 {
 		d.refused.WithLabelValues(reasonShed).Add(float64(shed))
 	}
-	if seat == nil {
+	if slot == nil {
 		d.refuse(l, conn)
 		return
 	}
-	if l.tls && !d.weigh(seat, d.limits.handshakeWeight, conn) {
+	if l.tls && !d.weigh(slot, d.limits.handshakeWeight, conn) {
 		return
 	}
 	d.tasks.Go(func() {
-		defer panics.HTTP.Recover(func() { seat.Leave(); _ = conn.Close() })
-		client := relay.Client{Router: &l.site.router, Seat: seat}
+		defer panics.HTTP.Recover(func() { slot.Leave(); _ = conn.Close() })
+		client := relay.Client{Router: &l.site.router, Slot: slot}
 		g := greeting{conn: &eventloop.Conn{Conn: conn}, info: &client.Conn}
 		_ = conn.SetDeadline(time.Now().Add(d.limits.worker.Head))
 		if err := d.greet(l, &g); err != nil {
-			if seat.Leave(); !errors.Is(err, errTaken) {
+			if slot.Leave(); !errors.Is(err, errTaken) {
 				_ = conn.Close()
 			}
 			return
@@ -61,7 +61,7 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 		if g.http2 {
 			weight = d.limits.http2Weight
 		}
-		if (l.tls || g.http2) && !d.weigh(seat, weight, conn) {
+		if (l.tls || g.http2) && !d.weigh(slot, weight, conn) {
 			return
 		}
 		if g.http2 {
@@ -73,12 +73,12 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 }
 
 // weigh closes the connection if there is no room for that weight.
-func (d *Door) weigh(seat *connlimit.Seat, weight int, conn net.Conn) bool {
-	ok, shed := seat.Weigh(weight, eventloop.Now())
+func (d *Door) weigh(slot *connlimit.Slot, weight int, conn net.Conn) bool {
+	ok, shed := slot.Weigh(weight, eventloop.Now())
 	d.refused.WithLabelValues(reasonShed).Add(float64(shed))
 	if !ok {
 		d.refused.WithLabelValues(reasonFull).Inc()
-		seat.Leave()
+		slot.Leave()
 		_ = conn.Close()
 	}
 	return ok

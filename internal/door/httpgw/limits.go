@@ -21,7 +21,7 @@ const (
 // limits are what a door makes of its options and its share of the process.
 type limits struct {
 	connections int
-	// How many seats a TLS handshake and an HTTP/2 connection take: one, unless memory is short.
+	// How many slots a TLS handshake and an HTTP/2 connection take: one, unless memory is short.
 	handshakeWeight, http2Weight int
 	streams                      int
 	worker                       relay.Limits
@@ -29,16 +29,16 @@ type limits struct {
 
 func limitsFor(opts Options, b budget.Budget, workers int) limits {
 	connections := cmp.Or(opts.MaxConnections, b.HTTPConnections)
-	perSeat := max(b.HTTPMemory/int64(connections), budget.HTTPConnection)
+	perSlot := max(b.HTTPMemory/int64(connections), budget.HTTPConnection)
 	streams := int(min(int64(connections), b.HTTPMemory/relay.StreamMemory)) // each may need a connection to a pod
 	return limits{
 		connections:     connections,
-		handshakeWeight: int((memoryPerHandshake-1)/perSeat + 1),
-		http2Weight:     int((memoryPerHTTP2-1)/perSeat + 1),
+		handshakeWeight: int((memoryPerHandshake-1)/perSlot + 1),
+		http2Weight:     int((memoryPerHTTP2-1)/perSlot + 1),
 		streams:         max(streams, 2*http2.MaxStreams),
 		worker: relay.Limits{
 			Connections: connections/workers + 1,
-			Window:      int(min(perSeat/4, maxUploadWindow)), Buffers: b.HTTPBuffers / workers,
+			Window:      int(min(perSlot/4, maxUploadWindow)), Buffers: b.HTTPBuffers / workers,
 			Disk:  relay.NewDisk(opts.BodyDir, cmp.Or(opts.BodyLimit, DefaultBodyLimit), opts.Log),
 			Head:  cmp.Or(opts.HeaderTimeout, DefaultHeaderTimeout),
 			Idle:  cmp.Or(opts.IdleTimeout, DefaultIdleTimeout),

@@ -66,7 +66,7 @@ func (d *Door) applyListeners(wanted []snapshot.Listener, changed bool) (finding
 		if tls, ok := secure[addr]; !ok || tls != l.tls {
 			l.close()
 			delete(d.extra, addr)
-			d.seats.Dismiss(false, eventloop.Now())
+			d.slots.Dismiss(false, eventloop.Now())
 		}
 	}
 	for i := range wanted {

@@ -24,7 +24,7 @@ func (d *Door) registerMetrics() {
 	d.opts.Metrics.MustRegister(d.refused,
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "limpet_http_connections", Help: "Open client connections of the HTTP door.",
-		}, func() float64 { return float64(d.seats.Len()) }),
+		}, func() float64 { return float64(d.slots.Len()) }),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "limpet_http_connections_limit", Help: "The most client connections that the HTTP door keeps open.",
 		}, func() float64 { return float64(d.limits.connections) }))

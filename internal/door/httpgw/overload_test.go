@@ -79,7 +79,7 @@ func TestManyLargeResponsesAtOnce(t *testing.T) {
 	}
 }
 
-func TestFloodLosesItsSeatsAndTunnelsKeepTheirs(t *testing.T) {
+func TestFloodLosesItsSlotsAndTunnelsKeepTheirs(t *testing.T) {
 	t.Parallel()
 	const limit = 4
 	l := listen(t)
@@ -88,7 +88,7 @@ func TestFloodLosesItsSeatsAndTunnelsKeepTheirs(t *testing.T) {
 	for range 5 * limit {
 		dial(t, r.http).send("GET / HT")
 	}
-	process.Eventually(t, "a seat", func() bool {
+	process.Eventually(t, "a slot", func() bool {
 		resp, err := http.ReadResponse(dial(t, r.http).send("OPTIONS * HTTP/1.1|Host: a||").in, nil)
 		return err == nil && resp.StatusCode == http.StatusOK
 	})
@@ -103,7 +103,7 @@ func TestFullDoorSaysSoAndRecovers(t *testing.T) {
 	const ping = "OPTIONS * HTTP/1.1|Host: a||"
 	want(t, dial(t, r.http).send(ping).response(), 503, "limpet: too many connections\n")
 	_, _ = client.Close(), pod.Close()
-	process.Eventually(t, "a seat", func() bool { return dial(t, r.http).send(ping).response().StatusCode == http.StatusOK })
+	process.Eventually(t, "a slot", func() bool { return dial(t, r.http).send(ping).response().StatusCode == http.StatusOK })
 }
 
 func TestHungPodLeavesRoomForOtherPools(t *testing.T) {
@@ -194,10 +194,10 @@ func addWellPool(r *rig) {
 	r.snap.Site.Hosts = append(r.snap.Site.Hosts, snapshot.Host{Name: "well", Rules: []*snapshot.Rule{ruleFor("well")}})
 }
 
-func TestHTTP2ClientsThatReadNothingLoseTheirSeats(t *testing.T) {
+func TestHTTP2ClientsThatReadNothingLoseTheirSlots(t *testing.T) {
 	t.Parallel()
 	r := start(t, servePod(t, snapshot.HTTP1, hello), func(r *rig) { r.opts.MaxConnections = 1 })
 	stalled := dial2(t, r, streamWindow(0)).head(1, true, get2).want("1 200")
-	process.Eventually(t, "a seat", func() bool { return dial(t, r.http).send(getRoot).response().StatusCode == http.StatusOK })
+	process.Eventually(t, "a slot", func() bool { return dial(t, r.http).send(getRoot).response().StatusCode == http.StatusOK })
 	stalled.want("closed")
 }

@@ -78,7 +78,7 @@ func TestAPanicOnTheWayToAnHTTP2PodCostsOneConnection(t *testing.T) {
 	r.drain()
 }
 
-func TestAPanicInAHandshakeFreesItsSeat(t *testing.T) {
+func TestAPanicInAHandshakeFreesItsSlot(t *testing.T) {
 	var faulty atomic.Bool
 	faulty.Store(true)
 	r := start(t, servePod(t, snapshot.HTTP1, hello), func(r *rig) {

@@ -36,7 +36,7 @@ type call struct {
 	// dialErr is set if an engine has dialled the choice itself, in vain.
 	dialErr error
 	ended   bool
-	tether
+	binding
 }
 
 // admit returns nil if the connection is to be refused.
@@ -51,10 +51,10 @@ func (d *Door) admit(r *route, client netip.AddrPort) *call {
 	return &call{route: r, door: d, client: client}
 }
 
-// tie has cut called when the call must end for its session's or its pod's sake.
-func (c *call) tie(cut func()) {
+// bind has cut called when the call must end for its session's or its pod's sake.
+func (c *call) bind(cut func()) {
 	c.door.checkClient(c.route, c.client.Addr(), c.named)
-	c.tether.tie(c.pool, c.request, c.choice.Member, c.DrainTimeout, cut)
+	c.binding.bind(c.pool, c.request, c.choice.Member, c.DrainTimeout, cut)
 }
 
 // preamble returns the first bytes for the pod. Call it once.

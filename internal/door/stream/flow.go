@@ -43,7 +43,7 @@ type flow struct {
 	addr   netip.AddrPort
 	link   link
 	expiry *time.Timer
-	tether
+	binding
 
 	lastUsed  time.Duration
 	datagrams int
@@ -105,7 +105,7 @@ func (f *flow) picked(m *affinity.Member, err error) {
 	}
 	t := f.table
 	// A flow has nothing to finish, and its pod's address may soon be a stranger's.
-	f.tie(f.pool, f.request, m, 0, func() { t.carrier.post(f.end) })
+	f.bind(f.pool, f.request, m, 0, func() { t.carrier.post(f.end) })
 	f.expiry = time.AfterFunc(t.door.opts.FlowTimeout, func() { t.carrier.post(f.expire) })
 	for _, data := range f.queue {
 		if !f.ended {

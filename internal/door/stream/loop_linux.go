@@ -82,7 +82,7 @@ func startLoop(pipes splice.Pool) (*loop, error) {
 
 // work handles events until there are none.
 func (l *loop) work(events []unix.EpollEvent) {
-	for spell := new(pacing.Spell); ; spell.Yield() {
+	for burst := new(pacing.Burst); ; burst.Yield() {
 		ready := poll(l.epoll, events)
 		if len(ready) == 0 && l.pacer.Nap() {
 			ready = poll(l.epoll, events)

@@ -45,7 +45,7 @@ func (e portable) relay(c *call, client net.Conn, pod *net.TCPConn) {
 	defer c.end()
 	cut := func() { reset(client); reset(pod) }
 	defer panics.Stream.Recover(cut)
-	c.tie(cut)
+	c.bind(cut)
 	defer context.AfterFunc(e.ctx, cut)()
 	var up sync.WaitGroup
 	up.Go(func() {

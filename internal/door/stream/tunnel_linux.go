@@ -62,7 +62,7 @@ func (t *tunnel) start() {
 		return
 	}
 	t.client.pending = t.preamble()
-	t.tie(func() { t.loop.post(t.abort) })
+	t.bind(func() { t.loop.post(t.abort) })
 }
 
 func (s *side) ready(events uint32) {

@@ -1,4 +1,4 @@
-// Package connlimit bounds the HTTP door's connections. When every seat is taken, a
+// Package connlimit bounds the HTTP door's connections. When every slot is taken, a
 // newcomer gets that of a connection that does no work, so that floods and slow
 // clients keep nobody out.
 package connlimit
@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// A Phase is what a connection is doing. Those of a lower phase lose their seats first.
+// A Phase is what a connection is doing. Those of a lower phase lose their slots first.
 type Phase uint8
 
 // The phases.
@@ -20,7 +20,7 @@ const (
 	Leaving               // its last response is on the way out
 	Stalled               // an exchange waits for the client to send or to read
 	Idle                  // between requests
-	Busy                  // never loses its seat
+	Busy                  // never loses its slot
 )
 
 const phaseBits = 3
@@ -32,24 +32,24 @@ const StallPatience = 2 * time.Second
 var patience = [Busy]time.Duration{Arriving: 250 * time.Millisecond, Leaving: time.Second, Stalled: StallPatience, Idle: time.Second}
 
 const (
-	// A search looks at every seat, so it frees this share of them, and one that
+	// A search looks at every slot, so it frees this share of them, and one that
 	// finds none is not repeated at once.
 	searchShare = 16
 	searchPause = 50 * time.Millisecond
 )
 
-// A Table is a fixed number of seats. It is safe for concurrent use.
+// A Table is a fixed number of slots. It is safe for concurrent use.
 type Table struct {
 	limit int
 
 	mu         sync.Mutex
-	seats      map[*Seat]struct{}
-	taken      int // the weight of the seats whose connections have not been told to go
+	slots      map[*Slot]struct{}
+	taken      int // the weight of the slots whose connections have not been told to go
 	nextSearch time.Duration
 }
 
-// A Seat is one connection's place.
-type Seat struct {
+// A Slot is one connection's place.
+type Slot struct {
 	table *Table
 	group *Group
 	state atomic.Int64 // since<<phaseBits | phase
@@ -69,25 +69,25 @@ func (g *Group) Close() { g.closing.Store(true) }
 // Closing reports whether connections should end after their current request.
 func (g *Group) Closing() bool { return g.closing.Load() }
 
-// New returns a table of limit seats.
-func New(limit int) *Table { return &Table{limit: limit, seats: map[*Seat]struct{}{}} }
+// New returns a table of limit slots.
+func New(limit int) *Table { return &Table{limit: limit, slots: map[*Slot]struct{}{}} }
 
-// Len returns how many seats are taken.
+// Len returns how many slots are taken.
 func (t *Table) Len() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return len(t.seats)
+	return len(t.slots)
 }
 
-// Take returns a seat, or nil, and how many connections were shed for it. evict
+// Take returns a slot, or nil, and how many connections were shed for it. evict
 // closes the connection: with force at once, else if it is between requests.
-func (t *Table) Take(g *Group, now time.Duration, evict func(force bool)) (s *Seat, shed int) {
+func (t *Table) Take(g *Group, now time.Duration, evict func(force bool)) (s *Slot, shed int) {
 	t.mu.Lock()
 	victims, ok := t.claim(1, now)
 	if ok {
-		s = &Seat{table: t, group: g, evict: evict, weight: 1}
+		s = &Slot{table: t, group: g, evict: evict, weight: 1}
 		s.Enter(Arriving, now)
-		t.seats[s] = struct{}{}
+		t.slots[s] = struct{}{}
 	}
 	t.mu.Unlock()
 	for _, evict := range victims {
@@ -97,13 +97,13 @@ func (t *Table) Take(g *Group, now time.Duration, evict func(force bool)) (s *Se
 }
 
 // Weigh makes the connection count as n, if there is room, since it may need the memory of n.
-func (s *Seat) Weigh(n int, now time.Duration) (ok bool, shed int) {
+func (s *Slot) Weigh(n int, now time.Duration) (ok bool, shed int) {
 	var victims []func(bool)
 	t := s.table
 	t.mu.Lock()
-	if _, seated := t.seats[s]; seated && !s.evicted {
+	if _, present := t.slots[s]; present && !s.evicted {
 		victims, ok = t.claim(n-s.weight, now)
-		if ok && s.evicted { // the search chose this very seat
+		if ok && s.evicted { // the search chose this very slot
 			t.taken, ok = t.taken-(n-s.weight), false
 		} else if ok {
 			s.weight = n
@@ -130,12 +130,12 @@ func (t *Table) claim(weight int, now time.Duration) (victims []func(bool), ok b
 
 func (t *Table) search(now time.Duration) (victims []func(bool)) {
 	type candidate struct {
-		seat  *Seat
+		slot  *Slot
 		phase Phase
 		since time.Duration
 	}
 	var found []candidate
-	for s := range t.seats {
+	for s := range t.slots {
 		if phase, since := s.phase(); phase != Busy && now-since >= patience[phase] && !s.evicted {
 			found = append(found, candidate{s, phase, since})
 		}
@@ -147,9 +147,9 @@ func (t *Table) search(now time.Duration) (victims []func(bool)) {
 		if c.phase != found[0].phase {
 			break
 		}
-		c.seat.evicted = true
-		t.taken -= c.seat.weight
-		victims = append(victims, c.seat.evict)
+		c.slot.evicted = true
+		t.taken -= c.slot.weight
+		victims = append(victims, c.slot.evict)
 	}
 	return victims
 }
@@ -162,7 +162,7 @@ const arrivalGrace = 2 * time.Second
 func (t *Table) Dismiss(force bool, now time.Duration) (open int) {
 	var victims []func(bool)
 	t.mu.Lock()
-	for s := range t.seats {
+	for s := range t.slots {
 		if !s.group.Closing() {
 			continue
 		}
@@ -181,27 +181,27 @@ func (t *Table) Dismiss(force bool, now time.Duration) (open int) {
 }
 
 // Enter notes that the connection has been in a phase since that time.
-func (s *Seat) Enter(phase Phase, since time.Duration) {
+func (s *Slot) Enter(phase Phase, since time.Duration) {
 	s.state.Store(int64(since)<<phaseBits | int64(phase))
 }
 
 // Renew restarts the patience of a connection whose client is still reading its last response.
-// Only the goroutine that calls [Seat.Enter] may call it.
-func (s *Seat) Renew(now time.Duration) {
+// Only the goroutine that calls [Slot.Enter] may call it.
+func (s *Slot) Renew(now time.Duration) {
 	phase, _ := s.phase()
 	s.Enter(phase, now)
 }
 
-func (s *Seat) phase() (Phase, time.Duration) {
+func (s *Slot) phase() (Phase, time.Duration) {
 	state := s.state.Load()
 	return Phase(state & (1<<phaseBits - 1)), time.Duration(state >> phaseBits)
 }
 
-// Closing reports whether the seat's group is.
-func (s *Seat) Closing() bool { return s.group.Closing() }
+// Closing reports whether the slot's group is.
+func (s *Slot) Closing() bool { return s.group.Closing() }
 
 // OnEvict replaces the function that closes the connection.
-func (s *Seat) OnEvict(evict func(force bool)) {
+func (s *Slot) OnEvict(evict func(force bool)) {
 	s.table.mu.Lock()
 	s.evict = evict
 	evicted := s.evicted
@@ -211,13 +211,13 @@ func (s *Seat) OnEvict(evict func(force bool)) {
 	}
 }
 
-// Leave frees the seat. A second call does nothing.
-func (s *Seat) Leave() {
+// Leave frees the slot. A second call does nothing.
+func (s *Slot) Leave() {
 	t := s.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, seated := t.seats[s]; seated && !s.evicted {
+	if _, present := t.slots[s]; present && !s.evicted {
 		t.taken -= s.weight
 	}
-	delete(t.seats, s)
+	delete(t.slots, s)
 }

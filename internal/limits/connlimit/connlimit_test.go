@@ -8,7 +8,7 @@ import (
 	"limpet.dev/limpet/internal/limits/connlimit"
 )
 
-func TestLeastUsefulConnectionLosesItsSeat(t *testing.T) {
+func TestLeastUsefulConnectionLosesItsSlot(t *testing.T) {
 	table, group := connlimit.New(5), new(connlimit.Group)
 	var evicted []string
 	for _, c := range []struct {
@@ -19,25 +19,25 @@ func TestLeastUsefulConnectionLosesItsSeat(t *testing.T) {
 		{"busy", connlimit.Busy, 0}, {"idle", connlimit.Idle, 0}, {"stalled", connlimit.Stalled, 0},
 		{"slow", connlimit.Arriving, 2}, {"slowest", connlimit.Arriving, 1},
 	} {
-		seat, _ := table.Take(group, 0, func(bool) { evicted = append(evicted, c.name) })
-		seat.Enter(c.phase, c.since)
+		slot, _ := table.Take(group, 0, func(bool) { evicted = append(evicted, c.name) })
+		slot.Enter(c.phase, c.since)
 	}
-	if seat, _ := table.Take(group, time.Millisecond, nil); seat != nil {
-		t.Fatal("a connection lost its seat before its time")
+	if slot, _ := table.Take(group, time.Millisecond, nil); slot != nil {
+		t.Fatal("a connection lost its slot before its time")
 	}
 	for {
-		seat, _ := table.Take(group, time.Minute, nil)
-		if seat == nil {
+		slot, _ := table.Take(group, time.Minute, nil)
+		if slot == nil {
 			break
 		}
-		seat.Enter(connlimit.Busy, 0)
+		slot.Enter(connlimit.Busy, 0)
 	}
 	if want := []string{"slowest", "slow", "stalled", "idle"}; !slices.Equal(evicted, want) {
 		t.Errorf("evicted %v, want %v", evicted, want)
 	}
 }
 
-func TestHeavySeatTakesTheRoomOfSeveral(t *testing.T) {
+func TestHeavySlotTakesTheRoomOfSeveral(t *testing.T) {
 	table, group := connlimit.New(4), new(connlimit.Group)
 	heavy, _ := table.Take(group, 0, nil)
 	light, _ := table.Take(group, 0, nil)
@@ -49,6 +49,6 @@ func TestHeavySeatTakesTheRoomOfSeveral(t *testing.T) {
 	}
 	heavy.Leave()
 	if ok, _ := light.Weigh(4, 0); !ok {
-		t.Fatal("the heavy seat's room was not freed")
+		t.Fatal("the heavy slot's room was not freed")
 	}
 }

@@ -98,7 +98,7 @@ type Reader struct {
 	buf     []byte
 	size    int
 	packets []Packet
-	spell   pacing.Spell
+	burst   pacing.Burst
 	try     func(fd uintptr) bool
 }
 
@@ -112,7 +112,7 @@ func NewReader(count, size int) *Reader {
 	}
 	r.try = func(fd uintptr) bool {
 		if len(r.Receive(int(fd))) == 0 {
-			r.spell.End()
+			r.burst.End()
 		}
 		return len(r.packets) > 0
 	}
@@ -127,7 +127,7 @@ func (r *Reader) reset(i int) {
 // Read waits for datagrams, which are valid until the next call. It fails only
 // when the socket is closed.
 func (r *Reader) Read(s *Socket) ([]Packet, error) {
-	r.spell.Yield()
+	r.burst.Yield()
 	if err := s.raw.Read(r.try); err != nil {
 		return nil, err
 	}

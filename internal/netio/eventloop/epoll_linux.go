@@ -35,7 +35,7 @@ type epoll struct {
 	batch   []*fdLink
 	results [ringEntries]int32
 	pacer   pacing.Pacer
-	spell   pacing.Spell
+	burst   pacing.Burst
 }
 
 // newPoller falls back on goroutines where a sandbox refuses epoll.
@@ -50,7 +50,7 @@ func newPoller() poller {
 		found := e.collect() > 0
 		if !found {
 			e.pacer.Slept()
-			e.spell.End()
+			e.burst.End()
 		}
 		return found
 	}
@@ -63,7 +63,7 @@ func newPoller() poller {
 }
 
 func (e *epoll) poll() {
-	e.spell.Yield()
+	e.burst.Yield()
 	e.collect()
 }
 
@@ -79,7 +79,7 @@ func (e *epoll) arm(deadline time.Duration) {
 }
 
 func (e *epoll) wait(mayNap bool) {
-	if e.spell.Yield(); mayNap {
+	if e.burst.Yield(); mayNap {
 		e.pacer.Nap()
 	}
 	_ = e.raw.Read(e.harvest)

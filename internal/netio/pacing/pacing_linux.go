@@ -9,24 +9,24 @@ import (
 
 const (
 	turn = time.Millisecond
-	// Once roused, the monitor wakes some sixty times in quick succession, so short spells leave it be.
+	// Once roused, the monitor wakes some sixty times in quick succession, so short bursts leave it be.
 	rouseAfter = 20 * time.Millisecond
 )
 
 var epoch = time.Now()
 
-// A Spell is a loop's work between two sleeps. The zero value is ready.
-type Spell struct{ yielded, roused time.Duration }
+// A Burst is a loop's work between two sleeps. The zero value is ready.
+type Burst struct{ yielded, roused time.Duration }
 
 // End is called before the loop sleeps.
-func (s *Spell) End() { *s = Spell{} }
+func (s *Burst) End() { *s = Burst{} }
 
 // Yield is called between pieces of work, and now and then lets other goroutines run.
 //
 // That does not help those that wait for a socket. While no processor is idle only
 // the runtime's monitor thread polls for them, and once all were idle it sleeps until
 // the next timer or ordinary system call.
-func (s *Spell) Yield() {
+func (s *Burst) Yield() {
 	now := time.Since(epoch)
 	if s.yielded == 0 {
 		s.yielded, s.roused = now, now

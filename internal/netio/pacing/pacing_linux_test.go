@@ -30,11 +30,11 @@ func TestSocketsAreServedBesideALoopThatNeverSleeps(t *testing.T) {
 	var over atomic.Bool
 	defer over.Store(true)
 	go func() {
-		var spell Spell
+		var burst Burst
 		slept := false
 		_ = raw.Read(func(uintptr) bool {
 			for slept && !over.Load() {
-				spell.Yield()
+				burst.Yield()
 			}
 			slept = true
 			return over.Load()

@@ -17,8 +17,8 @@ const (
 	pause           = 100 * time.Millisecond
 	// maxPods bounds how many pods one request may give up on.
 	maxPods = 3
-	// refugeTimeout allows for a lost packet.
-	refugeTimeout = 3 * time.Second
+	// alternativeTimeout allows for a lost packet.
+	alternativeTimeout = 3 * time.Second
 )
 
 // A Retry follows one request through its failed dials. Set the exported fields;
@@ -99,7 +99,7 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 	}
 	r.Request.Failed = append(r.Request.Failed, c.Member)
 	moves := !r.fresh && r.Request.OnFailure != affinity.FailOnFailure
-	if len(r.Request.Failed) > maxPods || moves && !r.findRefuge(ctx) {
+	if len(r.Request.Failed) > maxPods || moves && !r.findAlternative(ctx) {
 		return affinity.Choice{}, dialErr
 	}
 	if r.fresh || r.Request.OnFailure == affinity.WaitOnFailure {
@@ -113,16 +113,16 @@ func isSilence(err error) bool {
 	return ok && timeout.Timeout() || errors.Is(err, syscall.EHOSTUNREACH)
 }
 
-// findRefuge reports whether a pod that the session could move to takes a
+// findAlternative reports whether a pod that the session could move to takes a
 // connection, and adds those that do not to the failed. When none does, the
 // fault is likely the whole application's or ours, and the session stays.
-func (r *Retry) findRefuge(ctx context.Context) bool {
+func (r *Retry) findAlternative(ctx context.Context) bool {
 	for len(r.Request.Failed) <= maxPods {
 		m := r.Pool.Place(r.Request.Key, r.Request.Failed...)
 		if m == nil {
 			return false
 		}
-		if conn, err := Dial(ctx, m, r.Port, refugeTimeout); err == nil {
+		if conn, err := Dial(ctx, m, r.Port, alternativeTimeout); err == nil {
 			_ = conn.Close()
 			return true
 		}

@@ -128,8 +128,8 @@ func (c *Conn) GoAway() {
 // Leave takes no more requests. The client may safely send them elsewhere.
 func (c *Conn) Leave() { c.leave(frames.ErrCodeNo) }
 
-// Rebuke is Leave for a client that makes too much work.
-func (c *Conn) Rebuke() { c.leave(frames.ErrCodeEnhanceYourCalm) }
+// RejectFlood is Leave for a client that makes too much work.
+func (c *Conn) RejectFlood() { c.leave(frames.ErrCodeEnhanceYourCalm) }
 
 func (c *Conn) leave(code frames.ErrCode) {
 	if c.phase < left {

@@ -36,7 +36,7 @@ func (c *clientMux) Abandon() {
 	c.closed = true
 	delete(c.w.muxes, c)
 	c.timer.Stop()
-	c.Seat.Leave()
+	c.Slot.Leave()
 	c.socket.Reset()
 	for _, s := range slices.Clone(c.streams) {
 		switch s.lost = errPanic; {

@@ -90,7 +90,7 @@ func (c *clientConn) next() {
 	case len(input) > 0 && !c.arriving:
 		c.arriving = true
 		c.timer.Set(c.w.loop.Now() + c.w.limits.Head)
-		c.Seat.Enter(connlimit.Arriving, c.w.loop.Now())
+		c.Slot.Enter(connlimit.Arriving, c.w.loop.Now())
 	}
 }
 
@@ -99,7 +99,7 @@ func (c *clientConn) serve(head []byte, err error) {
 	x := c.w.newExchange(c, &c.Client)
 	c.x, c.arriving, c.skipped, c.out = x, false, false, asIs
 	c.timer.Set(0)
-	c.Seat.Enter(connlimit.Busy, 0)
+	c.Slot.Enter(connlimit.Busy, 0)
 	if x.req.Method = nil; err == nil {
 		x.head = append(x.head[:0], head...)
 		c.socket.Discard(len(head))
@@ -128,7 +128,7 @@ func (c *clientConn) respond(resp *http1.Response) {
 		} else if unsized {
 			c.out = inChunks
 		}
-		c.last = resp.Close || c.out == untilClose || c.Seat.Closing()
+		c.last = resp.Close || c.out == untilClose || c.Slot.Closing()
 		resp.Chunked, resp.Close, resp.KeepAlive = c.out == inChunks, c.last, http10
 	}
 	c.socket.WriteDraft(resp.Append(c.socket.Draft()))
@@ -138,9 +138,9 @@ func (c *clientConn) gone() (bool, error) { return c.socket.HungUp(), c.socket.E
 
 func (c *clientConn) stall(stalled bool, since time.Duration) {
 	if stalled {
-		c.Seat.Enter(connlimit.Stalled, since)
+		c.Slot.Enter(connlimit.Stalled, since)
 	} else {
-		c.Seat.Enter(connlimit.Busy, 0)
+		c.Slot.Enter(connlimit.Busy, 0)
 	}
 }
 
@@ -156,7 +156,7 @@ func (c *clientConn) release(err error) {
 		c.close(!c.body.Ended() || !c.socket.Quiet())
 	default:
 		c.idleSince = c.w.loop.Now()
-		c.Seat.Enter(connlimit.Idle, c.idleSince)
+		c.Slot.Enter(connlimit.Idle, c.idleSince)
 		c.awaitRequest()
 		if !c.socket.Quiet() {
 			c.socket.Notify()
@@ -165,7 +165,7 @@ func (c *clientConn) release(err error) {
 }
 
 func (c *clientConn) awaitRequest() {
-	if c.Seat.Closing() {
+	if c.Slot.Closing() {
 		c.timer.Set(c.idleSince + closingIdle)
 	} else {
 		c.timer.Set(c.idleSince + c.w.limits.Idle)
@@ -201,8 +201,8 @@ func (c *clientConn) close(linger bool) {
 	c.closed = true
 	c.closeLogins()
 	c.timer.Stop()
-	c.Seat.Enter(connlimit.Leaving, c.w.loop.Now())
-	c.socket.Close(linger, c.Seat.Leave)
+	c.Slot.Enter(connlimit.Leaving, c.w.loop.Now())
+	c.socket.Close(linger, c.Slot.Leave)
 }
 
 func (c *clientConn) reset() {
@@ -210,5 +210,5 @@ func (c *clientConn) reset() {
 	c.closeLogins()
 	c.timer.Stop()
 	c.socket.Reset()
-	c.Seat.Leave()
+	c.Slot.Leave()
 }

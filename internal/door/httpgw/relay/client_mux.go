@@ -94,7 +94,7 @@ func (c *clientMux) receive() {
 			c.close(err, true)
 		case more || c.closed:
 		case pressed && c.conn.Arriving() && len(c.socket.Input()) > pressedBlock:
-			c.conn.Rebuke()
+			c.conn.RejectFlood()
 			c.close(errPressed, false)
 		case filled:
 			if !c.socket.Drained() {
@@ -137,7 +137,7 @@ func (c *clientMux) remove(s *clientStream) {
 func (c *clientMux) countCancel() {
 	now := c.w.loop.Now()
 	if c.cancelsPaid = max(c.cancelsPaid, now) + cancelCost; c.cancelsPaid-now > cancelBurst*cancelCost {
-		c.conn.Rebuke()
+		c.conn.RejectFlood()
 	}
 }
 
@@ -156,12 +156,12 @@ func (c *clientMux) takeTurns() {
 	c.waiting = slices.Delete(c.waiting, kept, n)
 }
 
-// settle brings the seat and the timer up to date, and closes the connection if it is done.
+// settle brings the slot and the timer up to date, and closes the connection if it is done.
 func (c *clientMux) settle() {
 	if c.closed {
 		return
 	}
-	if c.Seat.Closing() {
+	if c.Slot.Closing() {
 		c.goAway()
 	}
 	if len(c.streams) == 0 && c.conn.Left() {
@@ -173,13 +173,13 @@ func (c *clientMux) settle() {
 	since(&c.idleSince, len(c.streams) == 0, now)
 	switch {
 	case len(c.streams) > c.stalled:
-		c.Seat.Enter(connlimit.Busy, 0)
+		c.Slot.Enter(connlimit.Busy, 0)
 	case len(c.streams) > 0:
-		c.Seat.Enter(connlimit.Stalled, max(c.stalledSince, c.dataSentAt))
+		c.Slot.Enter(connlimit.Stalled, max(c.stalledSince, c.dataSentAt))
 	case c.arrivingSince != 0:
-		c.Seat.Enter(connlimit.Arriving, c.arrivingSince)
+		c.Slot.Enter(connlimit.Arriving, c.arrivingSince)
 	default:
-		c.Seat.Enter(connlimit.Idle, c.idleSince)
+		c.Slot.Enter(connlimit.Idle, c.idleSince)
 	}
 	var d deadline
 	if c.arrivingSince != 0 {
@@ -246,6 +246,6 @@ func (c *clientMux) close(err error, linger bool) {
 		s.Receive(nil)
 	}
 	c.closeLogins()
-	c.Seat.Enter(connlimit.Leaving, c.w.loop.Now())
-	c.socket.Close(linger, c.Seat.Leave)
+	c.Slot.Enter(connlimit.Leaving, c.w.loop.Now())
+	c.socket.Close(linger, c.Slot.Leave)
 }

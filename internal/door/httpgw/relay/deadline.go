@@ -151,7 +151,7 @@ func (x *exchange) expire() {
 		x.hold()
 	}
 	if x.mayFallOverdue() && !stalled && now >= x.up.moved+longAfter {
-		if x.home.swamped() {
+		if x.home.overloaded() {
 			x.shed()
 			return
 		}

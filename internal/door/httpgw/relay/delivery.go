@@ -26,7 +26,7 @@ func (c *clientConn) Delivering() {
 		c.x.setTimer()
 	case c.arriving:
 	case c.w.receiving(c.socket, c.socket.SentAt()):
-		c.Seat.Renew(c.w.loop.Now())
+		c.Slot.Renew(c.w.loop.Now())
 	}
 }
 
@@ -40,7 +40,7 @@ func (c *clientMux) Delivering() {
 	}
 	if len(c.streams) == 0 && c.w.receiving(c.socket, c.dataSentAt) {
 		c.idleSince = c.w.loop.Now()
-		c.Seat.Renew(c.idleSince)
+		c.Slot.Renew(c.idleSince)
 	}
 	c.settle()
 }

@@ -26,7 +26,7 @@ func (x *exchange) forward() {
 	x.timeouts, x.drainTimeout = x.rules.Timeouts, x.rules.DrainTimeout
 	x.followLogin()
 	p := x.w.podOf(x.rules.Member, x.rules.Pool())
-	if p.swamped() {
+	if p.overloaded() {
 		x.shed()
 		return
 	}

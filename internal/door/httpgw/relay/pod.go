@@ -54,10 +54,10 @@ func (p *pod) end() {
 	}
 }
 
-// swamped reports whether the pod has its share of overdue exchanges: as many as
+// overloaded reports whether the pod has its share of overdue exchanges: as many as
 // there is room left for. So pods that hang never fill the room, and a quarter of
 // the connections are not part of it.
-func (p *pod) swamped() bool {
+func (p *pod) overloaded() bool {
 	return p.overdue > 0 && p.overdue >= p.w.limits.Connections*3/4-p.w.overdue
 }
 

@@ -40,7 +40,7 @@ type Limits struct {
 type Client struct {
 	Conn   message.Conn
 	Router *atomic.Pointer[rules.Router]
-	Seat   *connlimit.Seat
+	Slot   *connlimit.Slot
 	logins []*podConn // idle, and private to this connection
 	owner  eventloop.Owner
 }
@@ -84,18 +84,18 @@ func Start(limits Limits, shares *Shares) *Worker {
 // adopt moves a client's connection to the loop, where serve must give it a handler.
 // evict is called there too.
 func (w *Worker) adopt(client *Client, conn *eventloop.Conn, secure *tls.Conn, evict func(force bool), serve func(*eventloop.Socket)) {
-	seat := client.Seat
+	slot := client.Slot
 	posted := w.loop.Post(func() {
 		socket, err := w.loop.Adopt(conn, secure)
 		if err != nil {
-			seat.Leave()
+			slot.Leave()
 			return
 		}
 		socket.Own(client.owner)
 		w.loop.WorkFor(client.owner)
 		serve(socket)
 		socket.Notify()
-		seat.OnEvict(func(force bool) {
+		slot.OnEvict(func(force bool) {
 			w.loop.Post(func() {
 				w.loop.WorkFor(client.owner)
 				evict(force)
@@ -104,7 +104,7 @@ func (w *Worker) adopt(client *Client, conn *eventloop.Conn, secure *tls.Conn, e
 	})
 	if !posted {
 		_ = conn.Close()
-		seat.Leave()
+		slot.Leave()
 	}
 }
 

@@ -23,20 +23,20 @@ type identity struct {
 	clock    *clock
 	sessions [2]atomic.Int64 // by tableKind
 
-	// The rest is guarded by roster.mu.
+	// The rest is guarded by identities.mu.
 	name    string // empty while only tickets name the pod
 	members int    // lives in the pool now
 	idle    tick   // when it last left the pool or lost a session
 	stopped int64  // when this replica last saw it stop serving, in Unix microseconds
-	// version is the newest view in which a replica gave it a session, and vouched is
+	// version is the newest view in which a replica gave it a session, and servedAt is
 	// when. They change together, so that a version from another history ages out.
-	version uint64
-	vouched int64
+	version  uint64
+	servedAt int64
 }
 
-// A roster holds the identities that are in the pool, have sessions, or had
+// An identityTable holds the identities that are in the pool, have sessions, or had
 // either within maxLag.
-type roster struct {
+type identityTable struct {
 	clock   *clock
 	started time.Time // see Options.Started
 	mu      sync.Mutex
@@ -45,7 +45,7 @@ type roster struct {
 }
 
 // locked returns the pod's identity, making it if needed.
-func (r *roster) locked(id PodID, name string) *identity {
+func (r *identityTable) locked(id PodID, name string) *identity {
 	who := r.byID[id]
 	if who == nil {
 		who = &identity{id: id, clock: r.clock, idle: r.clock.now()}
@@ -57,7 +57,7 @@ func (r *roster) locked(id PodID, name string) *identity {
 	return who
 }
 
-func (r *roster) join(name string) *identity {
+func (r *identityTable) join(name string) *identity {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	who := r.locked(IDOf(name), name)
@@ -65,20 +65,20 @@ func (r *roster) join(name string) *identity {
 	return who
 }
 
-func (r *roster) leave(who *identity) {
+func (r *identityTable) leave(who *identity) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	who.members--
 	who.idle = r.clock.now()
 }
 
-func (r *roster) stop(who *identity) {
+func (r *identityTable) stop(who *identity) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	who.stopped = time.Now().UnixMicro()
 }
 
-func (r *roster) count(id PodID, kind tableKind, delta int64, now tick) {
+func (r *identityTable) count(id PodID, kind tableKind, delta int64, now tick) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	who := r.locked(id, "")
@@ -88,29 +88,29 @@ func (r *roster) count(id PodID, kind tableKind, delta int64, now tick) {
 
 func age(unixMicro int64) time.Duration { return time.Since(time.UnixMicro(unixMicro)) }
 
-// vouch notes that some replica saw the pod serve, at that time and in a view of that version.
-func (r *roster) vouch(id PodID, name string, version uint64, at int64) {
+// noteServing notes that some replica saw the pod serve, at that time and in a view of that version.
+func (r *identityTable) noteServing(id PodID, name string, version uint64, at int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	who := r.locked(id, name)
-	if at > who.vouched && (version >= who.version || !r.recent(who.vouched)) || version > who.version && r.recent(at) {
-		who.version, who.vouched = version, at
+	if at > who.servedAt && (version >= who.version || !r.recent(who.servedAt)) || version > who.version && r.recent(at) {
+		who.version, who.servedAt = version, at
 	}
 }
 
 // recent reports whether a view of that time can be newer than this replica's.
-func (r *roster) recent(at int64) bool {
+func (r *identityTable) recent(at int64) bool {
 	return time.UnixMicro(at).After(r.started) && age(at) < maxLag
 }
 
 // behind reports whether a pod that cannot serve in our view, of the given
 // version, does serve in a newer one. placed is that of the session that asks.
-func (r *roster) behind(id PodID, placed int64, version uint64) bool {
+func (r *identityTable) behind(id PodID, placed int64, version uint64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	who := r.byID[id]
 	switch {
-	case who == nil || who.vouched == 0:
+	case who == nil || who.servedAt == 0:
 		return false
 	case who.version == 0 || version == 0:
 		// Only a session that was placed after our last news of its pod shows that there is more.
@@ -120,14 +120,14 @@ func (r *roster) behind(id PodID, placed int64, version uint64) bool {
 		}
 		const rounding = 1000 // a move's time is rounded up
 		return placed > max(start.UnixMicro(), who.stopped+rounding) && age(placed) < maxUnversionedLag
-	case who.stopped > who.vouched:
-		return who.version > version && r.recent(who.vouched) && age(who.stopped) < backlog
+	case who.stopped > who.servedAt:
+		return who.version > version && r.recent(who.servedAt) && age(who.stopped) < backlog
 	default:
-		return who.version > version && r.recent(who.vouched)
+		return who.version > version && r.recent(who.servedAt)
 	}
 }
 
-func (r *roster) name(id PodID) string {
+func (r *identityTable) name(id PodID) string {
 	name, _ := r.describe(id, 0, 0)
 	return name
 }
@@ -135,20 +135,20 @@ func (r *roster) name(id PodID) string {
 // describe returns the pod's name, and the version to record with a session that was
 // placed then. A later session gets none above own, our view's, or a version from
 // another history would live on in it.
-func (r *roster) describe(id PodID, placed int64, own uint64) (name string, version uint64) {
+func (r *identityTable) describe(id PodID, placed int64, own uint64) (name string, version uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch who := r.byID[id]; {
 	case who == nil:
 		return "", 0
-	case placed > who.vouched:
+	case placed > who.servedAt:
 		return who.name, min(who.version, own)
 	default:
 		return who.name, who.version
 	}
 }
 
-func (r *roster) sweep(now tick) {
+func (r *identityTable) sweep(now tick) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if now < r.rested {

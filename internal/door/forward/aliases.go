@@ -13,34 +13,34 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// maxSeats is how many addresses a /24 has to give.
-const maxSeats = 254
+// maxAliases is how many addresses a /24 has to give.
+const maxAliases = 254
 
-// A seating gives each of a route's pods a seat: local addresses that lead to
-// it alone. Seats are never closed. A pod with a name of its own in DNS keeps
-// its seat through any absence; the seat of another passes to its successor.
-// One goroutine at a time uses a seating.
-type seating struct {
-	route  *route
-	block  [4]byte // 127.x.y.0, unless the pods share addresses
-	shared bool
-	seats  [maxSeats]*seat
+// An aliasTable gives each of a route's pods an alias: local addresses that lead to
+// it alone. Aliases are never closed. A pod with a name of its own in DNS keeps
+// its alias through any absence; the alias of another passes to its successor.
+// One goroutine at a time uses an aliasTable.
+type aliasTable struct {
+	route   *route
+	block   [4]byte // 127.x.y.0, unless the pods share addresses
+	shared  bool
+	byIndex [maxAliases]*alias
 }
 
-type seat struct {
+type alias struct {
 	pod       atomic.Pointer[Pod]
 	entrances []*entrance
 }
 
-func (s *seat) occupant() string { return s.pod.Load().Name }
+func (s *alias) podName() string { return s.pod.Load().Name }
 
-// open chooses between addresses and ports, and seats the first pods.
-func (g *seating) open() error {
+// open chooses between addresses and ports, and assigns them to the first pods.
+func (g *aliasTable) open() error {
 	d := g.route.door
 	// The same target has the same addresses in every run, so hosts lines stay true.
 	for h := xxhash.Sum64String(g.route.ID); ; h++ {
 		g.block = [4]byte{127, byte(1 + h>>8%254), byte(h)}
-		if !slices.ContainsFunc(d.routes, func(r *route) bool { return r != g.route && r.seating.block == g.block }) {
+		if !slices.ContainsFunc(d.routes, func(r *route) bool { return r != g.route && r.aliases.block == g.block }) {
 			break
 		}
 	}
@@ -53,11 +53,11 @@ func (g *seating) open() error {
 			g.shared = true
 		}
 	}
-	_, err := g.seatAll(g.route.pods())
+	_, err := g.assignAll(g.route.pods())
 	return err
 }
 
-func (g *seating) addresses(index int) []address {
+func (g *aliasTable) addresses(index int) []address {
 	if g.shared {
 		return g.route.door.addresses
 	}
@@ -72,7 +72,7 @@ func stride(ports []Port) int {
 		meets := func(a Port) bool {
 			return slices.ContainsFunc(ports, func(b Port) bool {
 				gap := int(b.Local) - int(a.Local)
-				return a.Local != 0 && gap > 0 && gap%step == 0 && gap/step < maxSeats
+				return a.Local != 0 && gap > 0 && gap%step == 0 && gap/step < maxAliases
 			})
 		}
 		if !slices.ContainsFunc(ports, meets) {
@@ -81,10 +81,10 @@ func stride(ports []Port) int {
 	}
 }
 
-// ordinal returns the seat that a StatefulSet's pod would like, or -1.
+// ordinal returns the alias that a StatefulSet's pod would like, or -1.
 func ordinal(pod Pod) int {
 	n, err := strconv.Atoi(pod.Name[strings.LastIndexByte(pod.Name, '-')+1:])
-	if err != nil || n >= maxSeats {
+	if err != nil || n >= maxAliases {
 		return -1
 	}
 	return n
@@ -92,54 +92,54 @@ func ordinal(pod Pod) int {
 
 func returns(pod Pod) bool { return pod.Hostname != "" || ordinal(pod) >= 0 }
 
-// seatAll gives every pod a seat, and returns the seats that have a new pod.
-func (g *seating) seatAll(pods []Pod) (changed []*seat, err error) {
+// assignAll gives every pod an alias, and returns the aliases that have a new pod.
+func (g *aliasTable) assignAll(pods []Pod) (changed []*alias, err error) {
 	var standing []Pod
 	for _, pod := range pods {
 		if g.find(pod.Name) < 0 && !pod.Terminating {
 			standing = append(standing, pod)
 		}
 	}
-	// Those that want a certain seat choose first.
+	// Those that want a certain alias choose first.
 	slices.SortStableFunc(standing, func(a, b Pod) int { return min(ordinal(b), 0) - min(ordinal(a), 0) })
 	for _, pod := range standing {
-		s, seatErr := g.seatOne(pod, pods)
-		if seatErr == nil {
+		s, assignErr := g.assign(pod, pods)
+		if assignErr == nil {
 			changed = append(changed, s)
 		} else if err == nil {
-			err = fmt.Errorf("%s has no local address: %w", pod.Name, seatErr)
+			err = fmt.Errorf("%s has no local address: %w", pod.Name, assignErr)
 		}
 	}
 	for _, pod := range pods { // a name made of the pod's address changes with it
-		if i := g.find(pod.Name); i >= 0 && !slices.Equal(g.seats[i].pod.Load().Hosts, pod.Hosts) {
-			g.seats[i].pod.Store(&pod)
-			changed = append(changed, g.seats[i])
+		if i := g.find(pod.Name); i >= 0 && !slices.Equal(g.byIndex[i].pod.Load().Hosts, pod.Hosts) {
+			g.byIndex[i].pod.Store(&pod)
+			changed = append(changed, g.byIndex[i])
 		}
 	}
 	return changed, err
 }
 
-func (g *seating) find(name string) int {
-	return slices.IndexFunc(g.seats[:], func(s *seat) bool { return s != nil && s.occupant() == name })
+func (g *aliasTable) find(name string) int {
+	return slices.IndexFunc(g.byIndex[:], func(s *alias) bool { return s != nil && s.podName() == name })
 }
 
-func (g *seating) seatOne(pod Pod, pods []Pod) (*seat, error) {
-	vacated := func(s *seat) bool {
+func (g *aliasTable) assign(pod Pod, pods []Pod) (*alias, error) {
+	vacated := func(s *alias) bool {
 		return s != nil && !returns(*s.pod.Load()) &&
-			!slices.ContainsFunc(pods, func(p Pod) bool { return p.Name == s.occupant() && !p.Terminating })
+			!slices.ContainsFunc(pods, func(p Pod) bool { return p.Name == s.podName() && !p.Terminating })
 	}
 	index := ordinal(pod)
-	if index < 0 || g.seats[index] != nil {
-		if index = slices.IndexFunc(g.seats[:], vacated); index >= 0 {
-			g.seats[index].pod.Store(&pod)
-			return g.seats[index], nil
+	if index < 0 || g.byIndex[index] != nil {
+		if index = slices.IndexFunc(g.byIndex[:], vacated); index >= 0 {
+			g.byIndex[index].pod.Store(&pod)
+			return g.byIndex[index], nil
 		}
-		if index = slices.Index(g.seats[:], nil); index < 0 {
-			return nil, fmt.Errorf("--each-pod serves %d pods of a target at most", maxSeats)
+		if index = slices.Index(g.byIndex[:], nil); index < 0 {
+			return nil, fmt.Errorf("--each-pod serves %d pods of a target at most", maxAliases)
 		}
 	}
 
-	r, s := g.route, &seat{}
+	r, s := g.route, &alias{}
 	s.pod.Store(&pod)
 	for _, port := range r.Ports {
 		e, err := g.bind(index, port)
@@ -156,11 +156,11 @@ func (g *seating) seatOne(pod Pod, pods []Pod) (*seat, error) {
 	}
 	r.mu.Lock() // for the table
 	defer r.mu.Unlock()
-	g.seats[index] = s
+	g.byIndex[index] = s
 	return s, nil
 }
 
-func (g *seating) bind(index int, port Port) (*entrance, error) {
+func (g *aliasTable) bind(index int, port Port) (*entrance, error) {
 	if g.shared && port.Local != 0 {
 		number := int(port.Local) + index*stride(g.route.Ports)
 		if number >= 1<<16 {
@@ -175,12 +175,12 @@ func (g *seating) bind(index int, port Port) (*entrance, error) {
 	return e, nil
 }
 
-func (g *seating) taken() []*seat {
-	return slices.DeleteFunc(slices.Clone(g.seats[:]), func(s *seat) bool { return s == nil })
+func (g *aliasTable) taken() []*alias {
+	return slices.DeleteFunc(slices.Clone(g.byIndex[:]), func(s *alias) bool { return s == nil })
 }
 
-func (g *seating) announce(pods []Pod) error {
-	if _, err := g.seatAll(pods); err != nil {
+func (g *aliasTable) announce(pods []Pod) error {
+	if _, err := g.assignAll(pods); err != nil {
 		return err
 	}
 	if err := g.show(g.taken()); err != nil {
@@ -193,10 +193,10 @@ func (g *seating) announce(pods []Pod) error {
 	return nil
 }
 
-func (g *seating) follow(pods []Pod) {
-	changed, err := g.seatAll(pods)
+func (g *aliasTable) follow(pods []Pod) {
+	changed, err := g.assignAll(pods)
 	if err != nil {
-		g.route.problem("seat", "%v", err)
+		g.route.problem("alias", "%v", err)
 	}
 	if len(changed) == 0 {
 		return
@@ -206,21 +206,21 @@ func (g *seating) follow(pods []Pod) {
 	}
 }
 
-// show prints these seats, once the hosts file has them.
-func (g *seating) show(seats []*seat) error {
+// show prints these aliases, once the hosts file has them.
+func (g *aliasTable) show(aliases []*alias) error {
 	r, console := g.route, g.route.door.console
 	err := r.door.hosts.set(r.ID, g.hostsLines(g.taken()))
 	rows := [][]string{{"POD", "ADDRESS"}}
-	for _, s := range seats {
+	for _, s := range aliases {
 		for _, e := range s.entrances {
 			console.forwarding(e, r.portOn(&s.pod.Load().Pod, e.port))
 		}
-		rows = append(rows, []string{s.occupant(), localAddrs(s.entrances)})
+		rows = append(rows, []string{s.podName(), localAddrs(s.entrances)})
 	}
 	for _, line := range align(rows) {
 		console.say("%s", line)
 	}
-	if lines := g.hostsLines(seats); len(lines) > 0 {
+	if lines := g.hostsLines(aliases); len(lines) > 0 {
 		if r.door.hosts != nil && err == nil {
 			console.say("# In %s until this command ends:", r.door.hosts.path)
 		} else {
@@ -233,9 +233,9 @@ func (g *seating) show(seats []*seat) error {
 	return err
 }
 
-func (g *seating) hostsLines(seats []*seat) []string {
+func (g *aliasTable) hostsLines(aliases []*alias) []string {
 	var lines []string
-	for _, s := range seats {
+	for _, s := range aliases {
 		if hosts := s.pod.Load().Hosts; !g.shared && len(hosts) > 0 {
 			lines = append(lines, s.entrances[0].addr().Addr().String()+" "+strings.Join(hosts, " "))
 		}

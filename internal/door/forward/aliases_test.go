@@ -8,19 +8,19 @@ import (
 	"limpet.dev/limpet/test/process"
 )
 
-func (c *fakeCluster) seatOf(pod string) string {
+func (c *fakeCluster) aliasOf(pod string) string {
 	c.t.Helper()
 	row := regexp.MustCompile(`(?m)^` + pod + ` +(127\S+)`)
-	process.Eventually(c.t, "a seat for "+pod, func() bool { return row.MatchString(c.printed()) })
+	process.Eventually(c.t, "an alias for "+pod, func() bool { return row.MatchString(c.printed()) })
 	return row.FindStringSubmatch(c.printed())[1]
 }
 
-func TestSeatsPassOnOnlyFromPodsThatNeverReturn(t *testing.T) {
+func TestAliasesPassOnOnlyFromPodsThatNeverReturn(t *testing.T) {
 	c := start(t, Options{EachPod: true}, readyPods("db-0", "web-abcde")...)
-	db, web := c.seatOf("db-0"), c.seatOf("web-abcde")
+	db, web := c.aliasOf("db-0"), c.aliasOf("web-abcde")
 	c.set(readyPods("web-fghij", "web-klmno")...)
-	expect(t, "the successor's address", c.seatOf("web-fghij"), web)
-	if c.seatOf("web-klmno") == db {
+	expect(t, "the successor's address", c.aliasOf("web-fghij"), web)
+	if c.aliasOf("web-klmno") == db {
 		t.Error("a stranger has db-0's address")
 	}
 	expect(t, "the pod at the old address", c.send(web).answer(), "web-fghij")

@@ -8,19 +8,19 @@ import (
 	"limpet.dev/limpet/affinity"
 )
 
-// A tether ties a connection or a flow to its session and its pod.
-type tether struct {
+// A binding ties a connection or a flow to its session and its pod.
+type binding struct {
 	hold    *affinity.Hold
 	unwatch func() bool
 	drain   atomic.Pointer[time.Timer]
 }
 
-// released stands in a tether's drain once no timer may start.
+// released stands in a binding's drain once no timer may start.
 var released = new(time.Timer)
 
-// tie has cut called when the session moves, or grace after the member ends. It
+// bind has cut called when the session moves, or grace after the member ends. It
 // may be called from any goroutine, more than once, and after release.
-func (t *tether) tie(pool *affinity.Pool, r affinity.Request, m *affinity.Member, grace time.Duration, cut func()) {
+func (t *binding) bind(pool *affinity.Pool, r affinity.Request, m *affinity.Member, grace time.Duration, cut func()) {
 	t.hold = pool.Hold(r, m, cut)
 	t.unwatch = context.AfterFunc(m.Context(), func() {
 		if timer := time.AfterFunc(grace, cut); !t.drain.CompareAndSwap(nil, timer) {
@@ -29,8 +29,8 @@ func (t *tether) tie(pool *affinity.Pool, r affinity.Request, m *affinity.Member
 	})
 }
 
-// release does nothing to a tether that was never tied.
-func (t *tether) release() {
+// release does nothing to a binding that was never bound.
+func (t *binding) release() {
 	if t.hold == nil {
 		return
 	}
