@@ -36,6 +36,16 @@ func glob(t *testing.T, patterns ...string) (paths []string) {
 	return paths
 }
 
+// matches fails on none: a test of all that it finds would otherwise pass when its pattern is out of date.
+func matches(t *testing.T, pattern, text string) [][]string {
+	t.Helper()
+	found := regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1)
+	if len(found) == 0 {
+		t.Fatalf("nothing matches %s", pattern)
+	}
+	return found
+}
+
 func pages(t *testing.T) []string { return glob(t, "*.md", "docs/*.md", "docs/*/*.md") }
 
 func TestEveryExampleLoadsWithoutAFinding(t *testing.T) {
@@ -75,6 +85,7 @@ func TestTheReadmesCommandsRun(t *testing.T) {
 
 func TestLinksLead(t *testing.T) {
 	link, punctuation := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`), regexp.MustCompile(`[^a-z0-9 _-]`)
+	matches(t, link.String(), read(t, glob(t, "README.md")[0]))
 	for _, page := range pages(t) {
 		for _, m := range link.FindAllStringSubmatch(read(t, page), -1) {
 			target := page
@@ -95,6 +106,11 @@ func TestLinksLead(t *testing.T) {
 
 func TestTheReferenceListsEveryAnnotation(t *testing.T) {
 	reference := read(t, glob(t, "docs/reference.md")[0])
+	for _, m := range matches(t, "(?m)^\\| `(limpet\\.dev/[a-z-]+)` \\|", reference) {
+		if compile.Annotations()[m[1]] == nil {
+			t.Errorf("there is no annotation %s", m[1])
+		}
+	}
 	for name, kinds := range compile.Annotations() {
 		if row := "| `" + name + "` | " + strings.Join(kinds, ", ") + " |"; !strings.Contains(reference, row) {
 			t.Errorf("no row starts %s", row)
@@ -107,7 +123,7 @@ func TestEveryFlagOfServeIsDocumented(t *testing.T) {
 	for _, page := range pages(t) {
 		manual.WriteString(read(t, page))
 	}
-	for _, m := range regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[a-z-]+)`).FindAllStringSubmatch(process.Run(t, process.Limpet(t), "serve", "--help"), -1) {
+	for _, m := range matches(t, `(?m)^ +(?:(-\w), )?(--[a-z-]+)`, process.Run(t, process.Limpet(t), "serve", "--help")) {
 		if !strings.Contains(manual.String(), m[2]) && (m[1] == "" || !strings.Contains(manual.String(), "`"+m[1])) {
 			t.Errorf("no page mentions %s", m[2])
 		}
