@@ -95,7 +95,7 @@ func TestAgentServices(t *testing.T) {
 		{name: "many-addresses", metadata: agentAsk, rest: withSpec("externalIPs: [" + strings.Repeat("198.51.100.1,", 10_000) + "]"), finding: "keep to 10000"},
 		{name: "many-ports", metadata: agentAsk, rest: "spec: {clusterIP: 10.96.0.1, ports: [" + strings.Repeat("{port: 80},", 1001) + "]}", finding: "1001 ports"},
 		{name: "many-pods", metadata: agentAsk, rest: plain, pods: 10_001, finding: "10001 pods"},
-		{name: "fail", metadata: annotated("limpet.dev/on-failure: fail"), rest: plain, frontends: "10.96.0.1:80/tcp", finding: "moves at once"},
+		{name: "fail", metadata: annotated("limpet.dev/on-failure: fail"), rest: plain, frontends: "10.96.0.1:80/tcp", finding: "moves, as with the default"},
 		{name: "least", metadata: annotated("limpet.dev/placement: least-sessions"), rest: plain, frontends: "10.96.0.1:80/tcp", finding: "by hash"},
 		{name: "cap", metadata: annotated(`limpet.dev/max-sessions: "3"`), rest: plain, frontends: "10.96.0.1:80/tcp", finding: "does not count"},
 		{name: "defaults", metadata: annotated("limpet.dev/on-failure: move, limpet.dev/placement: hash"), rest: plain, frontends: "10.96.0.1:80/tcp"},

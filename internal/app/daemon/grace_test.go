@@ -39,7 +39,7 @@ func TestAPodKeepsItsClientsThroughAFailedProbe(t *testing.T) {
 			synctest.Wait()
 			g.mu.Lock()
 			defer g.mu.Unlock()
-			if got := fmt.Sprint(served); got != want {
+			if got := fmt.Sprintf("%v", served); got != want {
 				t.Fatalf("got %s, want %s", got, want)
 			}
 		}
