@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -22,40 +23,69 @@ const (
 	resolveAtOnce  = 8
 )
 
-// followExternalNames makes the addresses of each ExternalName backend its pods,
-// so that doors treat it like any other pool.
-func (e *Engine) followExternalNames(ctx context.Context) {
+// A resolver looks up the names of ExternalName backends, away from the engine's goroutine.
+type resolver struct {
+	hosts   chan map[string]string // by pool; holds only the latest
+	answers chan answer
+}
+
+type answer struct {
+	pool, host string
+	addrs      []netip.Addr
+	err        error
+}
+
+func newResolver() *resolver {
+	return &resolver{hosts: make(chan map[string]string, 1), answers: make(chan answer)}
+}
+
+// set has these looked up now, and then at intervals. It never blocks its one caller.
+func (r *resolver) set(hosts map[string]string) {
+	select {
+	case <-r.hosts:
+	default:
+	}
+	r.hosts <- hosts
+}
+
+func (r *resolver) run(ctx context.Context) {
+	var hosts map[string]string
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-e.resolve:
+		case hosts = <-r.hosts:
 		case <-time.After(resolveEvery):
 		}
-		var names map[string]string
-		e.mu.Lock()
-		if e.result != nil {
-			names = e.result.External
-		}
-		e.mu.Unlock()
-
 		var lookups errgroup.Group
 		lookups.SetLimit(resolveAtOnce)
-		for pool, host := range names {
-			lookups.Go(func() error { e.resolveName(ctx, pool, host); return nil })
+		for pool, host := range hosts {
+			lookups.Go(func() error {
+				if a := lookUp(ctx, pool, host); ctx.Err() == nil {
+					select {
+					case r.answers <- a:
+					case <-ctx.Done():
+					}
+				}
+				return nil
+			})
 		}
 		_ = lookups.Wait()
 	}
 }
 
-func (e *Engine) resolveName(ctx context.Context, pool, host string) {
-	lookup, cancel := context.WithTimeout(ctx, resolveTimeout)
+func lookUp(ctx context.Context, pool, host string) answer {
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
-	addrs, err := net.DefaultResolver.LookupNetIP(lookup, "ip", host)
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	return answer{pool, host, addrs, err}
+}
 
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if ctx.Err() != nil || e.result.External[pool] != host {
+// resolved makes the addresses of an ExternalName backend its pods, so that doors
+// treat it like any other pool.
+func (e *Engine) resolved(a answer) {
+	pool, host := a.pool, a.host
+	if e.result.External[pool] != host {
 		return
 	}
 	namespace, name, _ := strings.Cut(pool, "/")
@@ -67,7 +97,7 @@ func (e *Engine) resolveName(ctx context.Context, pool, host string) {
 		})
 	}
 	var pods []affinity.Pod
-	for _, addr := range addrs {
+	for _, addr := range a.addrs {
 		// In a cluster, loopback is where Limpet's own control API listens.
 		if addr = addr.Unmap(); connect.Forbidden(addr) || addr.IsLoopback() && !e.opts.Compile.FromFiles {
 			report(fmt.Sprintf("%s resolves to %s, which Limpet never dials", host, addr))
@@ -75,13 +105,12 @@ func (e *Engine) resolveName(ctx context.Context, pool, host string) {
 		}
 		pods = append(pods, affinity.Pod{Name: namespace + "/" + addr.String(), State: affinity.Ready, Endpoints: []affinity.Endpoint{{Addr: addr}}})
 	}
-	if err != nil {
+	if a.err != nil {
 		report(host + " does not resolve; any addresses that it last had stay in use")
 	} else {
 		e.opts.Pools.Pool(pool).Update(pods)
 	}
 	e.problems.setPool(pool, findings)
-	e.publish()
 }
 
 // forgetUnusedNames empties the pools whose names are no longer looked up, since no

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"context"
 	"fmt"
 	"testing"
 
@@ -36,7 +35,7 @@ func TestAPoolHasOnlyThePodsOfItsServicesPresentType(t *testing.T) {
 			t.Errorf("%s: the pool has %s, want %s; findings: %v", when, got, want, e.Findings())
 		}
 	}
-	resolve := func(host string) { e.resolveName(context.Background(), "a/web", host) }
+	resolve := func(host string) { e.resolved(lookUp(t.Context(), "a/web", host)); e.publish() }
 	const unresolvable = "no..name"
 
 	e.consume(batchOf(aliasTo(""), sliceOf("web", 1)))
@@ -49,7 +48,9 @@ func TestAPoolHasOnlyThePodsOfItsServicesPresentType(t *testing.T) {
 
 	e.consume(batchOf(aliasTo("127.0.0.2")))
 	resolve("127.0.0.2")
-	e.consume(batchOf(aliasTo("127.0.0.2"), sliceOf("web", 1)))
+	edited := aliasTo("127.0.0.2")
+	edited.Object.SetGeneration(2)
+	e.consume(batchOf(edited, sliceOf("web", 1)))
 	expect("after an edit that keeps the name", "[a/127.0.0.2]", 0)
 	e.consume(batchOf(aliasTo(unresolvable)))
 	expect("with another name", "[]", 0)

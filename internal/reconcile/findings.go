@@ -27,9 +27,9 @@ func (p *problems) setPool(name string, findings []finding.Finding) {
 	}
 }
 
-// publish logs what is new. It waits while Secrets are loading, which would show as missing.
+// publish logs what is new.
 func (e *Engine) publish() {
-	if !e.problems.changed || !e.complete {
+	if !e.problems.changed {
 		return
 	}
 	e.problems.changed = false

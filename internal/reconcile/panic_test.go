@@ -3,6 +3,7 @@ package reconcile
 import (
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -64,15 +65,17 @@ func TestAPanicThatCannotBeIsolatedKeepsTheRoutesAndFollowsThePods(t *testing.T)
 }
 
 func TestASnapshotThatPanicsIsTriedAgain(t *testing.T) {
-	broken := true
-	e := newEngine(func(*snapshot.Snapshot) {
-		if broken {
-			panic("bug")
-		}
+	synctest.Test(t, func(t *testing.T) {
+		tries := 0
+		e := newEngine(func(*snapshot.Snapshot) {
+			if tries++; tries == 1 {
+				panic("bug")
+			}
+		})
+		e.start(t)
+		e.send(serviceNamed("web"))
+		e.expectState(t, "after the panic", -1, finding.Ref{})
+		pass(retryEvery)
+		e.expectState(t, "after the next try", 1)
 	})
-	e.consume(batchOf(serviceNamed("web")))
-	e.expectState(t, "after the panic", -1, finding.Ref{})
-	broken = false
-	e.tryDoorsAgain()
-	e.expectState(t, "after the next try", 1)
 }

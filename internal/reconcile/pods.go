@@ -12,49 +12,33 @@ import (
 	"limpet.dev/limpet/internal/model/objects"
 )
 
-// stale are the pools that changes have made out of date.
-type stale struct{ services, podBackends map[finding.Ref]bool }
-
-// absorb takes in a batch's changes and updates the pools. It reports whether
-// the routes are now out of date.
-func (e *Engine) absorb(batch objects.Batch) (routes bool) {
-	s := stale{services: map[finding.Ref]bool{}, podBackends: map[finding.Ref]bool{}}
-	for _, change := range batch.Changes {
-		before := e.set.Apply(change)
-		switch change.Ref.Kind {
-		case string(objects.EndpointSlice):
-			e.markSlice(s, before)
-			e.markSlice(s, change.Object)
-		case string(objects.Pod):
-			e.markPod(s, change.Ref, drainMark(before) != drainMark(change.Object))
-		case string(objects.Service):
-			e.edited[change.Ref], routes = true, true
-		case string(objects.Deployment), string(objects.StatefulSet): // only doctor reads them
-		default:
-			routes = true
-		}
+// changePods makes a change to a slice or a Pod, and marks the pools that it concerns.
+func (e *Engine) changePods(change objects.Change) {
+	before := e.set.Apply(change)
+	if change.Ref.Kind == string(objects.Pod) {
+		e.markPod(change.Ref, drainMark(before) != drainMark(change.Object))
+		return
 	}
-	e.version = batch.Version
-	e.updatePools(s)
-	return routes
+	e.markSlice(before)
+	e.markSlice(change.Object)
 }
 
-func (e *Engine) markSlice(s stale, o objects.Object) {
+func (e *Engine) markSlice(o objects.Object) {
 	slice, ok := o.(*discoveryv1.EndpointSlice)
 	if !ok {
 		return
 	}
-	s.services[objects.ServiceOf(slice)] = true
+	e.stale[objects.ServiceOf(slice)] = true
 	for pod := range objects.PodsOf(slice) {
 		if hasRef(e.podBackends(), pod) {
-			s.podBackends[pod] = true
+			e.stale[pod] = true
 		}
 	}
 }
 
-func (e *Engine) markPod(s stale, pod finding.Ref, drainChanged bool) {
+func (e *Engine) markPod(pod finding.Ref, drainChanged bool) {
 	if hasRef(e.podBackends(), pod) {
-		s.podBackends[pod] = true
+		e.stale[pod] = true
 	}
 	if !drainChanged || e.result == nil {
 		return
@@ -62,7 +46,7 @@ func (e *Engine) markPod(s stale, pod finding.Ref, drainChanged bool) {
 	id := affinity.IDOf(pod.Namespace + "/" + pod.Name)
 	for _, service := range e.result.Snapshot.Services {
 		if service.Namespace == pod.Namespace && e.opts.Pools.Pool(service.Pool).Member(id) != nil {
-			s.services[objects.Service.Ref(service.Namespace, service.Name)] = true
+			e.stale[objects.Service.Ref(service.Namespace, service.Name)] = true
 		}
 	}
 }
@@ -81,15 +65,15 @@ func drainMark(o objects.Object) string {
 	return ""
 }
 
-func (e *Engine) updatePools(s stale) {
-	for ref := range s.services {
-		if !e.edited[ref] {
+func (e *Engine) updatePools() {
+	for ref := range e.stale {
+		if ref.Kind == string(objects.Pod) {
+			e.updatePodBackend(ref)
+		} else if !e.edited[ref] {
 			e.updateService(ref)
 		}
 	}
-	for ref := range s.podBackends {
-		e.updatePodBackend(ref)
-	}
+	e.stale = map[finding.Ref]bool{} // one that was large stays slow to walk
 	if len(e.edited) == 0 {
 		e.opts.Pools.Confirm(e.version)
 	}

@@ -1,19 +1,18 @@
 // Package reconcile applies a source's changes to a running process: an endpoint
-// change swaps one pool, and any other gives the doors a new snapshot.
+// change swaps one pool, and any other that is used gives the doors a new snapshot.
 package reconcile
 
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/ownership"
@@ -39,38 +38,50 @@ type Options struct {
 	Metrics prometheus.Registerer
 }
 
-// An Engine keeps the pools and the doors in step with the objects.
+// An Engine keeps the pools and the doors in step with the objects. One goroutine, that
+// of [Engine.Run], makes every decision, so its state needs no lock.
 type Engine struct {
 	opts     Options
+	source   objects.Source
 	owners   *ownership.Keeper
+	names    *resolver
 	ready    chan struct{}
 	once     sync.Once // closes ready
-	resolve  chan struct{}
 	reloads  prometheus.Counter
 	findings atomic.Pointer[[]finding.Finding]
 	current  atomic.Pointer[snapshot.Snapshot]
 
-	mu     sync.Mutex
-	set    objects.Set
+	// set has every change of pods that has been taken. The others wait in queue.
+	set            objects.Set
+	queue          queue
+	started        bool // the first batch has been taken
+	version        uint64
+	sourceFindings []finding.Finding
+
 	result *compile.Result
+	// reads are the objects that result was made from. It is nil if the last compile failed.
+	reads *objects.Reads
+	busy  time.Duration // spent on the latest snapshot
+	// stale are the Services and Pod backends whose pools are out of date.
+	stale map[finding.Ref]bool
 	// edited are the Services that have changed since result. Their pools wait for
 	// the next, since their slices may name ports that only it knows.
 	edited map[finding.Ref]bool
 	// aliases has, for the pool of each ExternalName Service, the name that its pods come from.
 	aliases  map[string]string
-	version  uint64
-	complete bool
 	several  bool // replicas that share no pins
 	problems problems
 }
 
 // New returns an engine that has no objects yet.
-func New(opts Options) *Engine {
+func New(source objects.Source, opts Options) *Engine {
 	opts.Compile.Certificates = new(compile.CertificateCache)
-	e := &Engine{opts: opts, ready: make(chan struct{}), resolve: make(chan struct{}, 1), edited: map[finding.Ref]bool{}}
-	e.aliases, e.problems.byPool = map[string]string{}, map[string][]finding.Finding{}
+	e := &Engine{
+		opts: opts, source: source, owners: ownership.NewKeeper(opts.Owners, opts.Log), names: newResolver(), ready: make(chan struct{}),
+		stale: map[finding.Ref]bool{}, edited: map[finding.Ref]bool{}, aliases: map[string]string{},
+		problems: problems{byPool: map[string][]finding.Finding{}},
+	}
 	e.findings.Store(new([]finding.Finding))
-	e.owners = ownership.NewKeeper(opts.Owners, opts.Log)
 	e.register(opts.Metrics)
 	return e
 }
@@ -85,131 +96,104 @@ func (e *Engine) Snapshot() *snapshot.Snapshot { return e.current.Load() }
 func (e *Engine) Findings() []finding.Finding { return *e.findings.Load() }
 
 // Run follows the source until ctx ends or the source fails.
-func (e *Engine) Run(ctx context.Context, source objects.Source) error {
-	var tasks sync.WaitGroup
-	defer tasks.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	tasks.Go(func() { e.retryDoors(ctx) })
-	tasks.Go(func() { e.followExternalNames(ctx) })
-	tasks.Go(func() { e.owners.Run(ctx) })
-	tasks.Go(func() { e.followOwners(ctx) })
-	return source.Run(ctx, e.consume)
+func (e *Engine) Run(ctx context.Context) error {
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return e.source.Run(ctx) })
+	tasks.Go(func() error { e.owners.Run(ctx); return nil })
+	tasks.Go(func() error { e.names.run(ctx); return nil })
+
+	retry := time.Tick(retryEvery)
+	for ctx.Err() == nil {
+		var due <-chan time.Time
+		if !e.queue.empty() {
+			due = time.After(time.Until(e.queue.due(false)))
+		}
+		select {
+		case <-ctx.Done():
+			return tasks.Wait()
+		case <-e.source.Changed():
+		case <-due:
+		case <-e.owners.Changed():
+			// Another replica may have given a host or port to another namespace than
+			// this one did, as when two claims reached them in different orders.
+			if e.owners.Overruled() {
+				e.queue.force()
+			}
+		case answer := <-e.names.answers:
+			e.resolved(answer)
+		case <-retry:
+			if len(e.problems.doors) > 0 {
+				e.applyToDoors()
+			}
+		}
+		e.step(ctx)
+	}
+	return tasks.Wait()
 }
 
-func (e *Engine) consume(batch objects.Batch) []finding.Ref {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	routes := e.absorb(batch) || e.result == nil
-	if routes {
-		e.compile(batch)
-	}
-	if routes || !e.complete {
-		// Until the Secrets that a result names are here, the doors keep the one before.
-		if e.complete = e.result == nil || batch.Covers(e.result.Secrets); e.complete && e.result != nil {
-			e.applyToDoors(batch)
-			e.reloads.Inc()
+// step does all that is due.
+func (e *Engine) step(ctx context.Context) {
+	e.take()
+	if !e.queue.empty() && !time.Now().Before(e.queue.due(len(e.stale) > 0)) {
+		if e.updateRoutes(ctx); ctx.Err() != nil {
+			return // Secrets that were on their way would show as missing
 		}
 	}
-	e.problems.set(&e.problems.source, batch.Findings)
-	e.checkReplicas(routes)
-	e.publish()
-	e.noteReady()
-	if e.result == nil {
-		return nil
+	e.updatePools()
+	e.checkReplicas(false)
+	if e.queue.empty() {
+		e.problems.set(&e.problems.source, e.sourceFindings)
 	}
-	return e.result.Secrets
-}
-
-func (e *Engine) noteReady() {
+	e.publish()
 	if e.Snapshot() != nil {
 		e.once.Do(func() { close(e.ready) })
 	}
 }
 
-// beside runs work whose time grows with the cluster, and keeps the pools up to
-// date meanwhile. The work must not use the engine's state.
-func (e *Engine) beside(batch objects.Batch, work func()) {
-	if batch.Meanwhile == nil {
-		work()
+// take puts the source's changes of pods in the set, and the others in the queue.
+func (e *Engine) take() {
+	batch, ok := e.source.Take()
+	if !ok {
 		return
 	}
-	done := make(chan struct{})
+	if !e.started {
+		e.started = true
+		e.queue.force()
+	}
+	now := time.Now()
+	for _, change := range batch.Changes {
+		if objects.OfPods(change.Ref.Kind) {
+			e.changePods(change)
+		} else {
+			e.queue.add(change, now)
+		}
+	}
+	e.version, e.sourceFindings = batch.Version, batch.Findings
+}
+
+// beside runs work whose time grows with the cluster, and keeps the pools up to
+// date meanwhile. The work must not use the engine's state.
+func (e *Engine) beside(work func()) {
+	began, done := time.Now(), make(chan struct{})
+	e.updatePools()
 	go func() { defer close(done); work() }()
-	for next := range batch.Meanwhile(done) {
-		e.absorb(next)
-	}
-	<-done
+	e.followPods(done, nil)
+	e.busy += time.Since(began)
 }
 
-// compile leaves every pool up to date, so that no route is served before its pods are known.
-func (e *Engine) compile(batch objects.Batch) {
-	var result *compile.Result
-	set := e.set.WithoutPods()
-	e.beside(batch, func() {
-		options := e.opts.Compile
-		options.Held = e.owners.Held()
-		if result = compile.Isolated(set, options); result.Snapshot == nil {
-			return
-		}
-		e.owners.Settled(result.Claims)
-		e.opts.Pools.Retain(namedPools(result))
-		for _, service := range result.Snapshot.Services {
-			e.opts.Pools.Pool(service.Pool).SetBalance(service.Balance)
-		}
-	})
-	if e.problems.set(&e.problems.routes, result.Findings); result.Snapshot == nil {
-		if result = e.result; result == nil { // else the last routes stay, and their pools go on
-			return
-		}
-	}
-
-	s := stale{services: e.edited, podBackends: map[finding.Ref]bool{}}
-	before := e.podBackends()
-	e.result, e.edited, e.problems.changed = result, map[finding.Ref]bool{}, true
-	for _, pod := range slices.Concat(before, result.PodBackends) {
-		if hasRef(before, pod) != hasRef(result.PodBackends, pod) {
-			s.podBackends[pod] = true
-		}
-	}
-	e.updatePools(s)
-	e.forgetUnusedNames()
-	select {
-	case e.resolve <- struct{}{}:
-	default:
-	}
-}
-
-func (e *Engine) applyToDoors(batch objects.Batch) {
-	var findings []finding.Finding
-	next := e.result.Snapshot
-	e.beside(batch, func() {
-		defer panics.Apply.Recover(func() {
-			findings = []finding.Finding{panics.Finding(finding.Place{}, "a door may still have its last routes")}
-		})
-		findings = e.opts.Apply(next)
-		e.current.Store(next)
-	})
-	e.problems.set(&e.problems.doors, findings)
-}
-
-func (e *Engine) retryDoors(ctx context.Context) {
+// followPods keeps the pools up to date until either channel is closed.
+func (e *Engine) followPods(done, abandoned <-chan struct{}) {
 	for {
 		select {
-		case <-ctx.Done():
+		case <-done:
 			return
-		case <-time.After(retryEvery):
+		case <-abandoned:
+			return
+		case <-e.source.Changed():
+			e.take()
+			e.updatePools()
+		case answer := <-e.names.answers:
+			e.resolved(answer)
 		}
-		e.tryDoorsAgain()
-	}
-}
-
-func (e *Engine) tryDoorsAgain() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if len(e.problems.doors) > 0 && e.complete {
-		e.applyToDoors(objects.Batch{})
-		e.publish()
-		e.noteReady()
 	}
 }

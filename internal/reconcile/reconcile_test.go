@@ -2,30 +2,19 @@ package reconcile
 
 import (
 	"fmt"
-	"iter"
-	"log/slog"
 	"testing"
+	"testing/synctest"
 
-	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
-	"limpet.dev/limpet/internal/session/pools"
 )
-
-func newEngine(apply func(*snapshot.Snapshot)) *Engine {
-	log, metrics := slog.New(slog.DiscardHandler), prometheus.NewRegistry()
-	return New(Options{
-		Pools: pools.New(pools.Options{Log: log, Metrics: metrics}), Log: log, Metrics: metrics,
-		Apply: func(s *snapshot.Snapshot) []finding.Finding { apply(s); return nil },
-	})
-}
 
 func serviceNamed(name string) objects.Change {
 	s := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: name}}
@@ -45,7 +34,7 @@ func sliceOf(service string, pods int) objects.Change {
 }
 
 func batchOf(changes ...objects.Change) objects.Batch {
-	return objects.Batch{Changes: changes, Complete: true}
+	return objects.Batch{Changes: changes}
 }
 
 func (e *Engine) members(service string) []*affinity.Member {
@@ -64,35 +53,42 @@ func TestChangesOfPodsMakeNoSnapshot(t *testing.T) {
 	}
 }
 
-func TestEndpointsWaitOnlyForTheRoutesOfTheirOwnService(t *testing.T) {
-	var e *Engine
-	expect := func(when string, quiet, edited int) {
-		if q, d := len(e.members("quiet")), len(e.members("edited")); q != quiet || d != edited {
-			t.Errorf("%s: the pools have %d and %d pods, want %d and %d", when, q, d, quiet, edited)
-		}
-	}
-	e = newEngine(func(*snapshot.Snapshot) {})
-	e.consume(batchOf(serviceNamed("quiet"), sliceOf("quiet", 1), serviceNamed("edited"), sliceOf("edited", 1)))
+// A slowValue holds up compile, which encodes the spec of each custom resource, until it is closed.
+type slowValue chan struct{}
 
-	applying, applied := make(chan struct{}), make(chan struct{})
-	e.opts.Apply = func(*snapshot.Snapshot) []finding.Finding { close(applying); <-applied; return nil }
-	batch, compiled := batchOf(sliceOf("quiet", 2), serviceNamed("edited"), sliceOf("edited", 2)), false
-	batch.Meanwhile = func(<-chan struct{}) iter.Seq[objects.Batch] {
-		return func(yield func(objects.Batch) bool) {
-			if !compiled {
-				expect("before the compile", 2, 1)
-				yield(batchOf(sliceOf("quiet", 3), sliceOf("edited", 3)))
-				expect("during the compile", 3, 1)
-				compiled = true
-				return
+func (v slowValue) MarshalJSON() ([]byte, error) { <-v; return []byte("1"), nil }
+
+func TestEndpointsWaitOnlyForTheRoutesOfTheirOwnService(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		compiled, applied, snapshots := make(slowValue), make(chan struct{}), 0
+		e := newEngine(func(*snapshot.Snapshot) {
+			if snapshots++; snapshots == 2 {
+				<-applied
 			}
-			<-applying
-			expect("when the doors get the snapshot", 3, 3)
-			yield(batchOf(sliceOf("quiet", 4), sliceOf("edited", 4)))
-			expect("while they apply it", 4, 4)
-			close(applied)
+		})
+		expect := func(when string, given, quiet, edited int) {
+			synctest.Wait()
+			if q, d := len(e.members("quiet")), len(e.members("edited")); snapshots != given || q != quiet || d != edited {
+				t.Errorf("%s: %d snapshots, and the pools have %d and %d pods; want %d, %d and %d", when, snapshots, q, d, given, quiet, edited)
+			}
 		}
-	}
-	e.consume(batch)
-	expect("in the end", 4, 4)
+		e.start(t)
+		e.send(serviceNamed("quiet"), sliceOf("quiet", 1), serviceNamed("edited"), sliceOf("edited", 1))
+
+		edited, route := serviceNamed("edited"), faulty(objects.HTTPRoute, "a")
+		edited.Object.(*corev1.Service).Spec.Ports = []corev1.ServicePort{{Port: 80}}
+		route.Object.(*unstructured.Unstructured).Object["spec"] = map[string]any{"x": compiled}
+		e.send(sliceOf("quiet", 2), edited, sliceOf("edited", 2), route)
+		expect("before the compile", 1, 2, 1)
+		e.send(sliceOf("quiet", 3), sliceOf("edited", 3))
+		expect("during the compile", 1, 3, 1)
+		close(compiled)
+		expect("when the doors get the snapshot", 2, 3, 3)
+		e.send(sliceOf("quiet", 4), sliceOf("edited", 4), serviceNamed("next"))
+		expect("while they apply it", 2, 4, 4)
+		close(applied)
+		expect("in the end", 2, 4, 4)
+		pass(gather)
+		expect("for the Service that came meanwhile", 3, 4, 4)
+	})
 }

@@ -9,7 +9,6 @@ import (
 
 	"limpet.dev/limpet/internal/app/daemon"
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	source "limpet.dev/limpet/internal/source/cluster"
 	"limpet.dev/limpet/test/cluster"
@@ -37,7 +36,7 @@ func TestWatchesOnlyThePodsOfItsServices(t *testing.T) {
 	)
 	t.Cleanup(running.Wait)
 	running.Go(func() {
-		_ = s.Run(t.Context(), func(batch objects.Batch) []finding.Ref { // a failure shows as pods that never come
+		_ = objects.Follow(t.Context(), s, func(batch objects.Batch) { // a failure shows as pods that never come
 			mu.Lock()
 			defer mu.Unlock()
 			for _, change := range batch.Changes {
@@ -49,7 +48,6 @@ func TestWatchesOnlyThePodsOfItsServices(t *testing.T) {
 			}
 			slices.Sort(pods)
 			history = append(history, pods)
-			return nil
 		})
 	})
 	await := func(what string, want ...string) {

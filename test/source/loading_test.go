@@ -66,7 +66,9 @@ func testLoading(t *testing.T, c *cluster.Cluster) {
 	var mu sync.Mutex
 	var served []string // for each snapshot, the certificate and the state of shop.test, and the number of hosts
 	log, metrics := slog.New(slog.DiscardHandler), prometheus.NewRegistry()
-	engine := reconcile.New(reconcile.Options{
+	s, err := source.New(config, source.Options{})
+	process.Check(t, err)
+	engine := reconcile.New(s, reconcile.Options{
 		Compile: compile.Options{IngressClasses: []string{"loading"}},
 		Pools:   pools.New(pools.Options{Log: log, Metrics: metrics}), Log: log, Metrics: metrics,
 		Apply: func(s *snapshot.Snapshot) []finding.Finding {
@@ -83,10 +85,8 @@ func testLoading(t *testing.T, c *cluster.Cluster) {
 			return nil
 		},
 	})
-	s, err := source.New(config, source.Options{})
-	process.Check(t, err)
 	background(t, func(ctx context.Context) {
-		if err := engine.Run(ctx, s); err != nil {
+		if err := engine.Run(ctx); err != nil {
 			t.Error(err)
 		}
 	})

@@ -52,35 +52,60 @@ func TestCluster(t *testing.T) {
 
 // A follower runs a source, and keeps what it has been given.
 type follower struct {
-	t   *testing.T
-	log logBuffer
+	t      *testing.T
+	log    logBuffer
+	source *source.Source
 
 	mu      sync.Mutex
 	set     objects.Set
-	batches []objects.Batch
-	secrets []finding.Ref
+	batches []batch
 }
 
+type batch struct {
+	objects.Batch
+	// Complete says that the source had called the Secrets loaded before this was taken.
+	Complete bool
+}
+
+// follow asks for the Secrets after the first batch.
 func follow(t *testing.T, config *rest.Config, options source.Options, secrets ...finding.Ref) *follower {
 	t.Helper()
-	f := &follower{t: t, secrets: secrets}
+	f := &follower{t: t}
 	options.Log = f.log.logger()
 	s, err := source.New(config, options)
-	if err != nil {
-		t.Fatal(err)
-	}
+	process.Check(t, err)
+	f.source = s
 	background(t, func(ctx context.Context) {
-		err := s.Run(ctx, func(batch objects.Batch) []finding.Ref {
+		if err := s.Run(ctx); err != nil {
+			t.Error(err)
+		}
+	})
+	background(t, func(ctx context.Context) {
+		var loaded <-chan struct{}
+		for complete := false; ; {
+			justLoaded := false
+			select {
+			case <-ctx.Done():
+				return
+			case <-s.Changed():
+			case <-loaded:
+				loaded, complete, justLoaded = nil, true, true
+			}
+			next, ok := s.Take()
 			f.mu.Lock()
-			defer f.mu.Unlock()
-			for _, change := range batch.Changes {
+			if ok && len(f.batches) == 0 {
+				loaded = s.Want(secrets)
+			} else if !ok && justLoaded {
+				next, ok = f.batches[len(f.batches)-1].Batch, true
+				next.Changes = nil
+			}
+			for _, change := range next.Changes {
 				f.set.Apply(change)
 			}
-			f.batches = append(f.batches, batch)
-			return f.secrets
-		})
-		if err != nil {
-			t.Error(err)
+			if ok {
+				f.batches = append(f.batches, batch{next, complete})
+			}
+			f.mu.Unlock()
 		}
 	})
 	f.until("the first batch", func() bool { return len(f.batches) > 0 })
@@ -103,7 +128,7 @@ func (f *follower) until(what string, done func() bool) {
 	})
 }
 
-func (f *follower) history() []objects.Batch {
+func (f *follower) history() []batch {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.Clone(f.batches)

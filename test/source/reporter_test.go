@@ -61,13 +61,12 @@ func startReplica(t *testing.T, config *rest.Config, class string, options sourc
 	background(t, r.Run)
 	background(t, func(ctx context.Context) {
 		var set objects.Set
-		err := s.Run(ctx, func(batch objects.Batch) []finding.Ref {
+		err := objects.Follow(ctx, s, func(batch objects.Batch) {
 			for _, change := range batch.Changes {
 				set.Apply(change)
 			}
 			served := slices.DeleteFunc(objects.Ingress.All(&set), func(i *networkingv1.Ingress) bool { return *i.Spec.IngressClassName != class })
 			r.Report(source.Report{Ingresses: served, Findings: findings})
-			return nil
 		})
 		if err != nil {
 			t.Error(err)

@@ -142,7 +142,7 @@ func testSecrets(t *testing.T, c *cluster.Cluster) {
 	c.Apply(secret("default", "later", "three"))
 	await(f, objects.Secret, "default", "later", holds("three"))
 
-	f.until("the lock", func() bool { f.secrets = []finding.Ref{ref("later")}; return true })
+	f.source.Want([]finding.Ref{ref("later")})
 	c.Delete(secret("default", "later", "three"))
 	awaitGone(f, objects.Secret, "default", "later")
 	awaitGone(f, objects.Secret, "default", "used")
@@ -200,10 +200,7 @@ func testNoWatch(t *testing.T, c *cluster.Cluster) {
 func expectRefusal(t *testing.T, c *cluster.Cluster, account, verbs, want string) {
 	s, err := source.New(c.Account(account, rule(verbs, "", "services")), source.Options{Kinds: []string{"Service"}})
 	process.Check(t, err)
-	err = s.Run(t.Context(), func(objects.Batch) []finding.Ref {
-		t.Fatal("a batch was delivered")
-		return nil
-	})
+	err = objects.Follow(t.Context(), s, func(objects.Batch) { t.Fatal("a batch was delivered") })
 	if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "resources: [services]") {
 		t.Errorf("got %v, want %q and the rule to add", err, want)
 	}

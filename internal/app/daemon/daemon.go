@@ -56,7 +56,7 @@ func Run(ctx context.Context, source objects.Source, opts Options) error {
 	})
 	defer f.grace.probes.Wait()
 	group.Go(func() error {
-		return source.Run(ctx, func(batch objects.Batch) []finding.Ref { return f.consume(ctx, batch) })
+		return objects.Follow(ctx, source, func(batch objects.Batch) { f.consume(ctx, batch) })
 	})
 	if err := group.Wait(); !errors.Is(err, context.Canceled) {
 		return err
@@ -110,7 +110,7 @@ type feed struct {
 	count    prometheus.Gauge
 }
 
-func (f *feed) consume(ctx context.Context, batch objects.Batch) (secrets []finding.Ref) {
+func (f *feed) consume(ctx context.Context, batch objects.Batch) {
 	updates := f.compiler.Apply(batch.Changes)
 	changes := make(map[string]*snapshot.NodeService, len(updates))
 	for _, u := range updates {
@@ -122,7 +122,6 @@ func (f *feed) consume(ctx context.Context, batch objects.Batch) (secrets []find
 		f.report(u.Ref, u.Findings)
 		f.log.Debug("applied", "service", compile.PoolName(u.Ref.Namespace, u.Ref.Name), "served", u.Service != nil)
 	}
-	return nil
 }
 
 // report logs the findings that are new.

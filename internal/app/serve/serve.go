@@ -69,7 +69,7 @@ func New(config Config) (_ *Server, err error) {
 		return nil, err
 	}
 	config.Compile.FromFiles = config.Cluster == nil
-	s.engine = reconcile.New(reconcile.Options{
+	s.engine = reconcile.New(s.origin.source, reconcile.Options{
 		Compile: config.Compile, Pools: s.pools, Apply: s.doors.apply, Report: s.origin.report, Log: config.Log, Metrics: s.metrics,
 		Unshared: s.unshared(), Owners: config.Owners,
 	})
@@ -148,7 +148,7 @@ func (s *Server) Run(ctx context.Context) error {
 			return err
 		}
 		tasks.Go(func() error { s.origin.writeBack(life); return nil })
-		return s.engine.Run(life, s.origin.source)
+		return s.engine.Run(life)
 	})
 
 	select {

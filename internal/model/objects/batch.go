@@ -2,8 +2,6 @@ package objects
 
 import (
 	"context"
-	"iter"
-	"slices"
 
 	"limpet.dev/limpet/internal/model/finding"
 )
@@ -16,30 +14,35 @@ type Batch struct {
 	// Version is an EndpointSlice resourceVersion up to which this batch and the
 	// earlier ones hold every change of a slice. It is zero for files.
 	Version uint64
-	// Complete is set when nothing that the consumer has asked for is still being loaded.
-	Complete bool
-	// Asked are the Secrets and ConfigMaps that it has asked for. It is nil from a source
-	// that gives them all unasked.
-	Asked map[finding.Ref]bool
-	// Meanwhile, if set, is for a consumer that this batch keeps busy. Until done is
-	// closed it yields later batches, which have only a Version and changes that are
-	// [OfPods]. What it has yielded is not delivered again.
-	Meanwhile func(done <-chan struct{}) iter.Seq[Batch]
 }
 
-// Covers reports whether the consumer now has every one of these Secrets and ConfigMaps
-// that exists. If not, it would take one that is on its way for missing.
-func (b Batch) Covers(used []finding.Ref) bool {
-	return b.Complete && (b.Asked == nil || !slices.ContainsFunc(used, func(ref finding.Ref) bool { return !b.Asked[ref] }))
-}
-
-// A Consumer takes in a batch, and returns the Secrets and ConfigMaps that are now in
-// use. If the batch does not cover them, one follows that adds them and no other route.
-type Consumer func(Batch) (used []finding.Ref)
-
-// A Source follows files or a cluster.
+// A Source follows files or a cluster, and keeps the changes until its one consumer takes them.
 type Source interface {
-	// Run calls consume, from one goroutine, until ctx ends. The first batch holds
-	// every object but the Secrets and ConfigMaps.
-	Run(ctx context.Context, consume Consumer) error
+	// Run follows until ctx ends. Call it once.
+	Run(ctx context.Context) error
+	// Changed signals that Take may have a batch.
+	Changed() <-chan struct{}
+	// Take returns what has changed since it last did, if anything has. The first
+	// batch holds every object, except perhaps the Secrets and ConfigMaps.
+	Take() (Batch, bool)
+	// Want names all the Secrets and ConfigMaps in use, after the first batch. If some have
+	// yet to be read, it returns a channel that is closed once Take has those that exist.
+	// Otherwise it returns nil. What an earlier call named is not waited for again.
+	Want(used []finding.Ref) (loaded <-chan struct{})
+}
+
+// Follow runs a source for a consumer that has nothing else to wait for.
+func Follow(ctx context.Context, source Source, consume func(Batch)) error {
+	ended := make(chan error, 1)
+	go func() { ended <- source.Run(ctx) }()
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-source.Changed():
+			if batch, ok := source.Take(); ok {
+				consume(batch)
+			}
+		}
+	}
 }

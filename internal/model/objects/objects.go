@@ -4,7 +4,6 @@ package objects
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -67,13 +66,16 @@ func (k Kind[T]) RefOf(o T) finding.Ref { return k.Ref(o.GetNamespace(), o.GetNa
 
 // Get returns the object of this kind with that name.
 func (k Kind[T]) Get(s *Set, namespace, name string) (T, bool) {
-	o, ok := s.byKind[string(k)][k.Ref(namespace, name)].Object.(T)
+	o, ok := s.Lookup(k.Ref(namespace, name)).Object.(T)
 	return o, ok
 }
 
 // All returns the objects of this kind, oldest first and then by name: the order
 // in which every replica settles their claims.
 func (k Kind[T]) All(s *Set) []T {
+	if s.reads != nil {
+		s.reads.kinds[string(k)] = true
+	}
 	all := make([]T, 0, len(s.byKind[string(k)]))
 	for _, c := range s.byKind[string(k)] {
 		if o, ok := c.Object.(T); ok {
@@ -117,6 +119,7 @@ type Set struct {
 	byKind    map[string]map[finding.Ref]Change
 	byService sliceIndex
 	byPod     sliceIndex // nil until it is asked for: only Pod backends need it
+	reads     *Reads     // nil unless the set is a view
 }
 
 // Apply makes one change, and returns the object that was there, or nil.
@@ -144,19 +147,16 @@ func (s *Set) Apply(c Change) Object {
 	return old
 }
 
-// OfPods reports whether objects of a kind make up the pools. No route depends on them.
-func OfPods(kind string) bool { return kind == string(EndpointSlice) || kind == string(Pod) }
-
-// WithoutPods returns a view of the kinds that are not [OfPods]. Another goroutine
-// may read it for as long as s takes only changes that are.
-func (s *Set) WithoutPods() *Set {
-	view := &Set{byKind: maps.Clone(s.byKind)}
-	maps.DeleteFunc(view.byKind, func(kind string, _ map[finding.Ref]Change) bool { return OfPods(kind) })
-	return view
+// Lookup returns the change that put an object in the set, or the zero one.
+func (s *Set) Lookup(ref finding.Ref) Change {
+	if s.reads != nil && !s.reads.kinds[ref.Kind] {
+		s.reads.refs[ref] = true
+	}
+	return s.byKind[ref.Kind][ref]
 }
 
 // Origin returns how the object was written.
-func (s *Set) Origin(ref finding.Ref) Origin { return s.byKind[ref.Kind][ref].Origin }
+func (s *Set) Origin(ref finding.Ref) Origin { return s.Lookup(ref).Origin }
 
 // Place returns the place of a field of an object, for a finding.
 func (s *Set) Place(ref finding.Ref, field string) finding.Place {

@@ -14,7 +14,6 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -41,7 +40,7 @@ func TestBackoffSparesAServerThatIsDown(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 			defer cancel()
-			err = source.Run(ctx, func(objects.Batch) []finding.Ref { return nil })
+			err = source.Run(ctx)
 			if n := server.requests.Load(); n < 15 || n > 50 || err != nil && !errors.Is(err, ctx.Err()) {
 				t.Errorf("status %d: %d requests in ten minutes, want one in 15 to 30 s; %v", status, n, err)
 			}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"reflect"
-	"slices"
 	"sync"
 	"time"
 
@@ -26,30 +25,6 @@ const (
 	// object, as on one that it cannot decrypt, before nothing waits for that any longer.
 	maxFailures = 8
 )
-
-// inUse is the Secrets and ConfigMaps that the consumer has asked for. Only its goroutine uses it.
-type inUse struct {
-	fetchers []*fetcher
-	refs     []finding.Ref
-	asked    map[finding.Ref]bool // the same; batches share it, so it is never written to
-}
-
-// set is given what the consumer returns.
-func (u *inUse) set(refs []finding.Ref, in *inbox) {
-	changed := !slices.Equal(refs, u.refs)
-	if changed {
-		u.refs, u.asked = slices.Clone(refs), make(map[finding.Ref]bool, len(refs))
-		for _, ref := range refs {
-			u.asked[ref] = true
-		}
-	}
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	for i := 0; changed && i < len(u.fetchers); i++ {
-		u.fetchers[i].want(refs)
-	}
-	in.serving = in.serving || in.complete
-}
 
 // A fetcher keeps the objects of one kind that the consumer asks for, and no others. One
 // watch of metadata says which have changed, and each of those is then fetched, so
@@ -111,7 +86,7 @@ func (f *fetcher) want(refs []finding.Ref) {
 		if wanted[ref] = f.wanted[ref]; wanted[ref] == nil {
 			wanted[ref] = &wantedObject{}
 			f.once.Do(func() { close(f.needed) })
-			f.inbox.load(ref, time.Now())
+			f.inbox.loading[ref] = true
 			f.queue.Add(ref)
 		}
 	}
@@ -164,10 +139,9 @@ func (f *fetcher) fetch(ctx context.Context, ref finding.Ref) {
 }
 
 func (f *fetcher) settle(ref finding.Ref, w *wantedObject, object objects.Object) {
-	delete(f.inbox.loading, ref)
+	f.inbox.answered(ref)
 	if !reflect.DeepEqual(w.object, object) {
-		f.inbox.fetched[ref] = object
-		f.inbox.touch()
+		f.inbox.add(ref, object)
 	}
 	w.object = object
 }

@@ -4,71 +4,65 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
 func TestInbox(t *testing.T) {
 	in := newInbox(orDiscard(nil))
-	change := func(kind, name string) {
-		in.update(func() { in.add(objects.Kind[*corev1.Pod](kind).Ref("a", name), new(corev1.Pod)) })
-	}
-	expect := func(now time.Time, want string) {
+	change := func(name string) { in.update(func() { in.add(objects.Pod.Ref("a", name), new(corev1.Pod)) }) }
+	expect := func(want string) {
 		t.Helper()
-		d, _ := in.take(now)
+		batch, ok := in.take()
 		var names []string
-		for i := 0; d.batch != nil && i < len(d.batch.Changes); i++ {
-			names = append(names, d.batch.Changes[i].Ref.Name)
+		for _, c := range batch.Changes {
+			names = append(names, c.Ref.Name)
 		}
-		if slices.Sort(names); strings.Join(names, " ") != want {
-			t.Fatalf("got %q, want %q", names, want)
+		if slices.Sort(names); strings.Join(names, " ") != want || ok != (want != "") {
+			t.Fatalf("got %q and %v, want %q", names, ok, want)
 		}
 	}
 	in.unsynced["Service"] = true
-	change("EndpointSlice", "early")
-	expect(time.Now().Add(time.Hour), "")
+	change("early")
+	expect("")
 	delete(in.unsynced, "Service")
-	expect(time.Now(), "early")
+	expect("early")
+	expect("")
 
-	// Times are taken before the change, so that no delay can have passed.
-	now := time.Now()
-	change("EndpointSlice", "lone")
-	expect(now, "lone")
+	change("x")
+	change("x")
+	change("y")
+	expect("x y")
 
-	change("Service", "x")
-	change("Service", "x")
-	change("Ingress", "y")
-	expect(now, "")
-	expect(time.Now().Add(gather), "x y")
-
-	change("Service", "with")
-	change("EndpointSlice", "slice")
-	expect(now, "slice with")
-
-	in.rest(now, 100*time.Millisecond)
-	change("Ingress", "held")
-	change("EndpointSlice", "passes")
-	expect(now, "passes")
-	expect(time.Now().Add(200*time.Millisecond), "held")
+	newMirror(scope{kind: kind{name: string(objects.EndpointSlice)}}, in).reached("7")
+	if batch, ok := in.take(); !ok || batch.Version != 7 {
+		t.Errorf("after a bookmark: %+v", batch)
+	}
 }
 
-func TestEndpointsPassACompileThatIsUnderWay(t *testing.T) {
+func TestOnlyNewlyNamedSecretsAreWaitedFor(t *testing.T) {
 	in := newInbox(orDiscard(nil))
-	service, slice := objects.Service.Ref("a", "web"), objects.EndpointSlice.Ref("a", "web")
-	compiling, _ := in.take(time.Now())
-	in.update(func() { in.add(service, nil); in.add(slice, nil); in.version = 7 })
-
-	done := make(chan struct{})
-	for batch := range compiling.batch.Meanwhile(done) {
-		if !slices.Equal(batch.Changes, []objects.Change{{Ref: slice}}) || batch.Version != 7 {
-			t.Errorf("meanwhile: %+v", batch)
-		}
-		close(done)
+	f := newFetcher(nil, scope{kind: fetchedKinds[0]}, in)
+	defer f.queue.ShutDown()
+	s := &Source{inbox: in, fetchers: []*fetcher{f}}
+	stuck, one, two := objects.Secret.Ref("a", "stuck"), objects.Secret.Ref("a", "one"), objects.Secret.Ref("a", "two")
+	if s.Want([]finding.Ref{stuck}) == nil || s.Want([]finding.Ref{stuck}) != nil {
+		t.Error("a Secret is not waited for exactly once")
 	}
-	if next, _ := in.take(time.Now().Add(gather)); next.batch == nil || !slices.Equal(next.batch.Changes, []objects.Change{{Ref: service}}) {
-		t.Errorf("afterwards: %+v", next.batch)
+	loaded := s.Want([]finding.Ref{stuck, one, two})
+	for _, ref := range []finding.Ref{one, two} {
+		select {
+		case <-loaded:
+			t.Fatalf("loaded without %s", ref)
+		default:
+			f.settle(ref, f.wanted[ref], new(corev1.Secret))
+		}
+	}
+	<-loaded
+	if batch, _ := s.Take(); len(batch.Changes) != 2 {
+		t.Errorf("got %+v", batch)
 	}
 }

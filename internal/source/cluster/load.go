@@ -23,7 +23,7 @@ func Load(ctx context.Context, config *rest.Config, options Options) (objects.Ba
 		return objects.Batch{}, err
 	}
 	ctx = logr.NewContext(ctx, logr.Discard())
-	batch := objects.Batch{Complete: true}
+	var batch objects.Batch
 	for _, scope := range s.scopes {
 		resource, err := s.client.versions.resolve(ctx, scope.kind)
 		if err == nil {

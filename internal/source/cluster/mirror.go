@@ -30,7 +30,6 @@ type mirror struct {
 }
 
 func newMirror(s scope, in *inbox) *mirror {
-	in.unsynced[s.name] = true
 	return &mirror{scope: s, inbox: in, held: map[finding.Ref]objects.Object{}}
 }
 
@@ -91,7 +90,7 @@ func (m *mirror) drop(ref finding.Ref) {
 
 func (m *mirror) advance(version string) {
 	if m.scope.name == string(objects.EndpointSlice) {
-		m.inbox.version = parseVersion(version)
+		m.inbox.version, m.inbox.news = parseVersion(version), true
 	}
 }
 
@@ -123,7 +122,7 @@ func (m *mirror) failing(err error) {
 
 		switch lasting := !m.refusedSince.IsZero() && time.Since(m.refusedSince) > rightsGrace; {
 		case lasting && in.unsynced[name]:
-			in.fatal = err
+			in.fail(err)
 		case forbidden && lasting && m.scope.required():
 			in.report(name, right.finding(finding.Error))
 		case forbidden && lasting:

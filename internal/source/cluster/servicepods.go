@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -33,15 +32,15 @@ type servicePods struct {
 }
 
 // narrowPods replaces the follower of all Pods as [Options.PodsOf] says.
-func (s *Source) narrowPods(ctx context.Context, watches *sync.WaitGroup, in *inbox, followers []follower) []follower {
+func (s *Source) narrowPods(ctx context.Context, watches *sync.WaitGroup, followers []follower) []follower {
 	of := func(name string) func(follower) bool { return func(f follower) bool { return f.scope.name == name } }
 	services, pods := slices.IndexFunc(followers, of(serviceKind.name)), slices.IndexFunc(followers, of(string(objects.Pod)))
 	if s.podsOf == nil || services < 0 || pods < 0 {
 		return followers
 	}
-	delete(in.unsynced, string(objects.Pod))
+	s.inbox.update(func() { delete(s.inbox.unsynced, string(objects.Pod)) })
 	followers[services].sink = &servicePods{
-		sink: followers[services].sink, wanted: s.podsOf, inbox: in, pods: followers[pods].scope,
+		sink: followers[services].sink, wanted: s.podsOf, inbox: s.inbox, pods: followers[pods].scope,
 		selectors: map[string]map[string]map[string]string{}, watches: map[string]*podWatch{},
 		follow: func(scope scope, labels string, to sink) func() {
 			ctx, cancel := context.WithCancel(ctx)
@@ -144,7 +143,7 @@ type podWatch struct {
 // newWatch makes the first batch wait for the Pods. Later ones do not: one namespace's
 // slow list must not hold up every Service's endpoints.
 func (p *servicePods) newWatch(namespace string) *podWatch {
-	w := &podWatch{mirror: &mirror{scope: p.pods, inbox: p.inbox, held: map[finding.Ref]objects.Object{}}}
+	w := &podWatch{mirror: newMirror(p.pods, p.inbox)}
 	w.scope.namespace = namespace
 	p.inbox.update(func() {
 		if !p.inbox.started {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -34,7 +33,8 @@ type Source struct {
 	scopes    []scope
 	namespace string
 	podsOf    func(*corev1.Service) bool
-	log       *slog.Logger
+	inbox     *inbox
+	fetchers  []*fetcher
 }
 
 // New returns a source. It does not yet talk to the API server.
@@ -47,7 +47,11 @@ func New(config *rest.Config, options Options) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Source{client: client, scopes: scopes, namespace: options.Namespace, podsOf: options.PodsOf, log: orDiscard(options.Log)}, nil
+	in := newInbox(orDiscard(options.Log))
+	for _, scope := range scopes {
+		in.unsynced[scope.name] = true
+	}
+	return &Source{client: client, scopes: scopes, namespace: options.Namespace, podsOf: options.PodsOf, inbox: in}, nil
 }
 
 func orDiscard(log *slog.Logger) *slog.Logger {
@@ -60,50 +64,49 @@ func orDiscard(log *slog.Logger) *slog.Logger {
 // Run implements [objects.Source]. It waits for an API server that is down, at
 // the start as later. It fails only if, at the start, it lacks a right that it
 // cannot do without.
-func (s *Source) Run(ctx context.Context, consume objects.Consumer) error {
+func (s *Source) Run(ctx context.Context) error {
 	var watches sync.WaitGroup
 	defer watches.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	in := newInbox(s.log)
+	for _, k := range fetchedKinds {
+		f := newFetcher(s.client, scope{kind: k, namespace: s.namespace}, s.inbox)
+		s.fetchers = append(s.fetchers, f)
+		watches.Go(func() { f.run(ctx) })
+	}
 	followers := make([]follower, len(s.scopes))
 	for i, scope := range s.scopes {
-		followers[i] = follower{client: s.client, scope: scope, sink: newMirror(scope, in)}
+		followers[i] = follower{client: s.client, scope: scope, sink: newMirror(scope, s.inbox)}
 	}
-	for _, f := range s.narrowPods(ctx, &watches, in, followers) {
+	for _, f := range s.narrowPods(ctx, &watches, followers) {
 		watches.Go(func() { f.run(ctx) })
 	}
-	used := inUse{asked: map[finding.Ref]bool{}}
-	for _, k := range fetchedKinds {
-		f := newFetcher(s.client, scope{kind: k, namespace: s.namespace}, in)
-		used.fetchers = append(used.fetchers, f)
-		watches.Go(func() { f.run(ctx) })
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-s.inbox.fatal:
+		return fmt.Errorf("read from %s: %w", s.client.host, err)
 	}
+}
 
-	for ctx.Err() == nil {
-		began := time.Now()
-		d, err := in.take(began)
-		if err != nil {
-			return fmt.Errorf("read from %s: %w", s.client.host, err)
+// Changed implements [objects.Source].
+func (s *Source) Changed() <-chan struct{} { return s.inbox.wake }
+
+// Take implements [objects.Source].
+func (s *Source) Take() (objects.Batch, bool) { return s.inbox.take() }
+
+// Want implements [objects.Source]. It keeps no Secret or ConfigMap but these.
+func (s *Source) Want(used []finding.Ref) (loaded <-chan struct{}) {
+	in := s.inbox
+	in.update(func() {
+		in.loading, in.loaded = map[finding.Ref]bool{}, make(chan struct{})
+		for _, f := range s.fetchers {
+			f.want(used)
 		}
-		if d.batch != nil {
-			d.batch.Asked = used.asked
-			used.set(consume(*d.batch), in)
-			if d.compiles {
-				in.rest(time.Now(), time.Since(began))
-			}
-			continue
+		if len(in.loading) > 0 {
+			loaded = in.loaded
 		}
-		var due <-chan time.Time
-		if d.wait > 0 {
-			due = time.After(d.wait)
-		}
-		select {
-		case <-ctx.Done():
-		case <-in.wake:
-		case <-due:
-		}
-	}
-	return nil
+	})
+	return loaded
 }

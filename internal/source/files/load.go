@@ -16,7 +16,7 @@ import (
 // cannot be read is an error. A broken file is a finding, and its sound objects
 // are in the batch.
 func Load(paths []string, stdin io.Reader) (objects.Batch, error) {
-	batch := objects.Batch{Complete: true}
+	var batch objects.Batch
 	var all []objects.Change
 	add := func(name string, data []byte) {
 		changes, findings := Decode(name, data)

@@ -6,10 +6,12 @@ import (
 	"log/slog"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
 
+	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -27,20 +29,51 @@ type Options struct {
 
 // New returns a source that follows files and directories. Its Run fails if one
 // is missing or broken at the start. Later, such a file keeps its last good
-// objects and gets a finding. Every batch is complete, Secrets included.
+// objects and gets a finding. It gives every Secret and ConfigMap unasked.
 func New(paths []string, options Options) objects.Source {
 	if options.Log == nil {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
-	return &source{paths: slices.Clone(paths), log: options.Log}
+	return &source{paths: slices.Clone(paths), log: options.Log, wake: make(chan struct{}, 1)}
 }
 
 type source struct {
 	paths []string
 	log   *slog.Logger
+	wake  chan struct{}
+
+	mu   sync.Mutex
+	next *objects.Batch // nil if there is no news
 }
 
-func (s *source) Run(ctx context.Context, consume objects.Consumer) error {
+func (s *source) Changed() <-chan struct{} { return s.wake }
+
+func (s *source) Want([]finding.Ref) <-chan struct{} { return nil }
+
+func (s *source) Take() (batch objects.Batch, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if ok = s.next != nil; ok {
+		batch, s.next = *s.next, nil
+	}
+	return batch, ok
+}
+
+// put adds to what the consumer has yet to take.
+func (s *source) put(batch objects.Batch) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next != nil {
+		batch.Changes = append(s.next.Changes, batch.Changes...)
+	}
+	s.next = &batch
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *source) Run(ctx context.Context) error {
 	if slices.Contains(s.paths, "-") {
 		return errors.New("standard input cannot be watched: write the manifests to a file, and name that")
 	}
@@ -52,7 +85,7 @@ func (s *source) Run(ctx context.Context, consume objects.Consumer) error {
 	if len(batch.Changes) == 0 {
 		s.log.Warn("no objects that Limpet reads; in a directory it looks at *.yaml, *.yml and *.json", "paths", s.paths)
 	}
-	consume(batch)
+	s.put(batch)
 
 	var events <-chan fsnotify.Event
 	var failures <-chan error
@@ -89,7 +122,7 @@ func (s *source) Run(ctx context.Context, consume objects.Consumer) error {
 				}
 			}
 			if batch, news := t.poll(time.Now()); news {
-				consume(batch)
+				s.put(batch)
 			}
 			next = time.Now().Add(t.untilDue(time.Now(), pollEvery))
 			timer.Reset(time.Until(next))

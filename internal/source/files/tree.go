@@ -134,7 +134,7 @@ func (t *tree) batch() (objects.Batch, bool) {
 	current, duplicates := merge(all)
 	findings = finding.Sort(append(findings, duplicates...))
 
-	batch := objects.Batch{Findings: slices.Clone(findings), Complete: true}
+	batch := objects.Batch{Findings: slices.Clone(findings)}
 	sent := make(map[finding.Ref]objects.Change, len(current))
 	for _, c := range current {
 		old := t.sent[c.Ref]

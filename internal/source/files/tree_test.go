@@ -13,7 +13,6 @@ import (
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
 
-	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/test/process"
 )
@@ -166,7 +165,7 @@ func TestStartFails(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "bad.yaml", service("a", 80000))
 	for path, want := range map[string]string{"bad.yaml": "bad.yaml:8: Service default/a", "none.yaml": "none.yaml: ", "-": "standard input cannot be watched"} {
-		err := New([]string{path}, Options{}).Run(t.Context(), func(objects.Batch) []finding.Ref { panic("a batch was delivered") })
+		err := objects.Follow(t.Context(), New([]string{path}, Options{}), func(objects.Batch) { panic("a batch was delivered") })
 		if err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", path, err, want)
 		}
@@ -202,13 +201,12 @@ func TestConfigMap(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	var got []string
-	process.Check(t, New([]string{dir}, Options{}).Run(ctx, func(batch objects.Batch) []finding.Ref {
+	process.Check(t, objects.Follow(ctx, New([]string{dir}, Options{}), func(batch objects.Batch) {
 		if got = append(got, summary(batch)); len(got) < 3 {
 			publish(len(got) + 1)
 		} else {
 			cancel()
 		}
-		return nil
 	}))
 	if want := []string{"a:1", "a:2", "a:3"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

@@ -1,0 +1,129 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+)
+
+// maxLoading is how long a replica that serves waits for a Secret or ConfigMap, with every
+// change of routes held up, before it goes on as if that were missing.
+const maxLoading = 5 * time.Second
+
+// updateRoutes empties the queue and, if that changes anything that is used, gives the doors a new snapshot.
+func (e *Engine) updateRoutes(ctx context.Context) {
+	forced := e.queue.forced
+	e.queue.forced, e.busy = false, 0
+	e.problems.set(&e.problems.source, e.sourceFindings)
+	if used := e.admit(func(finding.Ref) bool { return true }); !used && !forced {
+		e.refreshIngresses()
+		return
+	}
+	e.compile()
+	// Until the Secrets that a result names are here, the doors keep the one before. Other changes
+	// stay in the queue, or a stream of them, each naming another Secret, could keep it from ending.
+	for e.result != nil && e.awaitSecrets(ctx) && e.admit(isSecret) {
+		e.compile()
+	}
+	if e.result != nil && ctx.Err() == nil {
+		e.applyToDoors()
+		e.reloads.Inc()
+		e.checkReplicas(true)
+	}
+	e.queue.rest(time.Now(), e.busy)
+}
+
+func isSecret(ref finding.Ref) bool {
+	return ref.Kind == string(objects.Secret) || ref.Kind == string(objects.ConfigMap)
+}
+
+// admit moves changes from the queue to the set, and reports whether any is used.
+func (e *Engine) admit(which func(finding.Ref) bool) (used bool) {
+	for ref, change := range e.queue.changes {
+		if !which(ref) {
+			continue
+		}
+		if ref.Kind == string(objects.Service) && e.used(change) {
+			e.edited[ref], used = true, true
+		}
+		used = used || e.used(change)
+		e.set.Apply(change)
+		delete(e.queue.changes, ref)
+	}
+	return used
+}
+
+// awaitSecrets asks for those that the result names, and reports whether any was new.
+// A replica that has yet to serve waits for as long as they take.
+func (e *Engine) awaitSecrets(ctx context.Context) bool {
+	loaded := e.source.Want(e.result.Secrets)
+	if loaded == nil {
+		return false
+	}
+	patience := ctx
+	if e.Snapshot() != nil {
+		var cancel context.CancelFunc
+		patience, cancel = context.WithTimeout(ctx, maxLoading)
+		defer cancel()
+	}
+	e.followPods(loaded, patience.Done())
+	e.take()
+	return ctx.Err() == nil
+}
+
+// compile leaves every pool up to date, so that no route is served before its pods are known.
+func (e *Engine) compile() {
+	var result *compile.Result
+	set, reads := e.set.WithoutPods()
+	e.beside(func() {
+		options := e.opts.Compile
+		options.Held = e.owners.Held()
+		if result = compile.Isolated(set, options); result.Snapshot == nil {
+			return
+		}
+		e.owners.Settled(result.Claims)
+		e.opts.Pools.Retain(namedPools(result))
+		for _, service := range result.Snapshot.Services {
+			e.opts.Pools.Pool(service.Pool).SetBalance(service.Balance)
+		}
+	})
+	e.reads = reads
+	if e.problems.set(&e.problems.routes, result.Findings); result.Snapshot == nil {
+		// The last routes stay, and their pools go on. Any change may be the cure.
+		if e.reads, result = nil, e.result; result == nil {
+			return
+		}
+	}
+
+	before := e.podBackends()
+	for _, pod := range slices.Concat(before, result.PodBackends) {
+		if hasRef(before, pod) != hasRef(result.PodBackends, pod) {
+			e.stale[pod] = true
+		}
+	}
+	for service := range e.edited {
+		e.stale[service] = true
+	}
+	e.result, e.edited, e.problems.changed = result, map[finding.Ref]bool{}, true
+	e.updatePools()
+	e.forgetUnusedNames()
+	e.names.set(result.External)
+}
+
+func (e *Engine) applyToDoors() {
+	var findings []finding.Finding
+	next := e.result.Snapshot
+	e.beside(func() {
+		defer panics.Apply.Recover(func() {
+			findings = []finding.Finding{panics.Finding(finding.Place{}, "a door may still have its last routes")}
+		})
+		findings = e.opts.Apply(next)
+		e.current.Store(next)
+	})
+	e.problems.set(&e.problems.doors, findings)
+}

@@ -1,0 +1,159 @@
+package reconcile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/ownership"
+	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/test/certs"
+)
+
+func TestChangesOfRoutesGatherAndRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var served []int
+		var slow time.Duration
+		e := newEngine(func(s *snapshot.Snapshot) { served = append(served, len(s.Services)); time.Sleep(slow) })
+		expect := func(when string, pods int, want ...int) {
+			t.Helper()
+			if !slices.Equal(served, want) || len(e.members("web")) != pods {
+				t.Fatalf("%s: snapshots with %v Services and %d pods, want %v and %d", when, served, len(e.members("web")), want, pods)
+			}
+		}
+		e.start(t)
+		pass(time.Hour)
+		expect("before the first batch", 0)
+		e.send(serviceNamed("web"))
+		e.send(sliceOf("web", 1))
+		expect("a lone slice", 1, 1)
+
+		e.send(serviceNamed("x"))
+		pass(gather - time.Millisecond)
+		e.send(serviceNamed("y"))
+		expect("while they gather", 1, 1)
+		pass(time.Millisecond)
+		expect("once they have", 1, 1, 3)
+
+		slow = 100 * time.Millisecond
+		e.send(serviceNamed("z"), sliceOf("web", 2))
+		expect("a Service with a slice", 2, 1, 3, 4)
+
+		pass(slow)
+		e.send(serviceNamed("held"), sliceOf("web", 3))
+		pass(2*slow - time.Millisecond)
+		expect("during the rest", 3, 1, 3, 4)
+		pass(time.Millisecond)
+		expect("after it", 3, 1, 3, 4, 5)
+	})
+}
+
+// site is an Ingress whose Secret has its name.
+func site(t *testing.T, namespace, name string) objects.Change {
+	return parse(t, fmt.Sprintf(`{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {namespace: %s, name: %s}, spec: {ingressClassName: limpet,
+  tls: [{hosts: [%[2]s.test], secretName: %[2]s}],
+  rules: [{host: %[2]s.test, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: web, port: {number: 80}}}}]}}]}}`, namespace, name))[0]
+}
+
+func secretOf(t *testing.T, namespace, name string) objects.Change {
+	secret := parse(t, certs.NewCA(t).Issue(name+".test").Secret(name, nil))[0]
+	secret.Object.SetNamespace(namespace)
+	secret.Ref.Namespace = namespace
+	return secret
+}
+
+// A history has, for each snapshot, the namespaces of its hosts and the number of its certificates.
+type history []string
+
+func (h *history) add(s *snapshot.Snapshot) {
+	var owners []string
+	for _, host := range s.Site.Hosts {
+		owners = append(owners, host.Rules[0].Owner.Namespace)
+	}
+	pairs := slices.DeleteFunc(slices.Clone(s.Site.Certificates), func(c snapshot.Certificate) bool { return c.Pair == nil })
+	*h = append(*h, fmt.Sprint(owners, len(pairs)))
+}
+
+func (h *history) expect(t *testing.T, when string, want ...string) {
+	t.Helper()
+	if !slices.Equal(*h, want) {
+		t.Fatalf("%s: the doors got %q, want %q", when, *h, want)
+	}
+	*h = nil
+}
+
+func TestRoutesWaitWhileASecretLoads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var doors history
+		e := newEngine(doors.add)
+		e.start(t)
+
+		// A replica that has yet to serve waits for as long as it takes.
+		e.send(serviceNamed("web"), site(t, "a", "one"))
+		e.send(site(t, "a", "two"), sliceOf("web", 1))
+		pass(time.Hour)
+		if doors.expect(t, "while it loads"); len(e.members("web")) != 1 || len(e.Findings()) > 0 {
+			t.Errorf("the pool has %v; findings: %v", e.members("web"), e.Findings())
+		}
+		e.load(secretOf(t, "a", "one"))
+		doors.expect(t, "with the Secret", "[a] 1")
+
+		// The second Ingress's never comes.
+		e.send(serviceNamed("later"))
+		pass(maxLoading - time.Millisecond)
+		doors.expect(t, "while the next loads")
+		pass(time.Millisecond)
+		doors.expect(t, "when it is given up, and for what waited", "[a a] 1", "[a a] 1")
+	})
+}
+
+// A fakeRecord is a record of owners that only the test, as another replica, writes.
+type fakeRecord chan string
+
+func (r fakeRecord) Save(context.Context, ownership.Stored, string) error { return nil }
+
+func (r fakeRecord) Follow(ctx context.Context, seen func(ownership.Stored, error)) {
+	for text := ""; ; {
+		seen(ownership.Stored{Text: text}, nil)
+		select {
+		case text = <-r:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func TestAHostThatIsOverruledWaitsForItsCA(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var doors history
+		e, record := newEngine(func(s *snapshot.Snapshot) {
+			rule := s.Site.Hosts[0].Rules[0]
+			doors = append(doors, fmt.Sprint(rule.Owner.Namespace, " ", rule.Backends[0].Status))
+		}), make(fakeRecord)
+		e.owners = ownership.NewKeeper(record, e.opts.Log)
+		e.start(t)
+		theirs, ca := site(t, "default", "shop"), parse(t, certs.NewCA(t).ConfigMap("ca"))[0]
+		e.send(append(parse(t, `{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {namespace: a, name: web}, spec: {ports: [{port: 80}]}}
+---
+{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: web}, spec: {targetRefs: [{group: "", kind: Service, name: web}],
+  validation: {hostname: web.test, caCertificateRefs: [{group: "", kind: ConfigMap, name: ca}]}}}`), site(t, "a", "shop"), theirs)...)
+		e.load()
+		if doors.expect(t, "at first", "a 0"); e.fake().wanted[ca.Ref] {
+			t.Fatal("the refused Ingress's CA is in use already")
+		}
+
+		record <- "default host shop.test\n"
+		pass(time.Second)
+		if doors.expect(t, "while its CA loads"); !e.fake().wanted[ca.Ref] {
+			t.Fatal("the new owner's CA is not asked for")
+		}
+		e.load(ca)
+		doors.expect(t, "with its CA", "default 0")
+	})
+}

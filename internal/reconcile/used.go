@@ -1,0 +1,87 @@
+package reconcile
+
+import (
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/model/objects"
+)
+
+// used reports whether a change that is about to be made could change the last compile's
+// result. If that has not read the object it cannot, and a status seldom can.
+func (e *Engine) used(c objects.Change) bool {
+	if e.reads == nil {
+		return true
+	} else if !e.reads.Has(c.Ref) {
+		return false
+	}
+	before := e.set.Lookup(c.Ref)
+	if before.Object == nil || c.Object == nil || before.Origin != c.Origin {
+		return true
+	}
+	switch now := c.Object.(type) {
+	case *corev1.Service:
+		old := before.Object.(*corev1.Service)
+		return !reflect.DeepEqual(old.ObjectMeta, now.ObjectMeta) || !reflect.DeepEqual(old.Spec, now.Spec)
+	case *networkingv1.Ingress:
+		old := before.Object.(*networkingv1.Ingress)
+		edited := !reflect.DeepEqual(old.ObjectMeta, now.ObjectMeta) || !reflect.DeepEqual(old.Spec, now.Spec)
+		return edited && (compile.ClassOf(old) != compile.ClassOf(now) || e.serves(old))
+	case *unstructured.Unstructured:
+		old := before.Object.(*unstructured.Unstructured)
+		return !reflect.DeepEqual(old.Object["metadata"], now.Object["metadata"]) || !reflect.DeepEqual(old.Object["spec"], now.Object["spec"]) ||
+			old.GetAPIVersion() != now.GetAPIVersion() || e.addressMoved(old, now)
+	}
+	return true
+}
+
+func (e *Engine) serves(ingress *networkingv1.Ingress) bool {
+	return slices.ContainsFunc(e.result.Ingresses, func(served *networkingv1.Ingress) bool {
+		return served.Name == ingress.Name && served.Namespace == ingress.Namespace
+	})
+}
+
+// addressMoved reports whether a Gateway's status, which holds its place in --gateway-addresses,
+// has given up an address or taken another than it was assigned.
+func (e *Engine) addressMoved(old, now *unstructured.Unstructured) bool {
+	had, has := addressesIn(old), addressesIn(now)
+	if len(e.opts.Compile.Gateway.Addresses) == 0 || slices.Equal(had, has) {
+		return false
+	}
+	var assigned []string
+	for _, status := range e.result.Gateway {
+		if status.Gateway != nil && status.Object.GetUID() == now.GetUID() {
+			for _, address := range status.Gateway.Addresses {
+				assigned = append(assigned, address.Value)
+			}
+		}
+	}
+	return len(had) > 0 || !slices.Equal(has, assigned)
+}
+
+func addressesIn(gateway *unstructured.Unstructured) (addresses []string) {
+	entries, _, _ := unstructured.NestedSlice(gateway.Object, "status", "addresses")
+	for _, entry := range entries {
+		fields, _ := entry.(map[string]any)
+		value, _ := fields["value"].(string)
+		addresses = append(addresses, value)
+	}
+	return addresses
+}
+
+// refreshIngresses gives the result the present status of its Ingresses, which the status writer watches.
+func (e *Engine) refreshIngresses() {
+	result := *e.result
+	result.Ingresses = make([]*networkingv1.Ingress, len(e.result.Ingresses))
+	for i, old := range e.result.Ingresses {
+		result.Ingresses[i], _ = objects.Ingress.Get(&e.set, old.Namespace, old.Name)
+	}
+	if !slices.Equal(result.Ingresses, e.result.Ingresses) {
+		e.result, e.problems.changed = &result, true
+	}
+}
