@@ -14,9 +14,9 @@ import (
 
 // An origin is where objects come from and, in a cluster, where status goes.
 type origin struct {
-	source   objects.Source
-	reporter *cluster.Reporter
-	gateways *writeback.Writer
+	source objects.Source
+	target *cluster.Target // nil for files, as is writer
+	writer *writeback.Writer
 }
 
 func newOrigin(c Config) (o *origin, err error) {
@@ -27,31 +27,26 @@ func newOrigin(c Config) (o *origin, err error) {
 	if o.source, err = cluster.New(c.Cluster, cluster.Options{Namespace: c.Namespace, Log: c.Log}); err != nil {
 		return nil, err
 	}
-	o.reporter, err = cluster.NewReporter(c.Cluster, cluster.ReporterOptions{
-		PublishAddresses: c.PublishAddresses, PublishService: c.PublishService, Log: c.Log,
-	})
+	o.target, err = cluster.NewTarget(c.Cluster, cluster.TargetOptions{PublishAddresses: c.PublishAddresses, PublishService: c.PublishService, Log: c.Log})
 	if err != nil {
 		return nil, err
 	}
-	o.gateways, err = writeback.New(c.Cluster, writeback.Options{
-		Controller: c.Compile.Gateway.Controller, Namespace: c.Namespace, Addresses: o.reporter.Addresses, Log: c.Log,
-	})
-	return o, err
+	o.writer = writeback.New(o.target, writeback.Options{Controller: c.Compile.Gateway.Controller, Namespace: c.Namespace, Log: c.Log})
+	return o, nil
 }
 
 func (o *origin) report(result *compile.Result, findings []finding.Finding) {
-	if o.reporter != nil {
-		o.reporter.Report(cluster.Report{Ingresses: result.Ingresses, Classes: result.Classes, Findings: findings})
-		o.gateways.Report(result.Gateway)
+	if o.writer != nil {
+		o.writer.Report(writeback.Report{Ingresses: result.Ingresses, Classes: result.Classes, Gateway: result.Gateway, Findings: findings})
 	}
 }
 
 // writeBack writes status and Events until ctx ends.
 func (o *origin) writeBack(ctx context.Context) {
-	if o.reporter != nil {
-		var writers sync.WaitGroup
-		writers.Go(func() { o.reporter.Run(ctx) })
-		writers.Go(func() { o.gateways.Run(ctx) })
-		writers.Wait()
+	if o.writer != nil {
+		var following sync.WaitGroup
+		defer following.Wait()
+		following.Go(func() { o.target.Run(ctx) })
+		o.writer.Run(ctx)
 	}
 }

@@ -41,7 +41,10 @@ func (in *inbox) update(change func()) {
 	in.mu.Lock()
 	change()
 	in.mu.Unlock()
-	signal(in.wake)
+	select {
+	case in.wake <- struct{}{}:
+	default:
+	}
 }
 
 func (in *inbox) add(ref finding.Ref, o objects.Object) { in.changes[ref], in.news = o, true }

@@ -22,6 +22,8 @@ const (
 	// ownersKey is the ConfigMap's key that has the record.
 	ownersKey = "owners"
 	ownersQPS = 5
+	// fieldManager is who the API server says wrote it.
+	fieldManager = "limpet"
 )
 
 var ownersKind = kind{name: "ConfigMap", resource: corev1.SchemeGroupVersion.WithResource("configmaps")}
@@ -87,10 +89,8 @@ func (o *Owners) Save(ctx context.Context, old ownership.Stored, text string) (e
 func (o *Owners) explain(verb string, err error) error {
 	if err == nil {
 		return nil
-	} else if apierrors.IsForbidden(err) {
-		err = &rightError{verb, ownersKind.resource.GroupResource(), o.ref.Namespace, err}
 	}
-	return fmt.Errorf("%s: %w", o.ref, err)
+	return fmt.Errorf("%s: %w", o.ref, explain(err, verb, ownersKind.resource.GroupResource(), o.ref.Namespace))
 }
 
 func storedIn(object *corev1.ConfigMap) ownership.Stored {

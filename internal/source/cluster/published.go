@@ -3,14 +3,16 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
+	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/fields"
@@ -25,15 +27,17 @@ type published struct {
 	service   finding.Ref
 	addresses atomic.Pointer[[]string]
 	// inner is set if the Service has no outside address, and waits for none.
-	inner   atomic.Bool
-	changed chan<- struct{}
+	inner atomic.Bool
 
-	mu        sync.Mutex
-	complaint complaint
+	log    *slog.Logger
+	seldom rate.Sometimes
 }
 
-func newPublished(options ReporterOptions, log *slog.Logger, changed chan<- struct{}) (*published, error) {
-	p := &published{changed: changed, complaint: complaint{log: log}}
+func newPublished(options TargetOptions) (*published, error) {
+	if len(options.PublishAddresses) > 0 && options.PublishService != "" {
+		return nil, errors.New("give --publish-address or --publish-service, not both")
+	}
+	p := &published{log: orDiscard(options.Log), seldom: rate.Sometimes{Interval: time.Minute}}
 	if options.PublishService != "" {
 		namespace, name, _ := strings.Cut(options.PublishService, "/")
 		if p.service = objects.Service.Ref(namespace, name); namespace == "" || !validRef(p.service) {
@@ -55,8 +59,13 @@ func newPublished(options ReporterOptions, log *slog.Logger, changed chan<- stru
 	return p, nil
 }
 
-func (p *published) get() ([]string, bool) {
-	if addresses := p.addresses.Load(); addresses != nil {
+// Internal reports whether the Service has no outside address, and waits for none.
+func (t *Target) Internal() bool { return t.published.inner.Load() }
+
+// Addresses returns the IP addresses and host names that are published, sorted.
+// known is false until the Service that has them has been read.
+func (t *Target) Addresses() (addresses []string, known bool) {
+	if addresses := t.published.addresses.Load(); addresses != nil {
 		return slices.Clone(*addresses), true
 	}
 	return nil, false
@@ -65,14 +74,16 @@ func (p *published) get() ([]string, bool) {
 func (p *published) set(addresses []string) {
 	slices.Sort(addresses)
 	p.addresses.Store(new(slices.Compact(addresses)))
-	signal(p.changed)
 }
 
-func (p *published) follow(ctx context.Context, c *client) {
-	follower{
-		client: c, scope: scope{kind: serviceKind, namespace: p.service.Namespace}, sink: p,
-		selector: fields.OneTermEqualSelector("metadata.name", p.service.Name).String(),
-	}.run(ctx)
+// Run follows the Service whose addresses are published, if there is one, until ctx ends.
+func (t *Target) Run(ctx context.Context) {
+	if p := t.published; p.service.Name != "" {
+		follower{
+			client: t.client, scope: scope{kind: serviceKind, namespace: p.service.Namespace}, sink: p,
+			selector: fields.OneTermEqualSelector("metadata.name", p.service.Name).String(),
+		}.run(ctx)
+	}
 }
 
 func (p *published) put(o objects.Object) {
@@ -97,9 +108,7 @@ func (p *published) replace(all []objects.Object, _ string) {
 
 func (p *published) failing(err error) {
 	if err != nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.complaint.warn(context.Background(), "cannot read the addresses of --publish-service", "err", err)
+		p.seldom.Do(func() { p.log.Warn("cannot read the addresses of --publish-service", "err", err) })
 	}
 }
 

@@ -9,10 +9,10 @@ import (
 )
 
 func TestPublishFlags(t *testing.T) {
-	reporter := func(service string, addresses ...string) (*Reporter, error) {
-		return NewReporter(&rest.Config{Host: "https://127.0.0.1:1"}, ReporterOptions{PublishService: service, PublishAddresses: addresses})
+	target := func(service string, addresses ...string) (*Target, error) {
+		return NewTarget(&rest.Config{Host: "https://127.0.0.1:1"}, TargetOptions{PublishService: service, PublishAddresses: addresses})
 	}
-	r, err := reporter("", "LB.example.com", " 192.0.2.1", "::ffff:192.0.2.1")
+	r, err := target("", "LB.example.com", " 192.0.2.1", "::ffff:192.0.2.1")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -25,7 +25,7 @@ func TestPublishFlags(t *testing.T) {
 		{"limpet", "", "write NAMESPACE/NAME"},
 		{"a/b", "192.0.2.1", "not both"},
 	} {
-		if _, err := reporter(test.service, strings.Fields(test.address)...); err == nil || !strings.Contains(err.Error(), test.want) {
+		if _, err := target(test.service, strings.Fields(test.address)...); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%+v: got %v", test, err)
 		}
 	}

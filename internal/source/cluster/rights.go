@@ -3,6 +3,7 @@ package cluster
 import (
 	"fmt"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"limpet.dev/limpet/internal/model/finding"
@@ -17,6 +18,14 @@ type rightError struct {
 	resource  schema.GroupResource
 	namespace string
 	err       error
+}
+
+// explain returns a [rightError] for an error that says Forbidden, and any other as it is.
+func explain(err error, verb string, resource schema.GroupResource, namespace string) error {
+	if apierrors.IsForbidden(err) {
+		return &rightError{verb, resource, namespace, err}
+	}
+	return err
 }
 
 func (e *rightError) Error() string { return e.cause() + "; " + e.fix() + " (" + e.err.Error() + ")" }

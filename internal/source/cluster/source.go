@@ -1,5 +1,4 @@
-// Package cluster follows a Kubernetes API server, and writes Ingress status and
-// Events back to it.
+// Package cluster follows a Kubernetes API server.
 package cluster
 
 import (

@@ -98,12 +98,12 @@ func newBench(t *testing.T) *bench {
 	return &bench{t, fake.NewSimpleDynamicClient(runtime.NewScheme(), route(t)), time.Now()}
 }
 
-func (b *bench) writer() *Writer {
-	return newWriter(b.client, Options{Log: slog.New(slog.DiscardHandler)})
+func (b *bench) writer() *gatewayWriter {
+	return newGatewayWriter(b.client, nil, Options{Controller: gatewayapi.DefaultController, Log: slog.New(slog.DiscardHandler)})
 }
 
 // pass checks which calls a writer makes for a status.
-func (b *bench) pass(w *Writer, audit bool, s gatewayapi.Status, want string) {
+func (b *bench) pass(w *gatewayWriter, audit bool, s gatewayapi.Status, want string) {
 	b.t.Helper()
 	b.client.ClearActions()
 	wanted := withAddresses([]gatewayapi.Status{s}, nil, true)

@@ -1,4 +1,4 @@
-package cluster
+package writeback
 
 import (
 	"cmp"
@@ -12,7 +12,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"limpet.dev/limpet/internal/model/objects"
@@ -31,12 +30,12 @@ const (
 	controllerName = "limpet.dev/ingress"
 )
 
-// A statusWriter keeps the published addresses in the status of served Ingresses.
+// An ingressWriter keeps the published addresses in the status of served Ingresses.
 // It needs no leader: a write happens only if the status differs, and only on the
 // version that was just read. It leaves the addresses of another controller that may
 // still serve the Ingress.
-type statusWriter struct {
-	client    *client
+type ingressWriter struct {
+	cluster   Cluster
 	complaint complaint
 	addresses []string
 	ingresses map[types.UID]*ingressStatus
@@ -58,11 +57,15 @@ type ingressStatus struct {
 	triedAt   time.Time
 }
 
-func newStatusWriter(c *client, log *slog.Logger) *statusWriter {
-	return &statusWriter{client: c, complaint: complaint{log: log}, ingresses: map[types.UID]*ingressStatus{}, foreign: map[string]bool{}}
+func newIngressWriter(c Cluster, log *slog.Logger) *ingressWriter {
+	return &ingressWriter{cluster: c, complaint: complaint{log: log}, ingresses: map[types.UID]*ingressStatus{}, foreign: map[string]bool{}}
 }
 
-func (w *statusWriter) write(ctx context.Context, report *Report, addresses []string, now time.Time) {
+func (w *ingressWriter) write(ctx context.Context, report *Report, now time.Time) {
+	addresses, _ := w.cluster.Addresses()
+	if len(addresses) == 0 && !w.cluster.Internal() {
+		return // status is left alone
+	}
 	w.plan(ctx, report, addresses, now)
 	began := time.Now()
 	for uid, s := range w.ingresses {
@@ -90,7 +93,7 @@ func (w *statusWriter) write(ctx context.Context, report *Report, addresses []st
 }
 
 // plan works out which Ingresses need a write, and when.
-func (w *statusWriter) plan(ctx context.Context, report *Report, addresses []string, now time.Time) {
+func (w *ingressWriter) plan(ctx context.Context, report *Report, addresses []string, now time.Time) {
 	moved := !slices.Equal(addresses, w.addresses)
 	w.addresses = addresses
 	own := w.ownClasses(report.Classes)
@@ -140,7 +143,7 @@ func (w *statusWriter) plan(ctx context.Context, report *Report, addresses []str
 
 // ownClasses tells which classes no other controller serves. One without an object
 // may well be another's, unless it is named for Limpet or the other's has been deleted.
-func (w *statusWriter) ownClasses(classes []*networkingv1.IngressClass) func(name string) bool {
+func (w *ingressWriter) ownClasses(classes []*networkingv1.IngressClass) func(name string) bool {
 	ours := map[string]bool{}
 	for name := range w.foreign {
 		w.foreign[name] = false
@@ -162,17 +165,15 @@ func classOf(ingress *networkingv1.Ingress) string {
 
 // update publishes our addresses, which may be none, or, on an Ingress that is no longer served, takes
 // them away. It leaves those of the Ingress's new controller.
-func (w *statusWriter) update(ctx context.Context, s *ingressStatus) error {
+func (w *ingressWriter) update(ctx context.Context, s *ingressStatus) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	api := w.client.typed.NetworkingV1().Ingresses(s.ingress.Namespace)
+	api := w.cluster.Typed().NetworkingV1().Ingresses(s.ingress.Namespace)
 	explain := func(verb, resource string, err error) error {
-		if apierrors.IsForbidden(err) {
-			return &rightError{verb, schema.GroupResource{Group: networkingv1.GroupName, Resource: resource}, s.ingress.Namespace, err}
-		} else if apierrors.IsNotFound(err) {
+		if apierrors.IsNotFound(err) {
 			return nil
 		}
-		return err
+		return w.cluster.Explain(err, verb, networkingv1.Resource(resource), s.ingress.Namespace)
 	}
 	latest, err := api.Get(ctx, s.ingress.Name, metav1.GetOptions{})
 	if err != nil || latest.UID != s.ingress.UID {

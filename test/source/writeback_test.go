@@ -20,6 +20,7 @@ import (
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	source "limpet.dev/limpet/internal/source/cluster"
+	"limpet.dev/limpet/internal/writeback"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 )
@@ -29,9 +30,9 @@ func ingress(name, class string) string {
   spec: {ingressClassName: %s, defaultBackend: {service: {name: web, port: {number: 80}}}}}`, name, class)
 }
 
-// A replica is a source and a reporter, joined as serve joins them.
+// A replica is a source and a status writer, joined as serve joins them.
 type replica struct {
-	*source.Reporter
+	*source.Target
 	log    logBuffer
 	writes atomic.Int32 // that succeeded
 }
@@ -40,7 +41,7 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func startReplica(t *testing.T, config *rest.Config, class string, options source.ReporterOptions, findings ...finding.Finding) *replica {
+func startReplica(t *testing.T, config *rest.Config, class string, options source.TargetOptions, findings ...finding.Finding) *replica {
 	r := new(replica)
 	config = rest.CopyConfig(config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
@@ -54,11 +55,13 @@ func startReplica(t *testing.T, config *rest.Config, class string, options sourc
 	})
 	var err error
 	options.Log = r.log.logger()
-	r.Reporter, err = source.NewReporter(config, options)
+	r.Target, err = source.NewTarget(config, options)
 	process.Check(t, err)
+	writer := writeback.New(r.Target, writeback.Options{Log: options.Log})
 	s, err := source.New(config, source.Options{Kinds: []string{"Ingress"}})
 	process.Check(t, err)
 	background(t, r.Run)
+	background(t, writer.Run)
 	background(t, func(ctx context.Context) {
 		var set objects.Set
 		err := objects.Follow(ctx, s, func(batch objects.Batch) {
@@ -66,7 +69,7 @@ func startReplica(t *testing.T, config *rest.Config, class string, options sourc
 				set.Apply(change)
 			}
 			served := slices.DeleteFunc(objects.Ingress.All(&set), func(i *networkingv1.Ingress) bool { return *i.Spec.IngressClassName != class })
-			r.Report(source.Report{Ingresses: served, Findings: findings})
+			writer.Report(writeback.Report{Ingresses: served, Findings: findings})
 		})
 		if err != nil {
 			t.Error(err)
@@ -97,7 +100,7 @@ func setStatus(t *testing.T, c *cluster.Cluster, name, entries string) {
 
 func testStatus(t *testing.T, c *cluster.Cluster) {
 	config := c.Account("status", rule("get list watch", "networking.k8s.io", "ingresses"), rule("update", "networking.k8s.io", "ingresses/status"))
-	options := source.ReporterOptions{PublishAddresses: []string{"lb.example.com", "192.0.2.1"}}
+	options := source.TargetOptions{PublishAddresses: []string{"lb.example.com", "192.0.2.1"}}
 	const ours = "192.0.2.1| |lb.example.com"
 	a, b := startReplica(t, config, "status", options), startReplica(t, config, "status", options)
 	c.Apply(ingress("foreign", "other"))
@@ -125,9 +128,9 @@ func testStatus(t *testing.T, c *cluster.Cluster) {
 
 func testRivals(t *testing.T, c *cluster.Cluster) {
 	c.Apply(ingress("rolled", "rivals"))
-	old := startReplica(t, c.Config, "rivals", source.ReporterOptions{PublishAddresses: []string{"192.0.2.1"}})
+	old := startReplica(t, c.Config, "rivals", source.TargetOptions{PublishAddresses: []string{"192.0.2.1"}})
 	awaitStatus(t, c, "rolled", "192.0.2.1|")
-	startReplica(t, c.Config, "rivals", source.ReporterOptions{PublishAddresses: []string{"192.0.2.2"}})
+	startReplica(t, c.Config, "rivals", source.TargetOptions{PublishAddresses: []string{"192.0.2.2"}})
 	process.Eventually(t, "the old replica to notice", func() bool { return strings.Contains(old.log.String(), "another writer") })
 	awaitStatus(t, c, "rolled", "192.0.2.2|")
 	if n := old.writes.Load(); n != 1 {
@@ -138,7 +141,7 @@ func testRivals(t *testing.T, c *cluster.Cluster) {
 func testPublishService(t *testing.T, c *cluster.Cluster) {
 	c.Apply(ingress("published", "publish"))
 	c.Apply(`{apiVersion: v1, kind: Service, metadata: {name: front}, spec: {type: LoadBalancer, ports: [{port: 80}]}}`)
-	r := startReplica(t, c.Config, "publish", source.ReporterOptions{PublishService: "default/front"})
+	r := startReplica(t, c.Config, "publish", source.TargetOptions{PublishService: "default/front"})
 	for _, ip := range []string{"192.0.2.7", "192.0.2.8"} {
 		_, err := c.Client.CoreV1().Services("default").Patch(t.Context(), "front", types.MergePatchType,
 			fmt.Appendf(nil, `{"status":{"loadBalancer":{"ingress":[{"ip":%q}]}}}`, ip), metav1.PatchOptions{}, "status")
@@ -150,7 +153,7 @@ func testPublishService(t *testing.T, c *cluster.Cluster) {
 	}
 
 	reader := startReplica(t, c.Account("reader", rule("get list watch", "networking.k8s.io", "ingresses")), "publish",
-		source.ReporterOptions{PublishAddresses: []string{"192.0.2.9"}})
+		source.TargetOptions{PublishAddresses: []string{"192.0.2.9"}})
 	process.Eventually(t, "the missing right to be named", func() bool {
 		return strings.Contains(reader.log.String(), "no right to update ingresses/status.networking.k8s.io in namespace default")
 	})
@@ -163,8 +166,8 @@ func testEvents(t *testing.T, c *cluster.Cluster) {
 		{Code: "bad-value", Place: finding.Place{Object: objects.Ingress.Ref("default", "deleted")}},
 		{Code: "bad-value", Place: finding.Place{Object: objects.Ingress.Ref("default", "faulty"), Field: "spec"}, Cause: "it is wrong", Fix: "mend it"},
 	}
-	a := startReplica(t, config, "events", source.ReporterOptions{}, findings...)
-	b := startReplica(t, config, "events", source.ReporterOptions{}, findings...)
+	a := startReplica(t, config, "events", source.TargetOptions{}, findings...)
+	b := startReplica(t, config, "events", source.TargetOptions{}, findings...)
 	process.Eventually(t, "both replicas to write", func() bool { return a.writes.Load() == 1 && b.writes.Load() == 1 })
 
 	events, err := c.Client.CoreV1().Events("default").List(t.Context(), metav1.ListOptions{FieldSelector: "reason=BadValue"})

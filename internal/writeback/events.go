@@ -1,10 +1,9 @@
-package cluster
+package writeback
 
 import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -31,25 +30,24 @@ const (
 // An eventWriter gives each finding one Event. Its name comes from the finding, so
 // replicas and restarts all write the same one, which client-go's recorder would not.
 type eventWriter struct {
-	client    *client
+	cluster   Cluster
 	complaint complaint
 	due       map[finding.Finding]time.Time
 }
 
-func newEventWriter(c *client, log *slog.Logger) *eventWriter {
-	return &eventWriter{client: c, complaint: complaint{log: log}, due: map[finding.Finding]time.Time{}}
+func newEventWriter(c Cluster, log *slog.Logger) *eventWriter {
+	return &eventWriter{cluster: c, complaint: complaint{log: log}, due: map[finding.Finding]time.Time{}}
 }
 
-func (w *eventWriter) write(ctx context.Context, findings []finding.Finding, now time.Time) {
+func (w *eventWriter) write(ctx context.Context, report *Report, now time.Time) {
 	maps.DeleteFunc(w.due, func(_ finding.Finding, due time.Time) bool { return !now.Before(due) })
 	written, perObject := 0, map[finding.Ref]int{}
-	for _, f := range findings {
-		k, known := kindNamed(f.Object.Kind)
-		if perObject[f.Object]++; !known || !validRef(f.Object) || perObject[f.Object] > eventsPerObject || !w.due[f].IsZero() {
+	for _, f := range report.Findings {
+		if perObject[f.Object]++; f.Object.Name == "" || perObject[f.Object] > eventsPerObject || !w.due[f].IsZero() {
 			continue
 		}
-		err := w.record(ctx, k, f, now)
-		if err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, errNotInstalled) {
+		err := w.record(ctx, f, now)
+		if err != nil && !apierrors.IsNotFound(err) {
 			w.complaint.warn(ctx, "cannot record a finding as an Event", "object", f.Object.String(), "err", err)
 			if answered(err) {
 				w.due[f] = now.Add(time.Minute)
@@ -63,35 +61,26 @@ func (w *eventWriter) write(ctx context.Context, findings []finding.Finding, now
 	}
 }
 
-func (w *eventWriter) record(ctx context.Context, k kind, f finding.Finding, now time.Time) error {
+func (w *eventWriter) record(ctx context.Context, f finding.Finding, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	resource, err := w.client.versions.resolve(ctx, k)
-	if err != nil {
+	object, err := w.cluster.Locate(ctx, f.Object) // kubectl describe finds an object's Events by its UID
+	if object == nil {
 		return err
 	}
-	// kubectl describe finds an object's Events by its UID.
-	object, err := w.client.metadata.Resource(resource).Namespace(f.Object.Namespace).Get(ctx, f.Object.Name, metav1.GetOptions{})
-	if apierrors.IsForbidden(err) {
-		return &rightError{"get", resource.GroupResource(), f.Object.Namespace, err}
-	} else if err != nil {
-		return err
-	}
-
-	event := eventOf(f, object.UID, now)
-	event.InvolvedObject.APIVersion = resource.GroupVersion().String()
-	api := w.client.typed.CoreV1().Events(event.Namespace)
+	event := eventOf(f, *object, now)
+	api := w.cluster.Typed().CoreV1().Events(event.Namespace)
 	if _, err = api.Create(ctx, event, metav1.CreateOptions{FieldManager: fieldManager}); apierrors.IsAlreadyExists(err) {
 		patch := fmt.Appendf(nil, `{"lastTimestamp":%q}`, now.UTC().Format(time.RFC3339))
 		_, err = api.Patch(ctx, event.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 	}
-	if apierrors.IsForbidden(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		return &rightError{"create, patch", corev1.Resource("events"), event.Namespace, err}
+	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return err
 	}
-	return err
+	return w.cluster.Explain(err, "create, patch", corev1.Resource("events"), event.Namespace)
 }
 
-func eventOf(f finding.Finding, uid types.UID, now time.Time) *corev1.Event {
+func eventOf(f finding.Finding, object corev1.ObjectReference, now time.Time) *corev1.Event {
 	message := f.Cause + "; fix: " + f.Fix
 	if f.Field != "" {
 		message = f.Field + ": " + message
@@ -100,14 +89,14 @@ func eventOf(f finding.Finding, uid types.UID, now time.Time) *corev1.Event {
 	for word := range strings.FieldsFuncSeq(string(f.Code), func(r rune) bool { return r == '-' }) {
 		reason.WriteString(strings.ToUpper(word[:1]) + word[1:])
 	}
-	digest := sha256.Sum256([]byte(string(uid) + "\x00" + reason.String() + "\x00" + message))
+	digest := sha256.Sum256([]byte(string(object.UID) + "\x00" + reason.String() + "\x00" + message))
 	prefix := strings.TrimRight(f.Object.Name[:min(len(f.Object.Name), 200)], ".-")
 	return &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: cmp.Or(f.Object.Namespace, metav1.NamespaceDefault),
 			Name:      fmt.Sprintf("%s.%x", prefix, digest[:8]),
 		},
-		InvolvedObject: corev1.ObjectReference{Kind: f.Object.Kind, Namespace: f.Object.Namespace, Name: f.Object.Name, UID: uid},
+		InvolvedObject: object,
 		Type:           corev1.EventTypeWarning,
 		Reason:         reason.String(),
 		Message:        strings.ToValidUTF8(message[:min(len(message), maxEventMessage)], ""),
