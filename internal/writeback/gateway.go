@@ -140,11 +140,6 @@ func (w *gatewayWriter) update(ctx context.Context, s gatewayapi.Status) error {
 			return err
 		}
 		_, err = client.UpdateStatus(ctx, stored, metav1.UpdateOptions{})
-		if apierrors.IsInvalid(err) && s.Class != nil {
-			// The CRDs of Gateway API 1.1 and before give this field another type.
-			unstructured.RemoveNestedField(stored.Object, "status", "supportedFeatures")
-			_, err = client.UpdateStatus(ctx, stored, metav1.UpdateOptions{})
-		}
 		return err
 	})
 	if apierrors.IsNotFound(err) {

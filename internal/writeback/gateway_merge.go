@@ -55,12 +55,6 @@ func merge(stored *unstructured.Unstructured, s gatewayapi.Status, controller st
 	ours := gatewayv1.GatewayController(controller)
 	switch {
 	case s.Class != nil:
-		// Old CRDs give the list another type; it is wholly Limpet's anyway.
-		if features, _, _ := unstructured.NestedSlice(stored.Object, "status", "supportedFeatures"); len(features) > 0 {
-			if _, old := features[0].(string); old {
-				unstructured.RemoveNestedField(stored.Object, "status", "supportedFeatures")
-			}
-		}
 		return edit(stored, func(status *gatewayv1.GatewayClassStatus) {
 			status.Conditions = mergeConditions(status.Conditions, s.Class.Conditions)
 			status.SupportedFeatures = s.Class.SupportedFeatures

@@ -74,6 +74,7 @@ func New(config Config) (_ *Server, err error) {
 		Unshared: s.unshared(), Owners: config.Owners,
 	})
 	s.logLimits()
+	config.Log.Info("I/O path", "door", HTTP, "path", s.doors.http.IOPath())
 	return s, s.listen()
 }
 

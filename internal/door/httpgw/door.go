@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -113,7 +115,28 @@ func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
 	}
 	findings := d.applyListeners(s.Listeners, changed)
 	d.applied = s // only now, so that after a panic the same snapshot is applied in full
-	return append(findings, d.brokenRules()...)
+	routers := d.routers()
+	d.opts.Rules.Retain(routers...)
+	return append(findings, brokenRules(routers)...)
+}
+
+func (d *Door) routers() []*rules.Router {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	routers := []*rules.Router{d.main.router.Load()}
+	for _, l := range d.extra {
+		routers = append(routers, l.site.router.Load())
+	}
+	return routers
+}
+
+// IOPath names how the workers do their I/O. They differ only if the kernel refused some of them.
+func (d *Door) IOPath() string {
+	var paths []string
+	for _, w := range d.workers {
+		paths = append(paths, w.IOPath())
+	}
+	return strings.Join(slices.Compact(paths), ",")
 }
 
 // Serve accepts connections until [Door.Shutdown], and then returns nil. It closes l.

@@ -62,6 +62,13 @@ func newPoller() poller {
 	return e
 }
 
+func (e *epoll) path() string {
+	if e.ring != nil {
+		return "io_uring"
+	}
+	return "epoll"
+}
+
 func (e *epoll) poll() {
 	e.burst.Yield()
 	e.collect()

@@ -32,6 +32,7 @@ type poller interface {
 	// sendAll may send some of the sockets' output, if it can do so more cheaply than they.
 	sendAll([]*Socket)
 	close()
+	path() string
 }
 
 // A Loop is one goroutine with its sockets and timers.
@@ -74,6 +75,9 @@ func start(p poller, budget int) *Loop {
 
 // Now returns the time at the start of this turn.
 func (l *Loop) Now() time.Duration { return l.now }
+
+// Path names how the loop does its I/O: io_uring, epoll or goroutines. Any goroutine may call it.
+func (l *Loop) Path() string { return l.poller.path() }
 
 // Pressed reports whether the loop's sockets hold more than their budget of buffers.
 func (l *Loop) Pressed() bool { return l.buffers.pressed() }
@@ -179,6 +183,8 @@ type sleeper struct {
 }
 
 func newSleeper() *sleeper { return &sleeper{time.NewTimer(0), make(chan struct{}, 1)} }
+
+func (s *sleeper) path() string { return "goroutines" }
 
 func (s *sleeper) poll() { runtime.Gosched() }
 

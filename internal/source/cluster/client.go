@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/http"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -50,7 +49,6 @@ func newClient(config *rest.Config, qps float32) (*client, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.Burst = qps, 100
 	config.WarningHandler = rest.NoWarnings{}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return promptRetry{next} })
 	if config.Dial == nil && config.Transport == nil {
 		// A watch is silent while nothing changes, and so is a host that has died.
 		config.Dial = (&net.Dialer{
@@ -78,20 +76,6 @@ func newClient(config *rest.Config, qps float32) (*client, error) {
 	c.versions = &discovery{api: c.typed.Discovery().RESTClient()}
 	return c, nil
 }
-
-// promptRetry shortens the five seconds that an API server asks for while it
-// starts. What an overloaded one asks for (429) is honoured.
-type promptRetry struct{ next http.RoundTripper }
-
-func (p promptRetry) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := p.next.RoundTrip(request)
-	if err == nil && response.StatusCode == http.StatusServiceUnavailable && response.Header.Get("Retry-After") != "" {
-		response.Header.Set("Retry-After", "1")
-	}
-	return response, err
-}
-
-func (p promptRetry) WrappedRoundTripper() http.RoundTripper { return p.next }
 
 // A lister is the part of client-go's typed, dynamic and metadata clients that a watch needs.
 type lister[List runtime.Object] interface {

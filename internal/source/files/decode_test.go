@@ -63,8 +63,8 @@ func expectEqual[T any](t *testing.T, got, want T) {
 func TestEveryFormGivesTheSameObject(t *testing.T) {
 	want := parsed[corev1.Service](t, `{apiVersion: v1, kind: Service, metadata: {name: web, namespace: default, annotations: {note: é 😀}},
   spec: {type: ClusterIP, sessionAffinity: ClientIP, sessionAffinityConfig: {clientIP: {timeoutSeconds: 10800}}, ports: [{port: 80, targetPort: 80, protocol: TCP}]}}`)
-	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
-		text, _ := unicode.UTF16(order, mark).NewEncoder().String(strings.ReplaceAll(webService, "\n", "\r\n"))
+	utf16 := func(order unicode.Endianness) string {
+		text, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(webService, "\n", "\r\n"))
 		return text
 	}
 	compact, _ := yaml.YAMLToJSON([]byte(webService))
@@ -76,9 +76,8 @@ func TestEveryFormGivesTheSameObject(t *testing.T) {
 		"CR":               strings.ReplaceAll(webService, "\n", "\r"),
 		"BOM":              "\ufeff" + webService,
 		"BOMs joined":      "\ufeff" + other + "\n---\n\ufeff" + webService,
-		"UTF-16LE":         utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":         utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 unmarked":  utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"UTF-16LE":         utf16(unicode.LittleEndian),
+		"UTF-16BE":         utf16(unicode.BigEndian),
 		"empty documents":  "---\n# Source: x\n---\nnull\n--- # one\n" + webService + "...\n---\n{}\n---",
 		"directive":        "%YAML 1.2\n---\n" + webService,
 		"JSON":             string(indented),
@@ -166,6 +165,8 @@ func TestFindings(t *testing.T) {
 		{"bare wildcard", edit(`"é 😀"`, "*.example.com"), "app.yaml:8: invalid YAML: did not find expected alphabetic or numeric character; fix: put a value that starts with * in quotes", false},
 		{"unknown alias", edit("80", "*port"), "app.yaml:12: invalid YAML: unknown anchor", false},
 		{"Latin-1", edit("é", "\xe9"), "app.yaml:8: the text is neither UTF-8 nor UTF-16", false},
+		{"UTF-16 unmarked", "a\x00:\x00 \x001\x00", "app.yaml:1: the text is neither UTF-8 nor UTF-16 with a byte order mark; fix: save the file as UTF-8", false},
+		{"Latin-1 after a mark", "\ufeff" + edit("é", "\xe9"), "app.yaml:8: the text is neither UTF-8 nor UTF-16", false},
 		{"JSON", "{\"kind\": \"List\",\n\"items\": [}\n}", "app.yaml:2: invalid JSON: invalid character '}'", false},
 		{"cut JSON", "{\"kind\": \"List\",\n\"items\": [", "app.yaml:2: invalid JSON: the text ends", false},
 		{"template", edit("name: web", "name: {{ .Release.Name }}"), "app.yaml:6: Service: metadata.name: expected text, found a mapping; fix: this looks like a template", false},

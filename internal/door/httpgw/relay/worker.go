@@ -81,6 +81,9 @@ func Start(limits Limits, shares *Shares) *Worker {
 	return w
 }
 
+// IOPath is [eventloop.Loop.Path].
+func (w *Worker) IOPath() string { return w.loop.Path() }
+
 // adopt moves a client's connection to the loop, where serve must give it a handler.
 // evict is called there too.
 func (w *Worker) adopt(client *Client, conn *eventloop.Conn, secure *tls.Conn, evict func(force bool), serve func(*eventloop.Socket)) {

@@ -64,6 +64,7 @@ func (g *gateway) setPods(pool string, names ...string) {
 
 func (g *gateway) serve(rules ...*snapshot.Rule) {
 	g.router = g.rules.Compile(&snapshot.Site{Hosts: []snapshot.Host{{Rules: rules}}})
+	g.rules.Retain(g.router)
 }
 
 func backendOf(pool string, weight int32, policy ...snapshot.Policy) snapshot.Backend {

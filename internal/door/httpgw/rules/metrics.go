@@ -3,13 +3,11 @@ package rules
 import (
 	"maps"
 	"net/http"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -37,14 +35,13 @@ var buckets = [...]time.Duration{
 	time.Second, 2500 * time.Millisecond, 10 * time.Second, time.Minute,
 }
 
-// meters collects the figures of every pool. No label comes from a client. Only
-// routers keep a meter alive, so a pool's series end some time after its last route.
+// meters collects the figures of every pool. No label comes from a client.
 type meters struct {
 	none    *meter
 	dropped prometheus.Counter
 
 	mu     sync.Mutex
-	byPool map[string]weak.Pointer[meter]
+	byPool map[string]*meter
 }
 
 // A meter counts with atomics: a lookup by labels would cost more than the routing.
@@ -63,7 +60,7 @@ type outcome struct {
 }
 
 func newMeters() *meters {
-	ms := &meters{byPool: map[string]weak.Pointer[meter]{}, dropped: prometheus.NewCounter(prometheus.CounterOpts{
+	ms := &meters{byPool: map[string]*meter{}, dropped: prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "limpet_http_access_log_dropped_total",
 		Help: "Access log lines that were dropped because the log's reader was too slow or had gone.",
 	})}
@@ -74,22 +71,24 @@ func newMeters() *meters {
 func (ms *meters) of(pool string) *meter {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	m := ms.byPool[pool].Value()
+	m := ms.byPool[pool]
 	if m == nil {
 		m = &meter{}
 		m.outcomes.Store(new([]*outcome))
-		ms.byPool[pool] = weak.Make(m)
-		runtime.AddCleanup(m, ms.forget, pool)
+		ms.byPool[pool] = m
 	}
 	return m
 }
 
-func (ms *meters) forget(pool string) {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
-	if ms.byPool[pool].Value() == nil {
-		delete(ms.byPool, pool)
+// Retain ends the series of the pools that none of these routers has a route to.
+func (r *Rules) Retain(routers ...*Router) {
+	kept := map[string]*meter{"": r.meters.none}
+	for _, router := range routers {
+		maps.Copy(kept, router.meters)
 	}
+	r.meters.mu.Lock()
+	defer r.meters.mu.Unlock()
+	r.meters.byPool = kept
 }
 
 func (m *meter) count(status int, reason affinity.Reason, refused *refusal, took time.Duration, received, sent int64) {
@@ -134,8 +133,8 @@ func (ms *meters) Collect(ch chan<- prometheus.Metric) {
 	ms.mu.Lock()
 	byPool := maps.Clone(ms.byPool)
 	ms.mu.Unlock()
-	for pool, pointer := range byPool {
-		if m := pointer.Value(); m != nil && len(*m.outcomes.Load()) > 0 {
+	for pool, m := range byPool {
+		if len(*m.outcomes.Load()) > 0 {
 			m.collect(ch, pool)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -113,7 +112,6 @@ func TestMetrics(t *testing.T) {
 	g := newGateway(t, Options{Metrics: registry})
 	for range 2 { // counts outlast a new snapshot
 		g.serve(to("/a", "web", keyed(snapshot.ClientIP, "")))
-		runtime.GC()
 		g.get("/a")
 		g.get("http://unknown/b")
 	}
@@ -128,7 +126,6 @@ func TestMetrics(t *testing.T) {
 		}
 	}
 	g.serve()
-	runtime.GC()
 	if text := scrape(t, registry); strings.Contains(text, `"web"`) {
 		t.Errorf("a pool without routes keeps its series:\n%s", text)
 	}

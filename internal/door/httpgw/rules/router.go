@@ -17,6 +17,7 @@ type Router struct {
 	rules        *Rules
 	hosts        names[*host]
 	certificates names[[]*tls.Certificate]
+	meters       map[string]*meter // by pool
 	// Broken are the owners of the rules that answer 503 because preparing them panicked.
 	Broken []finding.Ref
 }
@@ -51,8 +52,8 @@ type backend struct {
 
 // Compile prepares a site, which must not change afterwards.
 func (r *Rules) Compile(site *snapshot.Site) *Router {
-	router := &Router{rules: r}
-	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, issuers: newIssuers()}
+	router := &Router{rules: r, meters: map[string]*meter{}}
+	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, issuers: newIssuers(), metered: router.meters}
 	for i := range site.Hosts {
 		h := &site.Hosts[i]
 		if _, taken := router.hosts.get(h.Name, h.AnyDepth); !taken {
@@ -72,7 +73,8 @@ type compiler struct {
 	*Rules
 	compiled map[*snapshot.Rule]*rule
 	issuers
-	broken []finding.Ref
+	metered map[string]*meter
+	broken  []finding.Ref
 }
 
 func (c *compiler) host(spec *snapshot.Host) *host {
@@ -128,6 +130,7 @@ func (c *compiler) backend(r *snapshot.Rule, index int) backend {
 		return b
 	}
 	b.pool, b.meter = c.opts.Pools.Pool(spec.Pool), c.meters.of(spec.Pool)
+	c.metered[spec.Pool] = b.meter
 	if spec.Pod != nil {
 		return b
 	}
