@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -66,9 +67,9 @@ func TestAPanicThatCannotBeIsolatedKeepsTheRoutesAndFollowsThePods(t *testing.T)
 
 func TestASnapshotThatPanicsIsTriedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tries := 0
+		var tries atomic.Int32
 		e := newEngine(func(*snapshot.Snapshot) {
-			if tries++; tries == 1 {
+			if tries.Add(1) == 1 {
 				panic("bug")
 			}
 		})

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -60,16 +61,17 @@ func (v slowValue) MarshalJSON() ([]byte, error) { <-v; return []byte("1"), nil 
 
 func TestEndpointsWaitOnlyForTheRoutesOfTheirOwnService(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		compiled, applied, snapshots := make(slowValue), make(chan struct{}), 0
+		var snapshots atomic.Int32
+		compiled, applied := make(slowValue), make(chan struct{})
 		e := newEngine(func(*snapshot.Snapshot) {
-			if snapshots++; snapshots == 2 {
+			if snapshots.Add(1) == 2 {
 				<-applied
 			}
 		})
 		expect := func(when string, given, quiet, edited int) {
 			synctest.Wait()
-			if q, d := len(e.members("quiet")), len(e.members("edited")); snapshots != given || q != quiet || d != edited {
-				t.Errorf("%s: %d snapshots, and the pools have %d and %d pods; want %d, %d and %d", when, snapshots, q, d, given, quiet, edited)
+			if q, d := len(e.members("quiet")), len(e.members("edited")); int(snapshots.Load()) != given || q != quiet || d != edited {
+				t.Errorf("%s: %d snapshots, and the pools have %d and %d pods; want %d, %d and %d", when, snapshots.Load(), q, d, given, quiet, edited)
 			}
 		}
 		e.start(t)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,13 +17,17 @@ import (
 
 func TestChangesOfRoutesGatherAndRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var served []int
-		var slow time.Duration
-		e := newEngine(func(s *snapshot.Snapshot) { served = append(served, len(s.Services)); time.Sleep(slow) })
-		expect := func(when string, pods int, want ...int) {
+		var doors history
+		const slow = 100 * time.Millisecond
+		e := newEngine(func(s *snapshot.Snapshot) {
+			if doors.note(fmt.Sprint(len(s.Services))); len(s.Services) == 4 {
+				time.Sleep(slow)
+			}
+		})
+		expect := func(when string, pods int, services ...string) {
 			t.Helper()
-			if !slices.Equal(served, want) || len(e.members("web")) != pods {
-				t.Fatalf("%s: snapshots with %v Services and %d pods, want %v and %d", when, served, len(e.members("web")), want, pods)
+			if doors.expect(t, when, services...); len(e.members("web")) != pods {
+				t.Fatalf("%s: the pool has %v, want %d pods", when, e.members("web"), pods)
 			}
 		}
 		e.start(t)
@@ -30,25 +35,24 @@ func TestChangesOfRoutesGatherAndRest(t *testing.T) {
 		expect("before the first batch", 0)
 		e.send(serviceNamed("web"))
 		e.send(sliceOf("web", 1))
-		expect("a lone slice", 1, 1)
+		expect("a lone slice", 1, "1")
 
 		e.send(serviceNamed("x"))
 		pass(gather - time.Millisecond)
 		e.send(serviceNamed("y"))
-		expect("while they gather", 1, 1)
+		expect("while they gather", 1)
 		pass(time.Millisecond)
-		expect("once they have", 1, 1, 3)
+		expect("once they have", 1, "3")
 
-		slow = 100 * time.Millisecond
 		e.send(serviceNamed("z"), sliceOf("web", 2))
-		expect("a Service with a slice", 2, 1, 3, 4)
+		expect("a Service with a slice", 2, "4")
 
 		pass(slow)
 		e.send(serviceNamed("held"), sliceOf("web", 3))
 		pass(2*slow - time.Millisecond)
-		expect("during the rest", 3, 1, 3, 4)
+		expect("during the rest", 3)
 		pass(time.Millisecond)
-		expect("after it", 3, 1, 3, 4, 5)
+		expect("after it", 3, "5")
 	})
 }
 
@@ -66,24 +70,36 @@ func secretOf(t *testing.T, namespace, name string) objects.Change {
 	return secret
 }
 
-// A history has, for each snapshot, the namespaces of its hosts and the number of its certificates.
-type history []string
+// A history has a line for each snapshot since the last look.
+type history struct {
+	mu    sync.Mutex
+	lines []string
+}
 
+func (h *history) note(line string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lines = append(h.lines, line)
+}
+
+// add notes the namespaces of the hosts, and the number of certificates.
 func (h *history) add(s *snapshot.Snapshot) {
 	var owners []string
 	for _, host := range s.Site.Hosts {
 		owners = append(owners, host.Rules[0].Owner.Namespace)
 	}
 	pairs := slices.DeleteFunc(slices.Clone(s.Site.Certificates), func(c snapshot.Certificate) bool { return c.Pair == nil })
-	*h = append(*h, fmt.Sprint(owners, len(pairs)))
+	h.note(fmt.Sprint(owners, len(pairs)))
 }
 
 func (h *history) expect(t *testing.T, when string, want ...string) {
 	t.Helper()
-	if !slices.Equal(*h, want) {
-		t.Fatalf("%s: the doors got %q, want %q", when, *h, want)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !slices.Equal(h.lines, want) {
+		t.Fatalf("%s: the doors got %q, want %q", when, h.lines, want)
 	}
-	*h = nil
+	h.lines = nil
 }
 
 func TestRoutesWaitWhileASecretLoads(t *testing.T) {
@@ -132,7 +148,7 @@ func TestAHostThatIsOverruledWaitsForItsCA(t *testing.T) {
 		var doors history
 		e, record := newEngine(func(s *snapshot.Snapshot) {
 			rule := s.Site.Hosts[0].Rules[0]
-			doors = append(doors, fmt.Sprint(rule.Owner.Namespace, " ", rule.Backends[0].Status))
+			doors.note(fmt.Sprint(rule.Owner.Namespace, " ", rule.Backends[0].Status))
 		}), make(fakeRecord)
 		e.owners = ownership.NewKeeper(record, e.opts.Log)
 		e.start(t)

@@ -67,7 +67,7 @@ func start(t *testing.T, pod net.Addr, edits ...func(*rig)) *rig {
 	for _, edit := range edits {
 		edit(r)
 	}
-	r.opts.Rules = rules.New(rules.Options{Pools: r.pools, Trusted: r.opts.Trusted})
+	r.opts.Rules = rules.New(rules.Options{Pools: r.pools, Trusted: r.opts.Trusted, Metrics: r.opts.Metrics})
 	r.door = httpgw.New(r.opts)
 	r.apply()
 	r.http, r.https = r.serve(false), r.serve(true)
