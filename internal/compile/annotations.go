@@ -130,7 +130,7 @@ func (r *reporter) unknownAnnotation(n notes, key, prefix string, valid []string
 	}
 	r.unknown[n.object]++
 	nearest, edits = finding.Nearest(name, valid)
-	r.fail(CodeUnknownAnnotation, n.field(key), controller+" has no such annotation", "the nearest is "+prefix+nearest)
+	r.failWith(CodeUnknownAnnotation, n.field(key), misspelt(controller+" has no such annotation", prefix+nearest))
 	return nearest, edits
 }
 
@@ -147,10 +147,10 @@ func oneOf[T any](words map[string]T) func(string) (T, *problem) {
 
 func unknownWord(text string, valid []string) *problem {
 	nearest, _ := finding.Nearest(text, valid)
-	return &problem{
+	return badValue(
 		fmt.Sprintf("%.60q is not one of %s", text, strings.Join(valid, ", ")),
 		fmt.Sprintf("the nearest is %q", nearest),
-	}
+	)
 }
 
 var parseSwitch = oneOf(map[string]bool{"true": true, "false": false})
@@ -162,10 +162,10 @@ func parseDuration(text string, limit time.Duration) (time.Duration, *problem) {
 		d, err = time.Duration(seconds)*time.Second, nil
 	}
 	if err != nil || d <= 0 || d > limit {
-		return 0, &problem{
+		return 0, badValue(
 			fmt.Sprintf("%.60q is not a duration above zero and up to %s", text, limit),
 			"write one such as 30s or 3h, or a number of seconds",
-		}
+		)
 	}
 	return d, nil
 }
@@ -183,7 +183,7 @@ func splitList(text string) (items []string) {
 func parseRegex(text string) (*regexp.Regexp, *problem) {
 	re, err := regexp.Compile(text)
 	if err != nil {
-		return nil, &problem{fmt.Sprintf("%.200s", err), "write it in RE2 syntax, which has no lookaround or backreferences"}
+		return nil, badValue(fmt.Sprintf("%.200s", err), "write it in RE2 syntax, which has no lookaround or backreferences")
 	}
 	return re, nil
 }
@@ -197,7 +197,7 @@ func wholeNumber(least, most int64) func(string) (int64, *problem) {
 	return func(text string) (int64, *problem) {
 		n, err := strconv.ParseInt(text, 10, 64)
 		if err != nil || n < least || n > most {
-			return 0, &problem{fmt.Sprintf("%.60q is not a whole number from %d to %d", text, least, most), "write one, without a unit"}
+			return 0, badValue(fmt.Sprintf("%.60q is not a whole number from %d to %d", text, least, most), "write one, without a unit")
 		}
 		return n, nil
 	}

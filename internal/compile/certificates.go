@@ -50,7 +50,7 @@ func (b *builder) certificate(namespace, name string, at field) *tls.Certificate
 	fix := fmt.Sprintf("kubectl -n %s create secret tls %.253s --cert=FILE --key=FILE", namespace, name)
 	secret, ok := b.secret(namespace, name)
 	if !ok {
-		b.fail(CodeBadCertificate, at, fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix)
+		b.failWith(CodeBadCertificate, at, missing(objects.Secret.Ref(namespace, name), fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix))
 		return nil
 	}
 	pair, err := b.opts.Certificates.parse(secret)

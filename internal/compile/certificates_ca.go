@@ -31,7 +31,7 @@ func (b *builder) caBundle(ref finding.Ref) (*snapshot.CABundle, *problem) {
 	}
 	fix := fmt.Sprintf("kubectl -n %s create %s %.253s --from-file=%s", ref.Namespace, create, ref.Name, objects.CAKey)
 	if object == nil {
-		return nil, &problem{fmt.Sprintf("there is no %s %.253q with a %s in namespace %s", ref.Kind, ref.Name, objects.CAKey, ref.Namespace), fix}
+		return nil, missing(ref, fmt.Sprintf("there is no %s %.253q with a %s in namespace %s", ref.Kind, ref.Name, objects.CAKey, ref.Namespace), fix)
 	}
 	cache := b.opts.Certificates
 	if cache.cas[ref].object != object {
@@ -43,7 +43,7 @@ func (b *builder) caBundle(ref finding.Ref) (*snapshot.CABundle, *problem) {
 	if bundle := cache.cas[ref].bundle; bundle != nil {
 		return bundle, nil
 	}
-	return nil, &problem{fmt.Sprintf("%s %s has no PEM certificate in %s", ref.Kind, ref.Name, objects.CAKey), "put the CA's certificate there"}
+	return nil, badValue(fmt.Sprintf("%s %s has no PEM certificate in %s", ref.Kind, ref.Name, objects.CAKey), "put the CA's certificate there")
 }
 
 func parseCAs(text []byte) *snapshot.CABundle {
@@ -59,5 +59,5 @@ func (b gatewayCore) CABundle(ref, object finding.Ref, path string) (*snapshot.C
 	if p == nil {
 		return bundle, nil
 	}
-	return nil, b.reported(func() { b.fail(CodeBadCertificate, field{object, path}, p.cause, p.fix) })
+	return nil, b.failWith(CodeBadCertificate, field{object, path}, p)
 }

@@ -36,7 +36,7 @@ func parseCookie(text string) (snapshot.Cookie, *problem) {
 		case i > 0 || hasValue && edits == 0:
 			p = setCookieAttribute(&c, name, value)
 		case hasValue:
-			p = &problem{fmt.Sprintf("the cookie %.60q is given a value", name), "write only its name: Limpet makes the value"}
+			p = badValue(fmt.Sprintf("the cookie %.60q is given a value", name), "write only its name: Limpet makes the value")
 		default:
 			c.Name, p = name, checkCookieName(name)
 		}
@@ -45,7 +45,7 @@ func parseCookie(text string) (snapshot.Cookie, *problem) {
 		}
 	}
 	if _, hostOnly := dialect.CookiePrefix(c.Name); hostOnly && (c.Domain != "" || c.Path != "/") {
-		return c, &problem{"browsers refuse a __Host- cookie with a Domain or a Path other than /", "remove them, or rename the cookie"}
+		return c, badValue("browsers refuse a __Host- cookie with a Domain or a Path other than /", "remove them, or rename the cookie")
 	}
 	return c, nil
 }
@@ -74,7 +74,7 @@ func setCookieAttribute(c *snapshot.Cookie, name, value string) (p *problem) {
 	case "partitioned":
 		flag(&c.Partitioned)
 	case "expires":
-		p = &problem{"a fixed Expires cannot slide while the cookie is in use", "write Max-Age=SECONDS"}
+		p = badValue("a fixed Expires cannot slide while the cookie is in use", "write Max-Age=SECONDS")
 	default:
 		p = unknownWord(name, cookieAttributes)
 	}
@@ -91,10 +91,10 @@ func parseSameSite(text string) (string, *problem) {
 
 func checkCookieName(name string) *problem {
 	if !httpguts.ValidHeaderFieldName(name) || len(name) > maxCookieName {
-		return &problem{
+		return badValue(
 			fmt.Sprintf("%.60q is not a valid cookie name", name),
 			fmt.Sprintf("use up to %d letters, digits, - and _", maxCookieName),
-		}
+		)
 	}
 	return nil
 }
@@ -102,17 +102,17 @@ func checkCookieName(name string) *problem {
 func checkCookiePath(path string) *problem {
 	unsafe := func(c rune) bool { return c < ' ' || c > '~' || c == ';' }
 	if !strings.HasPrefix(path, "/") || len(path) > maxCookiePath || strings.ContainsFunc(path, unsafe) {
-		return &problem{
+		return badValue(
 			fmt.Sprintf("%.60q is not a valid cookie path", path),
 			fmt.Sprintf("start it with /, and use up to %d printable ASCII characters other than ;", maxCookiePath),
-		}
+		)
 	}
 	return nil
 }
 
 func checkCookieDomain(domain string) *problem {
 	if len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(domain, ".")))) > 0 {
-		return &problem{fmt.Sprintf("%.60q is not a valid cookie domain", domain), "write a name such as example.com"}
+		return badValue(fmt.Sprintf("%.60q is not a valid cookie domain", domain), "write a name such as example.com")
 	}
 	return nil
 }

@@ -10,36 +10,36 @@ import (
 
 // gatewaySupport is the rows of docs/compatibility.md, which the samples below hold to the code.
 var gatewaySupport = []Support{
-	{"GatewayClass parametersRef", Unsupported, "The class is not accepted, and its Gateways are not served."},
-	{"Gateway listeners: HTTP, HTTPS", Different, "Ports 80 and 443 are served on `--http` and `--https`; others need `--gateway-ports`."},
-	{"Gateway listeners: TLS, TCP, UDP", Unsupported, "Use `limpet.dev/tls-passthrough` or `limpet.dev/listen`."},
-	{"Gateway listeners: hostname, allowedRoutes", Supported, ""},
-	{"Gateway listeners: tls.options", Unneeded, ""},
-	{"Gateway addresses", Different, "Only those of `--publish-address` or `--gateway-addresses`."},
-	{"Gateway infrastructure: labels, annotations", Unneeded, "Limpet creates no objects for a Gateway."},
-	{"Gateway infrastructure: parametersRef", Unsupported, "The Gateway is not served."},
-	{"Gateway tls.frontend", Unsupported, "A listener that asks for client certificates is not served."},
-	{"Gateway tls.backend", Supported, "See [TLS to pods](pod-tls.md#client-certificates)."},
-	{"Gateway allowedListeners", Unsupported, "ListenerSets are not read."},
-	{"Gateway defaultScope", Unsupported, ""},
-	{"route parentRefs: sectionName, port", Supported, ""},
-	{"route hostnames", Different, "A host stays with the namespace that serves it. An HTTPRoute and a GRPCRoute conflict only on an equal hostname."},
-	{"route matches: path, method, headers, queryParams", Supported, "Expressions are RE2 and match the whole value. For paths they rank between Exact and PathPrefix."},
-	{"route backendRefs: Service, weight", Supported, "In another namespace with a ReferenceGrant."},
-	{"route backendRefs: other kinds", Unsupported, "Their share gets 500."},
-	{"route timeouts", Supported, "The shorter of the two bounds the whole exchange."},
-	{"route retry", Unsupported, "Only failed dials are retried, as `limpet.dev/on-failure` says."},
-	{"route sessionPersistence", Supported, "See [Gateway API](gateway-api.md#session-persistence)."},
-	{"filter RequestHeaderModifier, ResponseHeaderModifier", Supported, "On rules and backends. Not for headers of the connection or its framing."},
-	{"filter RequestRedirect, URLRewrite, CORS", Supported, "On rules."},
-	{"filter RequestRedirect, URLRewrite, CORS on a backend", Closes, ""},
-	{"filter RequestMirror", Closes, ""},
-	{"filter ExternalAuth", Closes, ""},
-	{"filter ExtensionRef", Closes, ""},
-	{"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence", Supported, ""},
-	{"XBackendTrafficPolicy retryConstraint", Unsupported, ""},
-	{"BackendTLSPolicy", Supported, "For Ingresses too. See [TLS to pods](pod-tls.md#backendtlspolicy)."},
-	{"BackendTLSPolicy options", Unneeded, ""},
+	{Names: []string{"GatewayClass parametersRef"}, Level: Unsupported, Note: "The class is not accepted, and its Gateways are not served."},
+	{Names: []string{"Gateway listeners: HTTP, HTTPS"}, Level: Different, Note: "Ports 80 and 443 are served on `--http` and `--https`; others need `--gateway-ports`."},
+	{Names: []string{"Gateway listeners: TLS, TCP, UDP"}, Level: Unsupported, Note: "Use `limpet.dev/tls-passthrough` or `limpet.dev/listen`."},
+	{Names: []string{"Gateway listeners: hostname, allowedRoutes"}, Level: Supported},
+	{Names: []string{"Gateway listeners: tls.options"}, Level: Unneeded},
+	{Names: []string{"Gateway addresses"}, Level: Different, Note: "Only those of `--publish-address` or `--gateway-addresses`."},
+	{Names: []string{"Gateway infrastructure: labels, annotations"}, Level: Unneeded, Note: "Limpet creates no objects for a Gateway."},
+	{Names: []string{"Gateway infrastructure: parametersRef"}, Level: Unsupported, Note: "The Gateway is not served."},
+	{Names: []string{"Gateway tls.frontend"}, Level: Unsupported, Note: "A listener that asks for client certificates is not served."},
+	{Names: []string{"Gateway tls.backend"}, Level: Supported, Note: "See [TLS to pods](pod-tls.md#client-certificates)."},
+	{Names: []string{"Gateway allowedListeners"}, Level: Unsupported, Note: "ListenerSets are not read."},
+	{Names: []string{"Gateway defaultScope"}, Level: Unsupported},
+	{Names: []string{"route parentRefs: sectionName, port"}, Level: Supported},
+	{Names: []string{"route hostnames"}, Level: Different, Note: "A host stays with the namespace that serves it. An HTTPRoute and a GRPCRoute conflict only on an equal hostname."},
+	{Names: []string{"route matches: path, method, headers, queryParams"}, Level: Supported, Note: "Expressions are RE2 and match the whole value. For paths they rank between Exact and PathPrefix."},
+	{Names: []string{"route backendRefs: Service, weight"}, Level: Supported, Note: "In another namespace with a ReferenceGrant."},
+	{Names: []string{"route backendRefs: other kinds"}, Level: Unsupported, Note: "Their share gets 500."},
+	{Names: []string{"route timeouts"}, Level: Supported, Note: "The shorter of the two bounds the whole exchange."},
+	{Names: []string{"route retry"}, Level: Unsupported, Note: "Only failed dials are retried, as `limpet.dev/on-failure` says."},
+	{Names: []string{"route sessionPersistence"}, Level: Supported, Note: "See [Gateway API](gateway-api.md#session-persistence)."},
+	{Names: []string{"filter RequestHeaderModifier, ResponseHeaderModifier"}, Level: Supported, Note: "On rules and backends. Not for headers of the connection or its framing."},
+	{Names: []string{"filter RequestRedirect, URLRewrite, CORS"}, Level: Supported, Note: "On rules."},
+	{Names: []string{"filter RequestRedirect, URLRewrite, CORS on a backend"}, Level: Closes},
+	{Names: []string{"filter RequestMirror"}, Level: Closes},
+	{Names: []string{"filter ExternalAuth"}, Level: Closes},
+	{Names: []string{"filter ExtensionRef"}, Level: Closes},
+	{Names: []string{"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence"}, Level: Supported},
+	{Names: []string{"XBackendTrafficPolicy retryConstraint"}, Level: Unsupported},
+	{Names: []string{"BackendTLSPolicy"}, Level: Supported, Note: "For Ingresses too. See [TLS to pods](pod-tls.md#backendtlspolicy)."},
+	{Names: []string{"BackendTLSPolicy options"}, Level: Unneeded},
 }
 
 // A gatewaySample is the fields that it adds to each part of a sound configuration.
@@ -102,9 +102,9 @@ items:
 
 func TestGatewaySupportIsWhatCompileDoes(t *testing.T) {
 	for _, row := range gatewaySupport {
-		sample, ok := gatewaySamples[row.Name]
+		sample, ok := gatewaySamples[row.Names[0]]
 		if !ok {
-			t.Fatalf("%s has no sample", row.Name)
+			t.Fatalf("%s has no sample", row.Names[0])
 		}
 		r, level := Compile(setOf(t, sample.manifests(), sample.object), Options{}), Supported
 		for _, f := range r.Findings {
@@ -118,7 +118,7 @@ func TestGatewaySupportIsWhatCompileDoes(t *testing.T) {
 			}
 		}
 		if level != row.Level && (level != Supported || row.Level != Different) || level == Supported && len(r.Findings) > 0 {
-			t.Errorf("%s is listed as %q, but is %q: %v", row.Name, row.Level, level, r.Findings)
+			t.Errorf("%s is listed as %q, but is %q: %v", row.Names[0], row.Level, level, r.Findings)
 		}
 	}
 }

@@ -31,13 +31,13 @@ const CodeBackendConfigMissing finding.Code = "backend-config-missing"
 
 // gkeAnnotations are those of Services and Ingresses.
 var gkeAnnotations = []Support{
-	{gkeBackendConfig + " " + gkeBetaBackendConfig, Supported, "By port name, port number, then `default`. If it cannot be read, or names a missing BackendConfig, the routes answer 503."},
-	{gkeProtocols + " " + gkeAlphaProtocols, Supported, ""},
-	{"cloud.google.com/neg", Different, "Traffic goes straight to pods with or without it."},
-	{gkeAllowHTTP, Different, "`false` redirects to TLS."},
-	{"networking.gke.io/v1beta1.FrontendConfig", Unsupported, "Keep it on the balancer in front of Limpet."},
-	{"networking.gke.io/managed-certificates ingress.gcp.kubernetes.io/pre-shared-cert", Unsupported, "Keep it on the balancer in front of Limpet, or use a TLS Secret."},
-	{"kubernetes.io/ingress.global-static-ip-name kubernetes.io/ingress.regional-static-ip-name", Unneeded, "The address is that of Limpet's own Service or balancer."},
+	{Names: []string{gkeBackendConfig, gkeBetaBackendConfig}, Level: Supported, Affinity: true, Note: "By port name, port number, then `default`. If it cannot be read, or names a missing BackendConfig, the routes answer 503."},
+	{Names: []string{gkeProtocols, gkeAlphaProtocols}, Level: Supported},
+	{Names: []string{"cloud.google.com/neg"}, Level: Different, Affinity: true, Note: "Traffic goes straight to pods with or without it."},
+	{Names: []string{gkeAllowHTTP}, Level: Different, Note: "`false` redirects to TLS."},
+	{Names: []string{"networking.gke.io/v1beta1.FrontendConfig"}, Level: Unsupported, Note: "Keep it on the balancer in front of Limpet."},
+	{Names: []string{"networking.gke.io/managed-certificates", "ingress.gcp.kubernetes.io/pre-shared-cert"}, Level: Unsupported, Note: "Keep it on the balancer in front of Limpet, or use a TLS Secret."},
+	{Names: []string{"kubernetes.io/ingress.global-static-ip-name", "kubernetes.io/ingress.regional-static-ip-name"}, Level: Unneeded, Note: "The address is that of Limpet's own Service or balancer."},
 }
 
 // A gkeReader reads each Service port's settings and each BackendConfig once, however many use it.
@@ -52,7 +52,7 @@ func (b *builder) gke(all []*route) {
 	for _, routes := range byIngress(all) {
 		n := routes[0].ingress.notes
 		for _, s := range gkeAnnotations {
-			for name := range strings.FieldsSeq(s.Name) {
+			for _, name := range s.Names {
 				if n.has(name) {
 					b.unsupported(n.field(name), s)
 				}
@@ -107,7 +107,7 @@ func decodeJSON[T any](text string, into *T, example string) *problem {
 		if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
 			cause = strings.TrimSpace(wrong.Field + " may not be the " + wrong.Value)
 		}
-		return &problem{fmt.Sprintf("this cannot be read: %.200s", cause), "write it as " + example}
+		return badValue(fmt.Sprintf("this cannot be read: %.200s", cause), "write it as "+example)
 	}
 	return nil
 }
@@ -133,10 +133,10 @@ func BackendConfigName(s *corev1.Service, port *corev1.ServicePort) string {
 func parseConfigNames(text string) (names configNames, p *problem) {
 	const example = `{"default": "NAME"} or {"ports": {"80": "NAME"}}`
 	if p = decodeJSON(text, &names, example); p == nil && names.Default == "" && len(names.Ports) == 0 {
-		p = &problem{"this names no BackendConfig", "write it as " + example}
+		p = badValue("this names no BackendConfig", "write it as "+example)
 	}
 	if p != nil {
-		p.cause += "; the Service's routes answer 503, since it may be meant to restrict access"
+		p = p.withEffect("the Service's routes answer 503, since it may be meant to restrict access")
 	}
 	return names, p
 }
@@ -174,8 +174,8 @@ func (g gkeReader) findConfig(s *service, port *corev1.ServicePort) *backendConf
 	object, ok := objects.BackendConfig.Get(g.set, s.Namespace, name)
 	if !ok {
 		cause := fmt.Sprintf("there is no BackendConfig %.253q in namespace %s", name, s.Namespace)
-		g.fail(CodeBackendConfigMissing, n.field(key), cause+"; the port's routes answer 503, since it may be meant to restrict access",
-			"create it, or correct or remove the annotation")
+		p := badValue(cause, "create it, or correct or remove the annotation")
+		g.failWith(CodeBackendConfigMissing, n.field(key), p.withEffect("the port's routes answer 503, since it may be meant to restrict access"))
 		return &backendConfig{closed: cause}
 	}
 	if g.configs[object] == nil {

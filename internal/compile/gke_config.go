@@ -23,16 +23,16 @@ const (
 
 // gkeFields are those of a BackendConfig's spec, in v1 and v1beta1.
 var gkeFields = []Support{
-	{"sessionAffinity.affinityType", Different, "`GENERATED_COOKIE` (the cookie `GCLB`) and `CLIENT_IP` hold a pod, not a node, and a scale-up moves no session."},
-	{"sessionAffinity.affinityCookieTtlSec", Different, "Slides while the session is in use."},
-	{"timeoutSec", Different, "Bounds the whole response, but not a WebSocket."},
-	{"connectionDraining.drainingTimeoutSec", Different, "Without it, the default is 30 seconds and not 0."},
-	{"customRequestHeaders.headers customResponseHeaders.headers", Different, "Fixed values only: a header with a `{variable}` is removed."},
-	{"healthCheck", Unneeded, "A pod's readiness probe decides."},
-	{"logging", Unneeded, "See `--access-log`."},
-	{"cdn", Unsupported, "Keep it on the balancer in front of Limpet."},
-	{"iap", Closes, "If `enabled`."},
-	{"securityPolicy", Closes, "If it has a `name`."},
+	{Names: []string{"sessionAffinity.affinityType"}, Level: Different, Note: "`GENERATED_COOKIE` (the cookie `GCLB`) and `CLIENT_IP` hold a pod, not a node, and a scale-up moves no session."},
+	{Names: []string{"sessionAffinity.affinityCookieTtlSec"}, Level: Different, Note: "Slides while the session is in use."},
+	{Names: []string{"timeoutSec"}, Level: Different, Note: "Bounds the whole response, but not a WebSocket."},
+	{Names: []string{"connectionDraining.drainingTimeoutSec"}, Level: Different, Note: "Without it, the default is 30 seconds and not 0."},
+	{Names: []string{"customRequestHeaders.headers", "customResponseHeaders.headers"}, Level: Different, Note: "Fixed values only: a header with a `{variable}` is removed."},
+	{Names: []string{"healthCheck"}, Level: Unneeded, Note: "A pod's readiness probe decides."},
+	{Names: []string{"logging"}, Level: Unneeded, Note: "See `--access-log`."},
+	{Names: []string{"cdn"}, Level: Unsupported, Note: "Keep it on the balancer in front of Limpet."},
+	{Names: []string{"iap"}, Level: Closes, Note: "If `enabled`."},
+	{Names: []string{"securityPolicy"}, Level: Closes, Note: "If it has a `name`."},
 }
 
 // A backendConfig is what one BackendConfig asks for.
@@ -147,7 +147,7 @@ func (g gkeReader) backendConfig(object *unstructured.Unstructured) *backendConf
 func (s specReader) checkFields(below string) (guards []string) {
 	known := map[string]Support{}
 	for _, support := range gkeFields {
-		for path := range strings.FieldsSeq(support.Name) {
+		for _, path := range support.Names {
 			if rest, ok := strings.CutPrefix(path, below); ok {
 				name, _, nested := strings.Cut(rest, ".")
 				if known[name] = support; nested {
@@ -162,7 +162,7 @@ func (s specReader) checkFields(below string) (guards []string) {
 		switch support, ok := known[name]; {
 		case !ok:
 			nearest, edits := finding.Nearest(name, slices.Sorted(maps.Keys(known)))
-			s.fail(CodeUnsupported, s.at(fmt.Sprintf("%s%.60s", below, name)), "a BackendConfig has no such field", "the nearest is "+nearest)
+			s.failWith(CodeUnsupported, s.at(fmt.Sprintf("%s%.60s", below, name)), misspelt("a BackendConfig has no such field", nearest))
 			if known[nearest].Level == Closes && edits <= 2 {
 				guards = append(guards, name)
 			}

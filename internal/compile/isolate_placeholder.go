@@ -64,7 +64,7 @@ func withAnnotations(meta metav1.ObjectMeta, keep func(key string) bool) metav1.
 func decidesReach(key string) bool {
 	if name, ok := strings.CutPrefix(key, nginxPrefix); ok {
 		return slices.Contains([]string{"canary", "use-regex", "rewrite-target", "ssl-passthrough", "server-alias"}, name) ||
-			strings.HasPrefix(nginxAnnotations[name].Note, wholeHost)
+			nginxAnnotations[name].ClosesHost
 	}
 	return slices.Contains([]string{classAnnotation, AnnotationPodHost, AnnotationPodPath, AnnotationPassthrough}, key)
 }

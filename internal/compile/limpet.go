@@ -48,7 +48,7 @@ func parseSelector(text, example string) (*snapshot.PodSelector, *problem) {
 	}
 	var found bool
 	if s.Prefix, s.Suffix, found = strings.Cut(text, placeholder); !found || strings.ContainsAny(s.Prefix+s.Suffix, "{}") {
-		return nil, &problem{fmt.Sprintf("%.80q does not have exactly one {pod} or {ordinal}", text), "write a pattern such as " + example}
+		return nil, badValue(fmt.Sprintf("%.80q does not have exactly one {pod} or {ordinal}", text), "write a pattern such as "+example)
 	}
 	return s, nil
 }
@@ -60,7 +60,7 @@ func parsePodHost(text string) (*snapshot.PodSelector, *problem) {
 		return nil, p
 	}
 	if strings.Contains(s.Prefix, ".") || !strings.Contains(s.Suffix, ".") || len(validation.IsDNS1123Subdomain(s.Prefix+"0"+s.Suffix)) > 0 {
-		return nil, &problem{fmt.Sprintf("%.80q is not a host name with the pod in its first label", text), "write a pattern such as " + example}
+		return nil, badValue(fmt.Sprintf("%.80q is not a host name with the pod in its first label", text), "write a pattern such as "+example)
 	}
 	s.From = snapshot.PodFromHost
 	return s, nil
@@ -73,7 +73,7 @@ func parsePodPath(text string) (*snapshot.PodSelector, *problem) {
 		return nil, p
 	}
 	if !strings.HasPrefix(s.Prefix, "/") || strings.Contains(text, "//") || strings.ContainsAny(text, "?#%* \t\r\n") {
-		return nil, &problem{fmt.Sprintf("%.80q is not a plain path that starts with a slash", text), "write a pattern such as " + example}
+		return nil, badValue(fmt.Sprintf("%.80q is not a plain path that starts with a slash", text), "write a pattern such as "+example)
 	}
 	s.From = snapshot.PodFromPath
 	return s, nil

@@ -82,16 +82,16 @@ func parseListenItem(text string) (item listenItem, p *problem) {
 	}
 	var err error
 	if item.listen, err = ParsePortRange(from); err != nil {
-		return item, &problem{err.Error(), listenForms}
+		return item, badValue(err.Error(), listenForms)
 	}
 	target, err := ParsePortRange(to)
 	switch {
 	case err != nil && item.listen.size() == 1 && len(validation.IsValidPortName(to)) == 0:
 		item.first.name = to
 	case err != nil:
-		return item, &problem{err.Error(), listenForms}
+		return item, badValue(err.Error(), listenForms)
 	case target.size() != item.listen.size():
-		return item, &problem{fmt.Sprintf("the two sides of %.40q differ in size", text), "map a range to one of the same size"}
+		return item, badValue(fmt.Sprintf("the two sides of %.40q differ in size", text), "map a range to one of the same size")
 	}
 	item.first.number = int32(target.First)
 	return item, nil

@@ -122,13 +122,15 @@ func closeNginxRoutes(routes []*route, ingresses []*nginxIngress) {
 }
 
 // close makes the routes answer 503 because of an annotation, given by its whole key.
-func (x *nginxIngress) close(key, cause, fix string) {
+func (x *nginxIngress) close(key, cause, fix string) { x.closeFor(key, badValue(cause, fix)) }
+
+func (x *nginxIngress) closeFor(key string, p *problem) {
 	what := "the Ingress's routes answer 503: "
 	if x.closesHost {
 		what = "the Ingress's hosts answer 503: "
 	}
-	x.fail(CodeGuardClosed, x.field(key), what+cause, fix)
-	x.closed = cmp.Or(x.closed, fmt.Sprintf("%s has %.320s: %s", x.object, key, cause))
+	x.failWith(CodeGuardClosed, x.field(key), &problem{cause: what + p.cause, fix: p.fix, Facts: p.Facts})
+	x.closed = cmp.Or(x.closed, fmt.Sprintf("%s has %.320s: %s", x.object, key, p.cause))
 }
 
 func (x *nginxIngress) given(name string) bool { return x.has(nginxPrefix + name) }

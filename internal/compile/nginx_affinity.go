@@ -94,7 +94,7 @@ func upstreamNames(r *route) (names []string) {
 func parseHashBy(text string) (snapshot.Template, *problem) {
 	t, p := parseTemplate(text, forKey)
 	if p == nil && !slices.ContainsFunc(t, func(part snapshot.Part) bool { return part.Variable != snapshot.NoVariable }) {
-		p = &problem{fmt.Sprintf("%.60q has no variable", text), "write one such as $remote_addr, $http_x_user, $cookie_sid or $arg_room"}
+		p = badValue(fmt.Sprintf("%.60q has no variable", text), "write one such as $remote_addr, $http_x_user, $cookie_sid or $arg_room")
 	}
 	return t, p
 }

@@ -64,10 +64,10 @@ func (x *nginxIngress) verifyAuth(auth *snapshot.ExternalAuth) {
 	if x.has(AnnotationAuthCA) {
 		ca, p := x.authCA(strings.TrimSpace(x.values[AnnotationAuthCA]))
 		if p == nil && !s.Verify {
-			p = &problem{AnnotationAuthVerify + " says not to use it", "remove one of the two"}
+			p = badValue(AnnotationAuthVerify+" says not to use it", "remove one of the two")
 		}
 		if p != nil {
-			x.close(AnnotationAuthCA, p.cause, p.fix)
+			x.closeFor(AnnotationAuthCA, p)
 			return
 		}
 		s.CAs = []*snapshot.CABundle{ca}
@@ -81,7 +81,7 @@ func (x *nginxIngress) authCA(text string) (*snapshot.CABundle, *problem) {
 	word, name, _ := strings.Cut(text, "/")
 	kind := map[string]string{"configmap": string(objects.ConfigMap), "secret": string(objects.Secret)}[strings.ToLower(word)]
 	if kind == "" || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return nil, &problem{fmt.Sprintf("%.80q names no ConfigMap or Secret", text), "write configmap/NAME or secret/NAME, of the Ingress's namespace"}
+		return nil, badValue(fmt.Sprintf("%.80q names no ConfigMap or Secret", text), "write configmap/NAME or secret/NAME, of the Ingress's namespace")
 	}
 	return x.caBundle(finding.Ref{Kind: kind, Namespace: x.object.Namespace, Name: name})
 }
@@ -122,8 +122,8 @@ func (x *nginxIngress) parseSignIn(text string) (snapshot.Template, *problem) {
 }
 
 func (x *nginxIngress) parseAuthURL(text string) (*snapshot.ExternalAuth, *problem) {
-	bad := &problem{fmt.Sprintf("%.80q is not an http or https URL whose host is a name, an address or $host", text),
-		"write one such as http://auth.NAMESPACE.svc.cluster.local/verify"}
+	bad := badValue(fmt.Sprintf("%.80q is not an http or https URL whose host is a name, an address or $host", text),
+		"write one such as http://auth.NAMESPACE.svc.cluster.local/verify")
 	m := authURLForm.FindStringSubmatch(text)
 	if m == nil {
 		return nil, bad
@@ -153,9 +153,9 @@ func (x *nginxIngress) parseAuthURL(text string) (*snapshot.ExternalAuth, *probl
 	addr, err := netip.ParseAddr(host)
 	switch {
 	case err == nil && connect.Forbidden(addr):
-		return nil, &problem{host + " is a link-local, metadata, multicast or unspecified address, which Limpet never dials", "name the auth service's Service"}
+		return nil, badValue(host+" is a link-local, metadata, multicast or unspecified address, which Limpet never dials", "name the auth service's Service")
 	case (addr.IsLoopback() || strings.TrimSuffix(host, ".") == "localhost") && !auth.Loopback:
-		return nil, &problem{host + " is Limpet's own pod", "name the auth service's Service"}
+		return nil, badValue(host+" is Limpet's own pod", "name the auth service's Service")
 	}
 	auth.Rule = x.authService(host, int32(port), useTLS)
 	return auth, nil

@@ -52,7 +52,7 @@ func parseOrigins(text string) (*regexp.Regexp, *problem) {
 	}
 	for i, origin := range origins {
 		if origin = strings.TrimSuffix(origin, "/"); !originForm.MatchString(origin) {
-			return nil, &problem{fmt.Sprintf("%.80q is not an origin, so no origin is allowed", origin), "write ones such as https://example.com or https://*.example.com:8443, or *"}
+			return nil, badValue(fmt.Sprintf("%.80q is not an origin, so no origin is allowed", origin), "write ones such as https://example.com or https://*.example.com:8443, or *")
 		}
 		origins[i] = strings.Replace(regexp.QuoteMeta(origin), `\*`, `[a-z0-9-]+`, 1)
 	}

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"limpet.dev/limpet/internal/model/htpasswd"
+	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 )
@@ -23,12 +24,12 @@ func guardValue[T any](x *nginxIngress, name string, otherwise T, parse func(str
 	if !x.given(name) {
 		return otherwise
 	}
-	value, p := otherwise, &problem{fmt.Sprintf("the value has %d bytes", len(x.text(name))), fmt.Sprintf("keep it within %d", maxGuardValue)}
+	value, p := otherwise, badValue(fmt.Sprintf("the value has %d bytes", len(x.text(name))), fmt.Sprintf("keep it within %d", maxGuardValue))
 	if len(x.text(name)) <= maxGuardValue {
 		value, p = parse(x.text(name))
 	}
 	if p != nil {
-		x.close(nginxPrefix+name, p.cause, p.fix)
+		x.closeFor(nginxPrefix+name, p)
 		return otherwise
 	}
 	return value
@@ -83,12 +84,12 @@ func parseRanges(text string) (ranges []netip.Prefix, p *problem) {
 	for _, item := range splitList(text) {
 		prefix, err := clientaddr.ParseRange(item)
 		if err != nil {
-			return nil, &problem{err.Error(), fix}
+			return nil, badValue(err.Error(), fix)
 		}
 		ranges = append(ranges, prefix)
 	}
 	if ranges == nil {
-		return nil, &problem{"the list is empty", fix}
+		return nil, badValue("the list is empty", fix)
 	}
 	return ranges, nil
 }
@@ -117,12 +118,12 @@ func (x *nginxIngress) users(ref string, isMap bool) (map[string]string, *proble
 	namespace := x.object.Namespace
 	name := strings.TrimPrefix(ref, namespace+"/")
 	if strings.Contains(name, "/") {
-		return nil, &problem{fmt.Sprintf("%.120q is in another namespace", ref), "copy the Secret to " + namespace + ", and name that"}
+		return nil, badValue(fmt.Sprintf("%.120q is in another namespace", ref), "copy the Secret to "+namespace+", and name that")
 	}
 	fix := fmt.Sprintf("htpasswd -cB auth USER; kubectl -n %s create secret generic %.253s --from-file=auth", namespace, name)
 	secret, ok := x.secret(namespace, name)
 	if !ok {
-		return nil, &problem{fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix}
+		return nil, missing(objects.Secret.Ref(namespace, name), fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix)
 	}
 	source := userSource{secret, isMap}
 	if x.userFiles[source] == nil { // many Ingresses may name one Secret
@@ -133,7 +134,7 @@ func (x *nginxIngress) users(ref string, isMap bool) (map[string]string, *proble
 		x.fail(CodeBadValue, x.at("auth-secret"), cause, "hash the password again with htpasswd -B")
 	}
 	if len(file.users) == 0 {
-		return nil, &problem{fmt.Sprintf("Secret %s has no user with a usable hash", name), fix}
+		return nil, badValue(fmt.Sprintf("Secret %s has no user with a usable hash", name), fix)
 	}
 	return file.users, nil
 }

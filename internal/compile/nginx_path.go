@@ -34,7 +34,7 @@ func (x *nginxIngress) redirect(name string, status int64) *snapshot.Redirect {
 
 func checkAppRoot(text string) *problem {
 	if t, p := parseTemplate(text, forURL); p != nil || len(t) > 1 || text[0] != '/' || text == "/" {
-		return &problem{fmt.Sprintf("%.80q is not a plain path below the root", text), "write one such as /app"}
+		return badValue(fmt.Sprintf("%.80q is not a plain path below the root", text), "write one such as /app")
 	}
 	return nil
 }
@@ -75,7 +75,7 @@ func withQuery(t snapshot.Template) snapshot.Template {
 
 func checkForwardedPrefix(text string) *problem {
 	if strings.Contains(text, "$") {
-		return &problem{fmt.Sprintf("%.80q has a variable", text), "write a fixed prefix"}
+		return badValue(fmt.Sprintf("%.80q has a variable", text), "write a fixed prefix")
 	}
 	return checkHeaderValue(text)
 }

@@ -52,7 +52,7 @@ func parseBodySize(text string) (int64, *problem) {
 	}
 	n, err := strconv.ParseUint(digits, 10, 63-shift)
 	if err != nil {
-		return 0, &problem{fmt.Sprintf("%.60q is not a size", text), "write one such as 512k, 8m or 1g, or 0 for no limit"}
+		return 0, badValue(fmt.Sprintf("%.60q is not a size", text), "write one such as 512k, 8m or 1g, or 0 for no limit")
 	}
 	return int64(n) << shift, nil
 }
@@ -62,7 +62,7 @@ func parseVirtualHost(text string) (string, *problem) {
 		return "", nil
 	}
 	if text == "" || !httpguts.ValidHostHeader(text) || strings.Contains(text, "$") {
-		return "", &problem{fmt.Sprintf("%.60q is not a host", text), "write a name, with a port if need be and without variables"}
+		return "", badValue(fmt.Sprintf("%.60q is not a host", text), "write a name, with a port if need be and without variables")
 	}
 	return text, nil
 }

@@ -40,7 +40,7 @@ var (
 // parseTemplate reads text with nginx's variables in it.
 func parseTemplate(text string, use templateUse) (t snapshot.Template, p *problem) {
 	if text == "" || strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' && (c != ' ' || use != forKey) || c > '~' }) {
-		return nil, &problem{fmt.Sprintf("%.80q is empty, or has a space or a character outside printable ASCII", text), "write it with percent-escapes"}
+		return nil, badValue(fmt.Sprintf("%.80q is empty, or has a space or a character outside printable ASCII", text), "write it with percent-escapes")
 	}
 	done := 0
 	literal := func(end int) {
@@ -83,7 +83,7 @@ func parseVariable(name string, use templateUse) (snapshot.Part, *problem) {
 		return use != forKey && nginxVariables[v] >= snapshot.VarClient
 	})
 	nearest, _ := finding.Nearest(name, usable)
-	return part, &problem{fmt.Sprintf("Limpet has no variable $%.60s here", name), "the nearest is $" + nearest}
+	return part, badValue(fmt.Sprintf("Limpet has no variable $%.60s here", name), "the nearest is $"+nearest)
 }
 
 var absoluteURL = regexp.MustCompile(`^(https?|\$scheme|\$\{scheme\}|\$pass_access_scheme)://[^/?#]`)
@@ -94,7 +94,7 @@ func parseLocation(text string, use templateUse) (snapshot.Template, *problem) {
 		text = "$scheme://$http_host" + text
 	}
 	if !absoluteURL.MatchString(text) {
-		return nil, &problem{fmt.Sprintf("%.80q is not an http or https URL", text), "write one such as https://example.com/path"}
+		return nil, badValue(fmt.Sprintf("%.80q is not an http or https URL", text), "write one such as https://example.com/path")
 	}
 	return parseTemplate(text, use)
 }

@@ -223,7 +223,7 @@ func describeHost(host string) string {
 func parseHost(text string) (string, *problem) {
 	host := strings.ToLower(strings.TrimSuffix(text, "."))
 	if text != "" && len(validation.IsDNS1123Subdomain(strings.TrimPrefix(host, "*."))) > 0 {
-		return "", &problem{fmt.Sprintf("%.80q is not a host name", text), "write one such as shop.example.com or *.example.com, without a port"}
+		return "", badValue(fmt.Sprintf("%.80q is not a host name", text), "write one such as shop.example.com or *.example.com, without a port")
 	}
 	return host, nil
 }

@@ -150,9 +150,9 @@ func parseBackendAddr(text string) (netip.Addr, *problem) {
 	addr, err := netip.ParseAddr(text)
 	switch {
 	case err != nil || addr.Zone() != "":
-		return addr, &problem{fmt.Sprintf("%.60q is not an IP address", text), "write the pod's IPv4 or IPv6 address"}
+		return addr, badValue(fmt.Sprintf("%.60q is not an IP address", text), "write the pod's IPv4 or IPv6 address")
 	case connect.Forbidden(addr):
-		return addr, &problem{fmt.Sprintf("%s is a link-local, metadata, multicast or unspecified address, which Limpet never dials", addr), "write the pod's own address"}
+		return addr, badValue(fmt.Sprintf("%s is a link-local, metadata, multicast or unspecified address, which Limpet never dials", addr), "write the pod's own address")
 	}
 	return addr.Unmap(), nil
 }

@@ -80,7 +80,7 @@ func (x *nginxIngress) withProxySecret(s snapshot.TLSSettings, text string) (sna
 	if hasPair {
 		var err error
 		if s.Certificate, err = x.opts.Certificates.parse(secret); err != nil {
-			return s, &problem{fmt.Sprintf("Secret %s has no usable tls.crt and tls.key: %v", ref.Name, err), "replace them, or remove both"}
+			return s, badValue(fmt.Sprintf("Secret %s has no usable tls.crt and tls.key: %v", ref.Name, err), "replace them, or remove both")
 		}
 	}
 	if s.Verify || !hasPair {
@@ -96,7 +96,7 @@ func (x *nginxIngress) localRef(kind, text string) (finding.Ref, *problem) {
 	namespace := x.object.Namespace
 	ref := finding.Ref{Kind: kind, Namespace: namespace, Name: strings.TrimPrefix(text, namespace+"/")}
 	if strings.Contains(ref.Name, "/") {
-		return ref, &problem{fmt.Sprintf("%.120q is in another namespace", text), fmt.Sprintf("copy the %s to %s, and name that", kind, namespace)}
+		return ref, badValue(fmt.Sprintf("%.120q is in another namespace", text), fmt.Sprintf("copy the %s to %s, and name that", kind, namespace))
 	}
 	return ref, nil
 }
@@ -107,7 +107,7 @@ func parseServerName(text string) (string, *problem) {
 	if name := strings.ToLower(text); serverNameForm.MatchString(name) {
 		return name, nil
 	}
-	return "", &problem{fmt.Sprintf("%.60q is not a host name", text), "write one that the pods' certificate has, without variables"}
+	return "", badValue(fmt.Sprintf("%.60q is not a host name", text), "write one that the pods' certificate has, without variables")
 }
 
 // parseTLSVersions leaves out the versions that Limpet never speaks.
@@ -123,7 +123,7 @@ func parseTLSVersions(text string) (versions []uint16, _ *problem) {
 		}
 	}
 	if versions == nil {
-		return nil, &problem{"Limpet speaks no version before TLSv1.2", "add TLSv1.2 or TLSv1.3"}
+		return nil, badValue("Limpet speaks no version before TLSv1.2", "add TLSv1.2 or TLSv1.3")
 	}
 	return versions, nil
 }

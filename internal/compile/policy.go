@@ -100,7 +100,7 @@ func parseSources(text string) ([]snapshot.Source, *problem) {
 	}
 	items := strings.Split(strings.TrimSuffix(text, ","), ",")
 	if len(items) > maxSources {
-		return nil, &problem{fmt.Sprintf("there are %d sources", len(items)), fmt.Sprintf("name at most %d", maxSources)}
+		return nil, badValue(fmt.Sprintf("there are %d sources", len(items)), fmt.Sprintf("name at most %d", maxSources))
 	}
 	var sources []snapshot.Source
 	for _, item := range items {
@@ -120,7 +120,7 @@ func parseSource(item string) (snapshot.Source, *problem) {
 	case "cookie":
 		return snapshot.Source{Kind: snapshot.IssuedCookie}, nil
 	case "none":
-		return snapshot.Source{}, &problem{"none stands beside other sources", "write it alone, or leave it out"}
+		return snapshot.Source{}, badValue("none stands beside other sources", "write it alone, or leave it out")
 	}
 	word, name, named := strings.Cut(item, ":")
 	kind, known := namedSources[strings.TrimSpace(word)]
@@ -142,14 +142,14 @@ func parseSource(item string) (snapshot.Source, *problem) {
 		s.Name = strings.TrimSuffix(s.Name, "/")
 		return s, checkKeyPath(s.Name)
 	case s.Name == "":
-		return s, &problem{fmt.Sprintf("%q has no name", item), fmt.Sprintf("write %s:NAME", word)}
+		return s, badValue(fmt.Sprintf("%q has no name", item), fmt.Sprintf("write %s:NAME", word))
 	case kind == snapshot.Query && !strings.ContainsFunc(s.Name, func(c rune) bool { return c <= ' ' || c == '&' || c == '=' }):
 		return s, nil
 	case !httpguts.ValidHeaderFieldName(s.Name):
-		return s, &problem{
+		return s, badValue(
 			fmt.Sprintf("%.60q is not a valid name for a %s", s.Name, strings.TrimPrefix(word, "learn-")),
 			"use letters, digits, - and _",
-		}
+		)
 	}
 	return s, nil
 }
@@ -159,10 +159,10 @@ func checkKeyPath(pattern string) *problem {
 	at := slices.Index(segments, "{key}")
 	if at < 1 || segments[0] != "" || slices.Contains(segments[1:], "") ||
 		strings.ContainsAny(strings.Replace(pattern, "{key}", "", 1), "{}?# ") {
-		return &problem{
+		return badValue(
 			fmt.Sprintf("%.60q is not a path with {key} as one whole segment", pattern),
 			"write one such as path:/rooms/{key}; * stands for any segment",
-		}
+		)
 	}
 	return nil
 }

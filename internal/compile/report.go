@@ -67,9 +67,39 @@ func (r *reporter) add(severity finding.Severity, code finding.Code, at field, c
 }
 
 // A problem is what a parser has against a value.
-type problem struct{ cause, fix string }
+type problem struct {
+	cause, fix string
+	finding.Facts
+}
 
-func (r *reporter) badValue(at field, p *problem) { r.fail(CodeBadValue, at, p.cause, p.fix) }
+// badValue returns a problem.
+func badValue(cause, fix string) *problem { return &problem{cause: cause, fix: fix} }
+
+// missing returns the problem of a Secret or ConfigMap that does not exist.
+func missing(ref finding.Ref, cause, fix string) *problem {
+	return &problem{cause, fix, finding.Facts{Missing: ref}}
+}
+
+// misspelt returns the problem of a name that is not known.
+func misspelt(cause, nearest string) *problem {
+	return &problem{cause, "the nearest is " + nearest, finding.Facts{Nearest: nearest}}
+}
+
+// withEffect adds what Limpet does about the problem to its cause.
+func (p *problem) withEffect(effect string) *problem {
+	p.Defect, p.cause = p.cause, p.cause+"; "+effect
+	return p
+}
+
+// failWith reports a problem as an error, and returns the finding.
+func (r *reporter) failWith(code finding.Code, at field, p *problem) *finding.Finding {
+	f := finding.Finding{Code: code, Severity: finding.Error, Place: r.set.Place(at.object, at.path), Cause: p.cause, Fix: p.fix, Facts: p.Facts}
+	r.findings = append(r.findings, f)
+	return &f
+}
+
+// badValue reports a value that a parser has refused.
+func (r *reporter) badValue(at field, p *problem) { r.failWith(CodeBadValue, at, p) }
 
 // reported returns the first error that do reports, or nil.
 func (r *reporter) reported(do func()) *finding.Finding {

@@ -105,7 +105,7 @@ var (
 func parseMaxSessions(text string) (int, *problem) {
 	n, err := strconv.ParseInt(text, 10, 32)
 	if err != nil || n < 1 {
-		return 0, &problem{fmt.Sprintf("%.60q is not a positive whole number", text), `write the most sessions that one pod may have, such as "100"`}
+		return 0, badValue(fmt.Sprintf("%.60q is not a positive whole number", text), `write the most sessions that one pod may have, such as "100"`)
 	}
 	return int(n), nil
 }

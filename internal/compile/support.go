@@ -5,9 +5,22 @@ import "strings"
 // A Support says what Limpet makes of one annotation or field of another dialect.
 // docs/compatibility.md is generated from these.
 type Support struct {
-	Name  string
+	Names []string
 	Level Level
-	Note  string
+	// ClosesHost widens the level Closes from the Ingress's routes to its hosts.
+	ClosesHost bool
+	// Affinity marks a setting of affinity, which doctor checks under any controller.
+	Affinity bool
+	// Note is for people: no code reads it.
+	Note string
+}
+
+// Explanation is the note, after what the other fields have to say.
+func (s Support) Explanation() string {
+	if s.ClosesHost {
+		return strings.TrimSpace("Closes every Ingress path that its namespace has on the hosts of its rules. " + s.Note)
+	}
+	return s.Note
 }
 
 // A Level is how far something is supported.

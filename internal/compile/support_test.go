@@ -20,10 +20,11 @@ func TestCompatibility(t *testing.T) {
 		rows []Support
 	}{{"ingress-nginx", nginxSupport}, {"GKE", gkeAnnotations}, {"BackendConfig", gkeFields}, {"Gateway API", gatewaySupport}} {
 		for _, s := range dialect.rows {
+			name := s.Names[0]
 			if dialect.name != "Gateway API" {
-				s.Name = "`" + strings.Join(strings.Fields(s.Name), "`, `") + "`"
+				name = "`" + strings.Join(s.Names, "`, `") + "`"
 			}
-			fmt.Fprintf(&table, "| %s | %s | %s | %s |\n", dialect.name, s.Name, s.Level, s.Note)
+			fmt.Fprintf(&table, "| %s | %s | %s | %s |\n", dialect.name, name, s.Level, s.Explanation())
 		}
 	}
 	text, err := os.ReadFile(page)

@@ -3,6 +3,7 @@ package doctor
 // The findings that doctor takes from compile.
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -76,8 +77,7 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 		options := compile.Options{FromFiles: true, SharedHosts: []string{"all"}, ExternalNames: true}
 		for _, f := range compile.Isolated(e.subset(theirs, "", false), options).Findings {
 			if e.holdsFor(c, f) {
-				f.Cause, _, _ = strings.Cut(f.Cause, "; the Service's routes answer") // as only Limpet's do
-				f.Cause, _, _ = strings.Cut(f.Cause, "; the port's routes answer")
+				f.Cause = cmp.Or(f.Defect, f.Cause)
 				e.adoptCompiled(f)
 			}
 		}
@@ -140,11 +140,8 @@ func (e *exam) aboutUnseenSecret(f finding.Finding, used []finding.Ref) bool {
 	if e.fromFiles && !e.AsLimpet {
 		unseen = used
 	}
-	m := noSecret.FindStringSubmatch(f.Cause)
-	return m != nil && slices.ContainsFunc(unseen, func(secret finding.Ref) bool { return secret.Name == m[1] })
+	return f.Missing.Name != "" && slices.ContainsFunc(unseen, func(secret finding.Ref) bool { return f.Missing == secret.Clipped() })
 }
-
-var noSecret = regexp.MustCompile(`no (?:Secret|ConfigMap) "(.*?)"`)
 
 // adoptCompiled allows for objects that are missing only from doctor's input.
 func (e *exam) adoptCompiled(f finding.Finding) {
@@ -158,6 +155,7 @@ func (e *exam) adoptCompiled(f finding.Finding) {
 	e.adopt(f)
 }
 
+// aboutAffinity matches the names of annotations and fields, misspelt ones too.
 var aboutAffinity = regexp.MustCompile(`(?i)affinity|session|stick|cookie-persistence|hash|backend-config|load-balanc|lb-method`)
 
 // holdsFor says whether a finding of compile's is as true under another controller.
@@ -181,13 +179,13 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 	case compile.CodeBackendConfigMissing:
 		return c == gke
 	case compile.CodeUnknownAnnotation:
-		return c == nginx && strings.Contains(f.Field, nginxPrefix) && aboutAffinity.MatchString(f.Field+f.Fix)
+		return c == nginx && strings.Contains(f.Field, nginxPrefix) && aboutAffinity.MatchString(f.Field+" "+f.Nearest)
 	case compile.CodeBadValue, compile.CodeUnusedAnnotation:
 		// nginx has more variables to hash by than Limpet.
 		return c == nginx && (strings.Contains(f.Field, nginxPrefix+"affinity") || strings.Contains(f.Field, nginxPrefix+"session-")) ||
 			c == gke && (strings.Contains(f.Field, backendConfig) || strings.HasPrefix(f.Field, "spec.sessionAffinity."))
 	case compile.CodeUnsupported:
-		return c == gke && f.Object.Kind == string(objects.BackendConfig) && aboutAffinity.MatchString(f.Field+f.Fix)
+		return c == gke && f.Object.Kind == string(objects.BackendConfig) && aboutAffinity.MatchString(f.Field+" "+f.Nearest)
 	}
 	return false
 }

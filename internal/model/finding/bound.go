@@ -31,9 +31,14 @@ func Clip(text string, limit int) string {
 	return strings.ToValidUTF8(text[:half], "") + gap + strings.ToValidUTF8(text[len(text)-half:], "")
 }
 
+// Clipped returns the ref as a finding holds it.
+func (r Ref) Clipped() Ref {
+	return Ref{Clip(r.Kind, maxName), Clip(r.Namespace, maxName), Clip(r.Name, maxName)}
+}
+
 // Clipped returns the finding with each of its parts within its limit.
 func (f Finding) Clipped() Finding {
-	f.Object = Ref{Clip(f.Object.Kind, maxName), Clip(f.Object.Namespace, maxName), Clip(f.Object.Name, maxName)}
+	f.Object, f.Missing, f.Defect = f.Object.Clipped(), f.Missing.Clipped(), Clip(f.Defect, maxText)
 	f.File, f.Field, f.Cause, f.Fix = Clip(f.File, maxText), Clip(f.Field, MaxField), Clip(f.Cause, maxText), Clip(f.Fix, maxText)
 	return f
 }
@@ -59,7 +64,7 @@ func Sort(findings []Finding) []Finding {
 			return false
 		}
 		if _, noted := cut[k]; !noted {
-			f.Field, f.Cause, f.Fix = "", moreCause, moreFix
+			f.Field, f.Cause, f.Fix, f.Facts = "", moreCause, moreFix, Facts{}
 			cut[k] = f
 		}
 		return true

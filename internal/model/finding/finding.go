@@ -70,6 +70,17 @@ type Finding struct {
 	Place
 	Cause string `json:"cause"`
 	Fix   string `json:"fix"`
+	Facts `json:"-"`
+}
+
+// Facts are parts of a finding's text, for code that has to act on them.
+type Facts struct {
+	// Missing is the Secret or ConfigMap whose absence is the cause.
+	Missing Ref
+	// Nearest is the name that the fix offers for a misspelt one.
+	Nearest string
+	// Defect, if set, is the cause without what Limpet does about it.
+	Defect string
 }
 
 func (f Finding) String() string {
