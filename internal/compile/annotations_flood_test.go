@@ -5,6 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/native"
+	"limpet.dev/limpet/internal/compile/nginx"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -15,35 +18,22 @@ func TestAFloodOfAnnotationsIsBoundedAndHidesNoGuard(t *testing.T) {
 	service, _ := objects.Service.Get(set, "a", "web")
 	in, _ := objects.Ingress.Get(set, "a", "flood")
 	for i := range count {
-		for _, prefix := range []string{AnnotationPrefix, nginxPrefix} {
+		for _, prefix := range []string{native.AnnotationPrefix, nginx.Prefix} {
 			key := fmt.Sprint(prefix, "annotation-", i)
 			service.Annotations[key], in.Annotations[key] = "x", "x"
 		}
 	}
 	for _, guard := range []string{"enable-modsecurty", "z-auth-" + strings.Repeat("x", 1<<20)} {
-		in.Annotations[nginxPrefix+guard] = "true"
+		in.Annotations[nginx.Prefix+guard] = "true"
 		result := Compile(set, Options{FromFiles: true})
-		delete(in.Annotations, nginxPrefix+guard)
+		delete(in.Annotations, nginx.Prefix+guard)
 
 		text, rule := fmt.Sprint(result.Findings), result.Snapshot.Site.Hosts[0].Rules[0]
-		if len(result.Findings) > 4*(finding.MaxOfAKind+1) || len(text) > 32<<10 || !strings.Contains(text, string(CodeGuardClosed)) {
+		if len(result.Findings) > 4*(finding.MaxOfAKind+1) || len(text) > 32<<10 || !strings.Contains(text, string(dialect.CodeGuardClosed)) {
 			t.Errorf("%d findings in %d bytes: %.1000s", len(result.Findings), len(text), text)
 		}
 		if rule.Status != 503 || len(rule.Cause) > 1000 { // the cause is in each line of the access log
 			t.Errorf("the route answers %d, for a cause of %d bytes", rule.Status, len(rule.Cause))
 		}
-	}
-}
-
-func TestOnlyTheUnknownAnnotationsThatAreShownGetAFullSearch(t *testing.T) {
-	r, n := reporter{set: new(objects.Set)}, notes{object: objects.Ingress.Ref("a", "flood")}
-	for i := range 2 * finding.MaxOfAKind {
-		nearest, _ := r.unknownAnnotation(n, fmt.Sprint("p/far-from-all-", i), "p/", []string{"auth"}, "")
-		if searched := nearest != ""; searched != (i <= finding.MaxOfAKind) {
-			t.Errorf("annotation %d has the nearest %q", i, nearest)
-		}
-	}
-	if nearest, edits := r.unknownAnnotation(n, "p/uath", "p/", []string{"auth"}, ""); nearest != "auth" || edits != 2 || len(r.findings) != finding.MaxOfAKind+1 {
-		t.Errorf("got %q, %d edits and %d findings", nearest, edits, len(r.findings))
 	}
 }

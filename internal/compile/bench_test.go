@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"limpet.dev/limpet/internal/compile/nginx"
 )
 
 // A shape is a cluster that repeats one tenant, whose number stands in for #.
@@ -31,7 +33,7 @@ func shapes(t testing.TB) []shape {
 		{"hosts-and-hostless", []string{web}, []string{hostless, ingressDoc("x/in-#", "", rulesFor("h#.test", "/")), own, ingressDoc("n#/in", "", rulesFor("n#.test", "/a"))}},
 		{"missing-services", nil, []string{serviceDoc("x/other-#", "", ""), toNumbered("", rulesFor("h#.test", "/"))}},
 		{"auth-on-one-host", []string{web, ingressDoc("x/auth", "", rulesFor("h.test", "/oauth2"))},
-			[]string{numbered, toNumbered(nginxPrefix+`auth-url: "https://$host/oauth2/auth"`, rulesFor("h.test", "/p#"))}},
+			[]string{numbered, toNumbered(nginx.Prefix+`auth-url: "https://$host/oauth2/auth"`, rulesFor("h.test", "/p#"))}},
 		{"routes-on-one-listener", []string{edge}, []string{own, route("n#/r", "", "/p#", "n#"), route("n#/s", "h#.test", "/", "n#")}},
 		{"grants", []string{edge, web}, []string{route("n#/r", "h#.test", "/", "x"),
 			api("ReferenceGrant", "x/g#", `from: [{group: gateway.networking.k8s.io, kind: HTTPRoute, namespace: n#}], to: [{group: "", kind: Service}]`)}},

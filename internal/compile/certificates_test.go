@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/client-go/util/cert"
 
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -25,7 +26,7 @@ func TestASecretIsParsedOnce(t *testing.T) {
 		t.Error("one compile parsed it twice")
 	}
 
-	cached := Options{FromFiles: true, Certificates: new(CertificateCache)}
+	cached := Options{FromFiles: true, Certificates: new(ir.CertificateCache)}
 	first := Compile(set, cached).Snapshot.Site.Certificates[0].Pair
 	if Compile(set, cached).Snapshot.Site.Certificates[0].Pair != first {
 		t.Error("the next compile parsed it again")

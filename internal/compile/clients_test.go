@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/test/process"
@@ -41,7 +42,7 @@ func TestEachRouteThatGetsAProxysAddressIsNamed(t *testing.T) {
 	} {
 		var got []string
 		for _, f := range Compile(set, Options{FromFiles: true, Gateway: gatewayapi.Options{Ports: func(port uint16) bool { return port == 81 }}, Clients: c.clients}).Findings {
-			if got = append(got, f.Object.Name); f.Code != CodeClientHidden {
+			if got = append(got, f.Object.Name); f.Code != dialect.CodeClientHidden {
 				t.Errorf("%s: %v", name, f)
 			}
 		}

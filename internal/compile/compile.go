@@ -1,15 +1,23 @@
 // Package compile turns objects into a snapshot and findings. It is pure: the
 // same objects give the same result on every replica, in serve and in doctor.
+//
+// A package for each dialect fills the model of package ir, and package resolve settles it.
 package compile
 
 import (
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/gatewayapi"
+	"limpet.dev/limpet/internal/compile/gke"
+	"limpet.dev/limpet/internal/compile/ingress"
+	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/compile/native"
+	"limpet.dev/limpet/internal/compile/nginx"
+	"limpet.dev/limpet/internal/compile/resolve"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/ownership"
@@ -32,16 +40,16 @@ type Options struct {
 	// Held are the claims that were granted before. They outrank older objects.
 	Held ownership.Record
 	// StreamPorts limits the annotation listen. With none, files may use any port, and a cluster none.
-	StreamPorts []PortRange
+	StreamPorts []native.PortRange
 	// ExternalNames allows ExternalName Services as backends.
 	ExternalNames bool
 	// DefaultCertificate, if set, is the Secret for names that have no other.
 	DefaultCertificate finding.Ref
 	// Certificates, if set, saves parsing the same Secrets at each compile.
-	Certificates *CertificateCache
+	Certificates *ir.CertificateCache
 
 	Clients ClientOptions
-	Nginx   NginxOptions
+	Nginx   nginx.Options
 	Gateway gatewayapi.Options
 }
 
@@ -53,7 +61,7 @@ type Result struct {
 	Secrets []finding.Ref
 	// Ingresses are those of our classes.
 	Ingresses []*networkingv1.Ingress
-	// PodBackends are the Pods that have a pool of their own; see [PodPool].
+	// PodBackends are the Pods that have a pool of their own; see [endpoints.PodPool].
 	PodBackends []finding.Ref
 	// External maps the pools of the ExternalName Services in use to their names.
 	External map[string]string
@@ -65,78 +73,52 @@ type Result struct {
 	Classes []*networkingv1.IngressClass
 }
 
-// A builder is the state of one compile, which the dialects fill in a fixed order.
-type builder struct {
-	reporter
-	opts     Options
-	result   Result
-	snapshot snapshot.Snapshot
-
-	services    map[finding.Ref]*service
-	owners      hostOwners
-	held        ownership.Ranks
-	secrets     map[finding.Ref]bool
-	podBackends map[finding.Ref]bool
-	hints       map[string]*serviceHints // by namespace
-	userFiles   map[userSource]*userFile
-	// ownPaths counts the rules at the start of each Ingress host that name it, and not a wider one.
-	ownPaths map[string]int
-}
-
-// A service is a Service with what its annotations compiled to.
-type service struct {
-	snapshot.Service
-	object        *corev1.Service
-	proxyProtocol uint8
-}
-
 // Compile returns what the objects ask for. A bad object gives findings, and
 // changes nothing for the others.
 func Compile(set *objects.Set, opts Options) *Result {
-	if opts.Certificates == nil { // many Ingresses may name one Secret
-		opts.Certificates = new(CertificateCache)
+	report := &dialect.Reporter{Set: set}
+	services := native.Services(report)
+	m := &ir.Model{
+		Reporter: report,
+		Services: ir.NewServices(report, services, opts.ExternalNames),
+		Secrets:  ir.NewSecrets(report, opts.Certificates),
+		Held:     opts.Held.Ranks(),
 	}
-	b := &builder{
-		reporter:    reporter{set: set},
-		opts:        opts,
-		result:      Result{External: map[string]string{}},
-		services:    map[finding.Ref]*service{},
-		held:        opts.Held.Ranks(),
-		secrets:     map[finding.Ref]bool{},
-		podBackends: map[finding.Ref]bool{},
-		hints:       map[string]*serviceHints{},
-		userFiles:   map[userSource]*userFile{},
-		ownPaths:    map[string]int{},
+	native.Listen(m, services, native.ListenOptions{Allowed: opts.StreamPorts, FromFiles: opts.FromFiles, Reserved: opts.Gateway.Ports})
+
+	// Hosts are settled first, so that an object has no say on one that it has lost.
+	classes := opts.IngressClasses
+	if len(classes) == 0 {
+		classes = []string{DefaultClass}
 	}
-	b.compileServices()
+	ingress.Claim(m, classes, opts.FromFiles && len(opts.IngressClasses) == 0)
+	gateways := gatewayapi.Read(m, opts.Gateway, opts.FromFiles)
+	owners := resolve.Claims(m, opts.Held, opts.SharedHosts)
 
-	ingresses := b.servedIngresses()
-	gateways := gatewayapi.Read(set, gatewayCore{b}, opts.Gateway, opts.FromFiles)
-	b.settleHosts(append(ingressClaims(ingresses), gatewayClaims(gateways)...))
-	routes := b.ingressRoutes(ingresses)
-	b.requestHeaders(routes)
-	b.gke(routes)
-	routes = b.nginx(ingresses, routes)
-	routes = b.limpetAnnotations(routes)
-	b.applyTLSPolicies(routes, gateways)
-	built := gateways.Build(gatewayCore{b})
-	b.assembleHosts(b.passthroughs(routes, built))
-	b.gateway(built)
-	b.assignCertificates(ingresses, built.Site.Certificates)
-	b.settleCookies(routes, gateways)
-	b.checkClientAddresses()
+	// Each step outranks those before it.
+	ingress.Route(m)
+	gateways.Route(owners.Foreign)
+	native.RequestHeaders(m)
+	gke.Apply(m)
+	nginx.Apply(m, nginx.Setup{Options: opts.Nginx, FromFiles: opts.FromFiles, HTTPSOff: opts.Gateway.HTTPS.Off, Clients: opts.Clients.HTTP})
+	native.Apply(m)
+	gateways.ApplyTLSPolicies()
 
-	opts.Certificates.keep(b.secrets)
-	result, compiled := b.result, b.snapshot // copies, so that the builder can be collected
-	result.Snapshot = &compiled
-	result.Findings = finding.Sort(b.findings)
-	result.Secrets = slices.SortedFunc(maps.Keys(b.secrets), finding.Ref.Compare)
-	result.PodBackends = slices.SortedFunc(maps.Keys(b.podBackends), finding.Ref.Compare)
-	return &result
-}
+	compiled := resolve.Snapshot(m, owners, opts.DefaultCertificate)
+	checkClientAddresses(report, compiled, opts.Clients)
 
-// secret returns a Secret, and notes that it is in use so that a source loads it.
-func (b *builder) secret(namespace, name string) (*corev1.Secret, bool) {
-	b.secrets[objects.Secret.Ref(namespace, name)] = true
-	return objects.Secret.Get(b.set, namespace, name)
+	result := &Result{
+		Snapshot:    compiled,
+		Findings:    finding.Sort(m.Findings),
+		Secrets:     m.Secrets.Finish(),
+		PodBackends: slices.SortedFunc(maps.Keys(m.Services.PodBackends), finding.Ref.Compare),
+		External:    m.Services.External,
+		Gateway:     gateways.Statuses(),
+		Claims:      m.Outcome,
+		Classes:     objects.IngressClass.All(set),
+	}
+	for _, in := range m.Ingresses {
+		result.Ingresses = append(result.Ingresses, in.Ingress)
+	}
+	return result
 }

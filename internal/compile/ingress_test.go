@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -53,7 +55,7 @@ func TestTheOldestNamespaceOwnsAHost(t *testing.T) {
 				served[rule.Owner.Name] = true
 			}
 		}
-		reported := len(result.Findings) == 1 && result.Findings[0].Code == CodeHostTaken && result.Findings[0].Object.Name == "newer"
+		reported := len(result.Findings) == 1 && result.Findings[0].Code == dialect.CodeHostTaken && result.Findings[0].Object.Name == "newer"
 		if !served["first"] || served["newer"] == c.taken || reported != c.taken {
 			t.Errorf("%+v: served %v with %v", c, served, result.Findings)
 		}
@@ -137,7 +139,7 @@ func TestOnlyTheFirstMissingServicesGetAHint(t *testing.T) {
 	missing := func(id, service string) {
 		documents = append(documents, ingressDoc(id, "", strings.Replace(rulesFor(strings.Replace(id, "/", ".", 1), "/"), "web", service, 1)))
 	}
-	for i := range maxHints + 5 {
+	for i := range ir.MaxHints + 5 {
 		missing(fmt.Sprint("x/a", i), fmt.Sprint("web", i))
 	}
 	missing("y/z", "wbe")
@@ -145,7 +147,7 @@ func TestOnlyTheFirstMissingServicesGetAHint(t *testing.T) {
 	for _, f := range Compile(setOf(t, documents...), allClasses).Findings {
 		hints[f.Object.Namespace] += strings.Count(f.Fix, `use "web"`)
 	}
-	if hints["x"] != maxHints || hints["y"] != 1 {
+	if hints["x"] != ir.MaxHints || hints["y"] != 1 {
 		t.Errorf("hints by namespace: %v", hints)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/compile/endpoints"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -134,14 +135,14 @@ func dependence(ref finding.Ref) int {
 	return min(len(ref.Namespace), 1)
 }
 
-// IsolatedPods is [Pods] for a Service and [PodPool] for a Pod. After a panic the pool is
+// IsolatedPods is [endpoints.Pods] for a Service and [endpoints.PodPool] for a Pod. After a panic the pool is
 // empty: that moves no session, where a part of its pods would, and keeps no stale address.
 func IsolatedPods(set *objects.Set, ref finding.Ref) (pods []affinity.Pod, findings []finding.Finding) {
 	defer panics.Compile.Recover(func() {
 		findings = []finding.Finding{panics.Finding(set.Place(ref, ""), "its pool has no pods")}
 	})
 	if ref.Kind == string(objects.Pod) {
-		return PodPool(set, ref)
+		return endpoints.PodPool(set, ref)
 	}
-	return Pods(set, ref.Namespace, ref.Name)
+	return endpoints.Pods(set, ref.Namespace, ref.Name)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -68,11 +69,11 @@ func (s *search) dependants() (owners map[finding.Ref]bool, pools map[string]boo
 	for ref, c := range s.culprits {
 		owners[ref] = true
 		if ref.Kind == string(objects.Service) {
-			pools[PoolName(ref.Namespace, ref.Name)] = true
+			pools[ir.PoolName(ref.Namespace, ref.Name)] = true
 		}
 		if policy, ok := c.Object.(*unstructured.Unstructured); ok {
 			for _, target := range append(slices.Collect(maps.Values(only(policy.Object["spec"], "targetRef"))), specList(policy, "targetRefs")...) {
-				pools[PoolName(ref.Namespace, textOf(target, "name"))] = true
+				pools[ir.PoolName(ref.Namespace, textOf(target, "name"))] = true
 			}
 		}
 	}

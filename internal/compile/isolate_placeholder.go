@@ -1,8 +1,5 @@
 package compile
 
-// Placeholders for the objects that make compile panic. Merely leaving one out would give
-// its host to the next claimant, and its guarded paths to a wider rule.
-
 import (
 	"maps"
 	"regexp"
@@ -14,8 +11,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/compile/native"
+	"limpet.dev/limpet/internal/compile/nginx"
 	"limpet.dev/limpet/internal/model/objects"
 )
+
+// Placeholders for the objects that make compile panic. Merely leaving one out would give
+// its host to the next claimant, and its guarded paths to a wider rule.
 
 // everyPath is the one path of a placeholder that cannot have the object's own. Being
 // long, it comes first among a host's rules, where it is then made to match every request.
@@ -33,7 +36,7 @@ func placeholders(c objects.Change) []objects.Object {
 	case *networkingv1.Ingress:
 		return []objects.Object{ingressPaths(o, true), ingressPaths(o, false), ingressHosts(o)}
 	case *corev1.Service:
-		listening := &corev1.Service{ObjectMeta: withAnnotations(o.ObjectMeta, func(key string) bool { return key == AnnotationListen })}
+		listening := &corev1.Service{ObjectMeta: withAnnotations(o.ObjectMeta, func(key string) bool { return key == native.AnnotationListen })}
 		listening.Spec.Ports = o.Spec.Ports
 		return []objects.Object{listening, nil}
 	case *unstructured.Unstructured:
@@ -62,17 +65,16 @@ func withAnnotations(meta metav1.ObjectMeta, keep func(key string) bool) metav1.
 
 // decidesReach reports whether an annotation has a say in which requests an Ingress gets or guards.
 func decidesReach(key string) bool {
-	if name, ok := strings.CutPrefix(key, nginxPrefix); ok {
-		return slices.Contains([]string{"canary", "use-regex", "rewrite-target", "ssl-passthrough", "server-alias"}, name) ||
-			nginxAnnotations[name].ClosesHost
+	if name, ok := strings.CutPrefix(key, nginx.Prefix); ok {
+		return nginx.DecidesReach(name)
 	}
-	return slices.Contains([]string{classAnnotation, AnnotationPodHost, AnnotationPodPath, AnnotationPassthrough}, key)
+	return slices.Contains([]string{ir.ClassAnnotation, native.AnnotationPodHost, native.AnnotationPodPath, native.AnnotationPassthrough}, key)
 }
 
 // closedIngress has a guard that Limpet cannot enforce, so that no passthrough leads around it.
 func closedIngress(o *networkingv1.Ingress, keep func(key string) bool) *networkingv1.Ingress {
 	in := &networkingv1.Ingress{ObjectMeta: withAnnotations(o.ObjectMeta, keep), Status: o.Status}
-	in.Annotations[nginxPrefix+"auth-snippet"] = "deny all;"
+	in.Annotations[nginx.Prefix+"auth-snippet"] = "deny all;"
 	in.Spec.IngressClassName = o.Spec.IngressClassName
 	if o.Spec.DefaultBackend != nil {
 		in.Spec.DefaultBackend = new(networkingv1.IngressBackend)
@@ -100,7 +102,7 @@ func ingressPaths(o *networkingv1.Ingress, certificates bool) *networkingv1.Ingr
 }
 
 func ingressHosts(o *networkingv1.Ingress) *networkingv1.Ingress {
-	in := closedIngress(o, func(key string) bool { return key == classAnnotation })
+	in := closedIngress(o, func(key string) bool { return key == ir.ClassAnnotation })
 	paths := &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{{Path: everyPath, PathType: new(networkingv1.PathTypeExact)}}}
 	for _, rule := range o.Spec.Rules {
 		if rule.HTTP = paths; plainHost.MatchString(rule.Host) {

@@ -10,6 +10,9 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"limpet.dev/limpet/internal/compile/native"
+	"limpet.dev/limpet/internal/compile/nginx"
+	"limpet.dev/limpet/internal/compile/nodeagent"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -63,7 +66,7 @@ func customDoc(kind, id, spec string) string {
 }
 
 func TestAPanicCostsOneObjectAndOpensNothing(t *testing.T) {
-	const guard = nginxPrefix + "whitelist-source-range: 10.0.0.0/8"
+	const guard = nginx.Prefix + "whitelist-source-range: 10.0.0.0/8"
 	gateway := func(more string) string {
 		return customDoc("Gateway", "a/gate", "gatewayClassName: limpet, listeners: [{name: http, port: 80, protocol: HTTP"+more+"}]")
 	}
@@ -79,11 +82,11 @@ func TestAPanicCostsOneObjectAndOpensNothing(t *testing.T) {
 		"annotation": {[]string{open, ingressDoc("a/admin", guard+", x: BUG", rulesFor("shop.test", "/admin"))}, "Ingress a/admin", "a/web", "503 admin"},
 		"alone":      {[]string{ingressDoc("a/admin", "x: BUG", rulesFor("shop.test", "/admin"))}, "Ingress a/admin", "404", "503 admin"},
 		"regex": {
-			[]string{open, ingressDoc("a/admin", guard+", x: BUG, "+nginxPrefix+`use-regex: "true"`, rulesFor("shop.test", "/a.min"))},
+			[]string{open, ingressDoc("a/admin", guard+", x: BUG, "+nginx.Prefix+`use-regex: "true"`, rulesFor("shop.test", "/a.min"))},
 			"Ingress a/admin", "a/web", "503 admin",
 		},
 		"guard of the whole host": {
-			[]string{open, ingressDoc("a/admin", "x: BUG, "+nginxPrefix+"auth-tls-secret: a/ca", rulesFor("shop.test", "/admin"))},
+			[]string{open, ingressDoc("a/admin", "x: BUG, "+nginx.Prefix+"auth-tls-secret: a/ca", rulesFor("shop.test", "/admin"))},
 			"Ingress a/admin", "503 basic", "503 admin",
 		},
 		"certificate": {
@@ -134,7 +137,7 @@ func TestAGatewayThatPanicsKeepsTheHostsOfItsHTTPSListener(t *testing.T) {
 }
 
 func TestAServiceThatPanicsKeepsItsPort(t *testing.T) {
-	listen := AnnotationListen + `: "9000:80"`
+	listen := native.AnnotationListen + `: "9000:80"`
 	result := isolate(setOf(t, serviceDoc("a/broken", listen+", x: BUG", ""), serviceDoc("z/thief", listen, "")), buggy("BUG"))
 	if s := result.Snapshot; len(s.Streams) != 0 || len(s.Services) != 1 || s.Services[0].Name != "thief" {
 		t.Errorf("streams %v, Services %v", s.Streams, s.Services)
@@ -142,7 +145,7 @@ func TestAServiceThatPanicsKeepsItsPort(t *testing.T) {
 }
 
 func TestNoPassthroughLeadsAroundAnIngressThatPanics(t *testing.T) {
-	const through = AnnotationPassthrough + `: "true"`
+	const through = native.AnnotationPassthrough + `: "true"`
 	for _, documents := range [][]string{
 		{ingressDoc("a/admin", "x: BUG, "+through, rulesFor("shop.test", "/"))},
 		{ingressDoc("a/admin", "x: BUG", rulesFor("shop.test", "/admin")), ingressDoc("a/through", through, rulesFor("shop.test", "/"))},
@@ -209,15 +212,12 @@ func TestIsolatedCompile(t *testing.T) {
 func TestAPanicInPodsCostsOnePool(t *testing.T) {
 	var documents []string
 	for i, name := range []string{"broken", "sound"} {
-		documents = append(documents, serviceDoc("a/"+name, AnnotationAffinity+": client-ip", fmt.Sprintf("clusterIP: 10.96.0.%d, ports: [{port: 80}]", i+1)),
+		documents = append(documents, serviceDoc("a/"+name, native.AnnotationAffinity+": client-ip", fmt.Sprintf("clusterIP: 10.96.0.%d, ports: [{port: 80}]", i+1)),
 			fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {namespace: a, name: %s, labels: {kubernetes.io/service-name: %[1]s}},
   ports: [{port: 80}], endpoints: [{addresses: [10.0.0.1], targetRef: {name: %[1]s}}]}`, name))
 	}
 	set := setOf(t, documents...)
-	var agent Agent
-	for _, s := range []*objects.Set{set, &agent.set} {
-		s.Apply(objects.Change{Ref: objects.Pod.Ref("a", "broken"), Object: (*corev1.Pod)(nil)})
-	}
+	set.Apply(objects.Change{Ref: objects.Pod.Ref("a", "broken"), Object: (*corev1.Pod)(nil)})
 	want := []string{"Service a/broken"}
 	if pods, findings := IsolatedPods(set, objects.Service.Ref("a", "broken")); len(pods) != 0 || !slices.Equal(blamed(findings), want) {
 		t.Errorf("got %v and %v", pods, findings)
@@ -225,11 +225,7 @@ func TestAPanicInPodsCostsOnePool(t *testing.T) {
 	if pods, findings := IsolatedPods(set, objects.Service.Ref("a", "sound")); len(pods) != 1 || len(findings) != 0 {
 		t.Errorf("got %v and %v", pods, findings)
 	}
-	updates := agent.Apply(setOf(t, documents...).Changes())
-	if len(updates) != 2 || updates[0].Service != nil || !slices.Equal(blamed(updates[0].Findings), want) || updates[1].Service == nil {
-		t.Errorf("the agent has %+v", updates)
-	}
-	if findings := AgentFindings(set); !slices.Equal(blamed(findings), want) {
+	if findings := nodeagent.Findings(set); !slices.Equal(blamed(findings), want) {
 		t.Errorf("doctor is told %v", findings)
 	}
 }
@@ -238,7 +234,7 @@ func TestAPanicInPodsCostsOnePool(t *testing.T) {
 func TestASecretThatAPanicNeedsStaysInUse(t *testing.T) {
 	secret := objects.Secret.Ref("a", "users")
 	set := setOf(t, serviceDoc("a/web", "", ""), tlsSecretDoc(t, "a/users"),
-		ingressDoc("a/admin", nginxPrefix+"auth-type: basic, "+nginxPrefix+"auth-secret: users", rulesFor("shop.test", "/")))
+		ingressDoc("a/admin", nginx.Prefix+"auth-type: basic, "+nginx.Prefix+"auth-secret: users", rulesFor("shop.test", "/")))
 	result := isolate(set, func(set *objects.Set) *Result {
 		result := Compile(set, Options{FromFiles: true})
 		if _, loaded := objects.Secret.Get(set, secret.Namespace, secret.Name); loaded && slices.Contains(result.Secrets, secret) {

@@ -8,6 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/compile/nginx"
+	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/ownership"
 )
 
@@ -41,12 +45,12 @@ func TestAHostStaysWithTheNamespaceThatServesIt(t *testing.T) {
 			before, edited := []string{older(rulesFor("x.example", "/")), c.held}, []string{older(c.edit), c.held}
 			result := compileInTurn(t, before, edited, edited)
 			expectHosts(t, result, map[string]string{c.host: "b:/"})
-			if f := result.Findings; len(f) != 1 || f[0].Code != CodeHostTaken || f[0].Object.Namespace != "x" {
+			if f := result.Findings; len(f) != 1 || f[0].Code != dialect.CodeHostTaken || f[0].Object.Namespace != "x" {
 				t.Errorf("findings: %v", f)
 			}
 			// Once it is given up the other has it, and keeps it.
 			result = compileInTurn(t, before, edited, edited[:1], edited)
-			if f := result.Findings; len(f) != 1 || f[0].Code != CodeHostTaken || f[0].Object.Namespace != "y" {
+			if f := result.Findings; len(f) != 1 || f[0].Code != dialect.CodeHostTaken || f[0].Object.Namespace != "y" {
 				t.Errorf("after it was given up: %v", f)
 			}
 		})
@@ -138,11 +142,12 @@ func TestTLSHostsOnlyChooseACertificate(t *testing.T) {
 		"another Ingress of its own namespace":        {documents: []string{listing("y/a", "a.w.test", "*.w.test"), bare}, want: "y"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			opts := Options{FromFiles: true, Certificates: new(CertificateCache)}
+			opts := Options{FromFiles: true, Certificates: new(ir.CertificateCache)}
 			if c.hasDefault {
 				opts.DefaultCertificate.Kind, opts.DefaultCertificate.Namespace, opts.DefaultCertificate.Name = "Secret", "z", "tls"
 			}
-			result := Compile(setOf(t, slices.Concat(c.documents, secrets)...), opts)
+			set := setOf(t, slices.Concat(c.documents, secrets)...)
+			result := Compile(set, opts)
 			expectFindings(t, result.Findings, c.findings...)
 			if len(result.Snapshot.Site.Hosts) != 2 {
 				t.Errorf("hosts: %v", result.Snapshot.Site.Hosts)
@@ -156,9 +161,9 @@ func TestTLSHostsOnlyChooseACertificate(t *testing.T) {
 				}
 			}
 			got := ""
-			for ref, parsed := range opts.Certificates.parsed {
-				if parsed.pair == pair {
-					got = ref.Namespace
+			for _, secret := range objects.Secret.All(set) {
+				if parsed, _ := opts.Certificates.KeyPair(secret); parsed == pair {
+					got = secret.Namespace
 				}
 			}
 			if got != c.want {
@@ -169,7 +174,7 @@ func TestTLSHostsOnlyChooseACertificate(t *testing.T) {
 }
 
 func TestPassthroughLeadsAroundNoGuard(t *testing.T) {
-	const passthrough, allow = `limpet.dev/tls-passthrough: "true"`, nginxPrefix + "whitelist-source-range: 192.0.2.0/24"
+	const passthrough, allow = `limpet.dev/tls-passthrough: "true"`, nginx.Prefix + "whitelist-source-range: 192.0.2.0/24"
 	guard := func(host string) string { return ingressDoc("x/g", allow, rulesFor(host, "/admin")) }
 	closedRoute := func(host string) string {
 		return fmt.Sprintf(`{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {namespace: x, name: edge}, spec: {listeners: [{name: l, port: 80, protocol: HTTP}]}}
@@ -187,14 +192,14 @@ func TestPassthroughLeadsAroundNoGuard(t *testing.T) {
 		"on rules without a host":          {"a.w.test", guard(""), true},
 		"below a wildcard passthrough":     {"*.w.test", guard("a.w.test"), true},
 		"on a second passthrough":          {"a.w.test", ingressDoc("x/g", allow+", "+passthrough, rulesFor("a.w.test", "/admin")), true},
-		"a closed Ingress":                 {"a.w.test", ingressDoc("x/g", nginxPrefix+"auth-snippet: x", rulesFor("a.w.test", "/admin")), true},
+		"a closed Ingress":                 {"a.w.test", ingressDoc("x/g", nginx.Prefix+"auth-snippet: x", rulesFor("a.w.test", "/admin")), true},
 		"a closed HTTPRoute":               {"a.w.test", closedRoute("a.w.test"), true},
 		"a closed HTTPRoute's wildcard":    {"a.w.test", closedRoute("*.test"), true},
 		"no guard":                         {"a.w.test", ingressDoc("x/g", "", rulesFor("a.w.test", "/admin")), false},
 		"a guard on another host":          {"a.w.test", guard("b.w.test"), false},
 		"on a wildcard that is too wide":   {"a.w.test", guard("*.test"), false},
 		"below it, but for another port":   {"*.w.test", strings.Replace(guard("a.w.test"), "80}", "81}", 1), false},
-		"on another namespace's catch-all": {"a.w.test", ingressDoc("y/g", nginxPrefix+"auth-snippet: x", rulesFor("", "/")), false},
+		"on another namespace's catch-all": {"a.w.test", ingressDoc("y/g", nginx.Prefix+"auth-snippet: x", rulesFor("", "/")), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			result := compileInTurn(t, []string{ingressDoc("x/a", passthrough, rulesFor(c.host, "/")), c.other})

@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/compile/endpoints"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -42,14 +43,14 @@ func TestPodStates(t *testing.T) {
 		"ready: true, serving: false, terminating: true": affinity.NotReady,
 		"ready: true, serving: false":                    affinity.Draining,
 	} {
-		if pods, _ := Pods(setOf(t, sliceDoc("a", "IPv4", "", endpointOf("10.0.0.1", "p", conditions))), "default", "web"); pods[0].State != want {
+		if pods, _ := endpoints.Pods(setOf(t, sliceDoc("a", "IPv4", "", endpointOf("10.0.0.1", "p", conditions))), "default", "web"); pods[0].State != want {
 			t.Errorf("%s: got %s, want %s", conditions, pods[0].State, want)
 		}
 	}
 }
 
 func TestOnePodInSeveralSlices(t *testing.T) {
-	pods, findings := Pods(setOf(t,
+	pods, findings := endpoints.Pods(setOf(t,
 		"apiVersion: v1\nkind: Pod\nmetadata: {name: marked, annotations: {limpet.dev/drain: 'true'}}",
 		sliceDoc("a", "IPv6", "{name: http, port: 80}", endpointOf("fd00::1", "dual", "")),
 		sliceDoc("b", "IPv4", "{name: http, port: 80}", endpointOf("10.0.0.1", "dual", ""), endpointOf("10.0.0.2", "reborn#old", "serving: true, terminating: true"),
@@ -68,7 +69,7 @@ func TestOnePodInSeveralSlices(t *testing.T) {
 }
 
 func TestASliceWhosePortsMatchNoneIsReported(t *testing.T) {
-	_, findings := Pods(setOf(t, serviceDoc("default/web", "", ""), sliceDoc("a", "IPv4", "{port: 80}", endpointOf("10.0.0.1", "p", ""))), "default", "web")
+	_, findings := endpoints.Pods(setOf(t, serviceDoc("default/web", "", ""), sliceDoc("a", "IPv4", "{port: 80}", endpointOf("10.0.0.1", "p", ""))), "default", "web")
 	expectFindings(t, findings, `give the port the name "http"`)
 }
 
@@ -85,12 +86,12 @@ func TestPodPool(t *testing.T) {
 		"portless": {"portless not-ready [{10.0.0.7 []}]"},
 		"unknown":  nil,
 	} {
-		pods, findings := PodPool(set, objects.Pod.Ref("default", name))
+		pods, findings := endpoints.PodPool(set, objects.Pod.Ref("default", name))
 		if expectPods(t, pods, want...); (len(findings) > 0) != (name == "portless") {
 			t.Errorf("%s: %v", name, findings)
 		}
 	}
-	if pods, _ := PodPool(set, objects.Pod.Ref("elsewhere", "listed")); len(pods) > 0 {
+	if pods, _ := endpoints.PodPool(set, objects.Pod.Ref("elsewhere", "listed")); len(pods) > 0 {
 		t.Error("another namespace reached the pod")
 	}
 }

@@ -2,7 +2,6 @@ package compile
 
 import (
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -77,7 +77,7 @@ func TestListen(t *testing.T) {
 	result := Compile(setOf(t,
 		serviceDoc("z/a", `limpet.dev/listen: "1080:80, 1081:grpc, 1082:82/UDP, 3000-3001/udp, 4000-4001:80-81"`, ""),
 		serviceDoc("y/b", `limpet.dev/listen: "1080:80,1080:82/udp,9999:80,1083,x,5-3,1084/sctp,1-2:3-9,1100-3500"`, ""),
-	), Options{StreamPorts: []PortRange{{1000, 5000}}})
+	), Options{StreamPorts: []native.PortRange{{First: 1000, Last: 5000}}})
 	var got []string
 	for _, s := range result.Snapshot.Streams {
 		got = append(got, fmt.Sprintf("%d/%s>%s>%s", s.Listen, s.Protocol, s.Target.Pool, s.Target.Port))
@@ -88,32 +88,4 @@ func TestListen(t *testing.T) {
 	}
 	expectFindings(t, result.Findings, "more than 2048 ports", `"5-3" is not a port`, `"sctp" is not one of`, `"x" is not a port`, "differ in size",
 		"no TCP port 1083", "outside Limpet's --stream-ports", "already belongs to Service z/a")
-}
-
-// Whatever is accepted must be safe to write into a header.
-func FuzzAnnotationValues(f *testing.F) {
-	for _, seed := range []string{"sid; Path=/a; Domain=.example.com; Max-Age=1.5s", "path:/a/{key},header:X", "wait:3s", "1-2:3-4/udp", "a-{ordinal}.example.com", "/p/{pod}/x"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		if c, p := parseCookie(text); p == nil {
-			if err := (&http.Cookie{Name: c.Name + "x", Path: c.Path}).Valid(); err != nil || strings.ContainsAny(c.Domain+c.SameSite, "; \r\n") {
-				t.Errorf("%q gives %+v: %v", text, c, err)
-			}
-		}
-		if sources, p := parseSources(text); p == nil && len(sources) > maxSources {
-			t.Errorf("%d sources", len(sources))
-		}
-		if policy, p := parseOnFailure(text); p == nil && (policy.Wait < 0 || policy.Wait > maxWait) {
-			t.Errorf("a wait of %s", policy.Wait)
-		}
-		if item, p := parseListenItem(text); p == nil && (item.listen.First == 0 || item.listen.size() < 1) {
-			t.Errorf("listens on %v", item.listen)
-		}
-		for _, parse := range []func(string) (*snapshot.PodSelector, *problem){parsePodHost, parsePodPath} {
-			if s, p := parse(text); p == nil && strings.ContainsAny(s.Prefix+s.Suffix, "{} \r\n") {
-				t.Errorf("%q gives %+v", text, s)
-			}
-		}
-	})
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"limpet.dev/limpet/internal/compile/native"
 )
 
 func TestEachRouteThatNeedsAStoreIsNamed(t *testing.T) {
@@ -30,7 +32,7 @@ func TestAClusterOpensNoStreamPortUnasked(t *testing.T) {
 	}{
 		"files":             {Options{FromFiles: true}, 1},
 		"a cluster":         {Options{}, 0},
-		"a cluster, listed": {Options{StreamPorts: []PortRange{{1000, 1000}}}, 1},
+		"a cluster, listed": {Options{StreamPorts: []native.PortRange{{First: 1000, Last: 1000}}}, 1},
 	} {
 		if result := Compile(set, c.options); len(result.Snapshot.Streams) != c.open || len(result.Findings) != 1-c.open {
 			t.Errorf("%s: %v, %v", name, result.Snapshot.Streams, result.Findings)

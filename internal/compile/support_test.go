@@ -4,27 +4,38 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/gke"
+	"limpet.dev/limpet/internal/compile/nginx"
 )
 
 var updateTable = flag.Bool("update-compatibility", false, "rewrite the table in docs/compatibility.md")
 
+// byLevel puts first what works, then what has no effect, then the rest.
+func byLevel(rows dialect.Table) dialect.Table {
+	rank := map[dialect.Level]int{dialect.Unneeded: 1, dialect.Unsupported: 2, dialect.Closes: 3}
+	return slices.SortedStableFunc(slices.Values(rows), func(a, b dialect.Support) int { return rank[a.Level] - rank[b.Level] })
+}
+
 func TestCompatibility(t *testing.T) {
 	const page, head = "../../docs/compatibility.md", "| dialect | annotation or field | support | note |\n|---|---|---|---|\n"
 	var table strings.Builder
-	for _, dialect := range []struct {
+	for _, d := range []struct {
 		name string
-		rows []Support
-	}{{"ingress-nginx", nginxSupport}, {"GKE", gkeAnnotations}, {"BackendConfig", gkeFields}, {"Gateway API", gatewaySupport}} {
-		for _, s := range dialect.rows {
+		rows []dialect.Support
+	}{{"ingress-nginx", byLevel(nginx.Table)}, {"GKE", gke.Annotations}, {"BackendConfig", gke.Fields}, {"Gateway API", gatewaySupport}} {
+		for _, s := range d.rows {
 			name := s.Names[0]
-			if dialect.name != "Gateway API" {
+			if d.name != "Gateway API" {
 				name = "`" + strings.Join(s.Names, "`, `") + "`"
 			}
-			fmt.Fprintf(&table, "| %s | %s | %s | %s |\n", dialect.name, name, s.Level, s.Explanation())
+			fmt.Fprintf(&table, "| %s | %s | %s | %s |\n", d.name, name, s.Level, s.Explanation())
 		}
 	}
 	text, err := os.ReadFile(page)
@@ -39,41 +50,4 @@ func TestCompatibility(t *testing.T) {
 	} else if diff := cmp.Diff(table.String(), got); diff != "" {
 		t.Errorf("run go test ./internal/compile -run TestCompatibility -update-compatibility\n%s", diff)
 	}
-}
-
-func FuzzNginxValues(f *testing.F) {
-	for _, seed := range []string{"https://$host/a$1?b=${args}", "http://[::1]:80$request_uri", "https://*.a.example, null", "10.0.0.0/8,::1", "8m", "$", "/a(/|$)(.*)"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		x := &nginxIngress{builder: &builder{}}
-		var written []string // what may end up in a header
-		add := func(value string, p *problem) {
-			if p == nil {
-				written = append(written, value)
-			}
-		}
-		add(parseTokens(text))
-		add(parseVirtualHost(text))
-		add(text, checkAppRoot(text))
-		add(cookiePath(text), nil)
-		location, p := parseLocation(text, forRewrite)
-		add(fmt.Sprint(location), p)
-		signIn, p := x.parseSignIn(text)
-		add(fmt.Sprint(signIn), p)
-		if auth, p := x.parseAuthURL(text); p == nil {
-			add(auth.Host+fmt.Sprint(auth.Target[0]), nil)
-		}
-		if strings.ContainsAny(strings.Join(written, ""), "\r\n\x00") {
-			t.Errorf("%q gives %q", text, written)
-		}
-		if size, _ := parseBodySize(text); size < 0 {
-			t.Errorf("%q is %d bytes", text, size)
-		}
-		_, _ = parseOrigins(text)
-		_, _ = parseHashBy(text)
-		_, _ = parseRanges(text)
-		_, _ = parseServerName(text)
-		_, _ = parseTLSVersions(text)
-	})
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/app/daemon"
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/nodeagent"
 	"limpet.dev/limpet/internal/model/objects"
 	source "limpet.dev/limpet/internal/source/cluster"
 	"limpet.dev/limpet/test/cluster"
@@ -26,7 +26,7 @@ func TestWatchesOnlyThePodsOfItsServices(t *testing.T) {
 	}
 	c.Kubectl("annotate", "service", "game", "limpet.dev/affinity=client-ip")
 
-	s, err := source.New(source.WithBackoff(c.Config), source.Options{Kinds: daemon.Kinds, PodsOf: compile.AgentTakes})
+	s, err := source.New(source.WithBackoff(c.Config), source.Options{Kinds: daemon.Kinds, PodsOf: nodeagent.Takes})
 	process.Check(t, err)
 	var (
 		mu      sync.Mutex

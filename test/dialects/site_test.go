@@ -21,6 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/endpoints"
 	"limpet.dev/limpet/internal/door/httpgw"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/model/finding"
@@ -155,7 +156,7 @@ func (s *site) apply(manifests ...string) *compile.Result {
 	}
 	result := compile.Compile(set, s.options)
 	for _, service := range result.Snapshot.Services {
-		pods, _ := compile.Pods(set, service.Namespace, service.Name)
+		pods, _ := endpoints.Pods(set, service.Namespace, service.Name)
 		s.pools.Pool(service.Pool).Update(pods)
 	}
 	s.door.Apply(result.Snapshot)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -45,7 +46,7 @@ var mayImport = map[string]map[string]string{
 		"session/cookie": "the HTTP door issues the cookie",
 	},
 	"door/forward":      {"display": "it talks to a person at a terminal"},
-	"door/forward/kube": {"compile": "a port-forward is its own source, and reads slices as serve does"},
+	"door/forward/kube": {"compile/endpoints": "a port-forward is its own source, and reads slices as serve does"},
 	"api": {
 		"session":          "the APIs show and pass on sessions",
 		"netio/clientaddr": "their connections are shared out by client",
@@ -112,6 +113,34 @@ func TestImportsFollowTheFlow(t *testing.T) {
 			}
 		}
 	}
+}
+
+// compileSteps orders the packages of compile. Each may import only those of earlier steps, so
+// the model and the pass that resolves it know no dialect.
+var compileSteps = [][]string{
+	{"dialect"},
+	{"ir"},
+	{"resolve", "ingress", "gatewayapi"},
+	{"native"},             // its table lists the annotation of Gateways
+	{"gke", "endpoints"},   // Limpet's own annotations outrank GKE's, and mark pods
+	{"nginx", "nodeagent"}, // the TLS redirect heeds GKE's annotation; the agent needs pods
+}
+
+func TestCompileImportsFollowItsSteps(t *testing.T) {
+	step := func(name string) int {
+		i := slices.IndexFunc(compileSteps, func(names []string) bool { return slices.Contains(names, name) })
+		if i < 0 {
+			t.Fatalf("add %s to compileSteps", name)
+		}
+		return i
+	}
+	eachImport(t, func(file, from, imported string) {
+		from, below := strings.CutPrefix(from, "compile/")
+		to, sibling := strings.CutPrefix(imported, module+"internal/compile/")
+		if below && sibling && (step(to) >= step(from) || to == "resolve") {
+			t.Errorf("%s imports %s; hand that on through package ir", file, to)
+		}
+	})
 }
 
 // eachImport reads the product's files for every platform, without its tests.

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/source/files"
 	"limpet.dev/limpet/test/process"
@@ -107,11 +108,11 @@ func TestLinksLead(t *testing.T) {
 func TestTheReferenceListsEveryAnnotation(t *testing.T) {
 	reference := read(t, glob(t, "docs/reference.md")[0])
 	for _, m := range matches(t, "(?m)^\\| `(limpet\\.dev/[a-z-]+)` \\|", reference) {
-		if compile.Annotations()[m[1]] == nil {
+		if native.Annotations()[m[1]] == nil {
 			t.Errorf("there is no annotation %s", m[1])
 		}
 	}
-	for name, kinds := range compile.Annotations() {
+	for name, kinds := range native.Annotations() {
 		if row := "| `" + name + "` | " + strings.Join(kinds, ", ") + " |"; !strings.Contains(reference, row) {
 			t.Errorf("no row starts %s", row)
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -37,10 +38,10 @@ func (f *compileFlags) options() (o compile.Options, err error) {
 	}
 	for _, text := range f.streamPorts {
 		if text == "none" {
-			o.StreamPorts = append(o.StreamPorts, compile.PortRange{}) // holds no port
+			o.StreamPorts = append(o.StreamPorts, native.PortRange{}) // holds no port
 			continue
 		}
-		ports, err := compile.ParsePortRange(text)
+		ports, err := native.ParsePortRange(text)
 		if err != nil {
 			return o, fmt.Errorf("--stream-ports: %w", err)
 		}

@@ -12,7 +12,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/api/drain"
 	"limpet.dev/limpet/internal/app/remote"
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/native"
 )
 
 type drainFlags struct {
@@ -49,7 +49,7 @@ func (f *drainFlags) run(cmd *cobra.Command, args []string) error {
 		namespace, name = before, after
 	}
 	pod := namespace + "/" + name
-	noCluster := fmt.Errorf("there is no cluster in which to mark %s; give --kubeconfig, or with serve -f set %s on the Pod in the files", pod, compile.AnnotationDrain)
+	noCluster := fmt.Errorf("there is no cluster in which to mark %s; give --kubeconfig, or with serve -f set %s on the Pod in the files", pod, native.AnnotationDrain)
 	if f.undo {
 		if config == nil {
 			return noCluster

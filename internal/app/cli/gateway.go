@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/gatewayapi"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
@@ -32,16 +32,16 @@ func (g *gatewayFlags) options(http, https string, published []string) (gatewaya
 	if domain, path, _ := strings.Cut(g.controller, "/"); domain == "" || path == "" {
 		return o, fmt.Errorf("--gateway-controller: %q is not a domain and a path, such as %s", g.controller, gatewayapi.DefaultController)
 	}
-	var ports []compile.PortRange
+	var ports []native.PortRange
 	for _, text := range g.ports {
-		r, err := compile.ParsePortRange(text)
+		r, err := native.ParsePortRange(text)
 		if err != nil {
 			return o, fmt.Errorf("--gateway-ports: %w", err)
 		}
 		ports = append(ports, r)
 	}
 	o.Ports = func(port uint16) bool {
-		return slices.ContainsFunc(ports, func(r compile.PortRange) bool { return r.Contains(port) })
+		return slices.ContainsFunc(ports, func(r native.PortRange) bool { return r.Contains(port) })
 	}
 	for _, text := range g.addresses {
 		r, err := clientaddr.ParseRange(text)

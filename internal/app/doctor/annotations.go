@@ -6,30 +6,39 @@ import (
 	"slices"
 	"strings"
 
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/dialect"
+	gkedialect "limpet.dev/limpet/internal/compile/gke"
+	"limpet.dev/limpet/internal/compile/native"
+	nginxdialect "limpet.dev/limpet/internal/compile/nginx"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
-// A dialect says who reads an affinity annotation, and on which kinds.
-type dialect struct {
+// A reader says who reads an affinity annotation, and on which kinds.
+type reader struct {
 	controller *controller
 	kinds      []string
 }
 
-var dialects = func() map[string]dialect {
-	all := map[string]dialect{}
+var dialects = func() map[string]reader {
+	all := map[string]reader{}
 	add := func(c *controller, kinds, prefix, names string) {
 		for name := range strings.FieldsSeq(names) {
-			all[prefix+name] = dialect{c, strings.Fields(kinds)}
+			all[prefix+name] = reader{c, strings.Fields(kinds)}
 		}
 	}
-	for key, kinds := range compile.Annotations() {
-		all[key] = dialect{limpet, kinds}
+	for key, kinds := range native.Annotations() {
+		all[key] = reader{limpet, kinds}
 	}
-	add(nginx, "Ingress", nginxPrefix, "affinity affinity-mode affinity-canary-behavior upstream-hash-by")
-	add(nginx, "Ingress", nginxPrefix+"session-cookie-", "name path domain secure samesite conditional-samesite-none max-age expires change-on-failure")
-	add(gke, "Service", "", backendConfig+" beta."+backendConfig+" "+negAnnotation)
+	addTable := func(c *controller, kind, prefix string, table dialect.Table) {
+		for name, row := range table.ByName() {
+			if row.Affinity {
+				add(c, kind, prefix, name)
+			}
+		}
+	}
+	addTable(nginx, "Ingress", nginxPrefix, nginxdialect.Table)
+	addTable(gke, "Service", "", gkedialect.Annotations)
 	add(traefik, "Service", "", traefikSticky)
 	add(traefik, "Service", traefikSticky+".", "name secure samesite httponly maxage path domain")
 	add(f5, "Ingress", "", "nginx.com/sticky-cookie-services")
@@ -72,13 +81,13 @@ func (e *exam) checkKeys(object finding.Ref, kind, under string, annotations map
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		field := under + finding.AnnotationField(key)
 		if d, ok := dialects[key]; ok && !slices.Contains(d.kinds, kind) {
-			e.add(finding.Error, compile.CodeMisplacedAnnotation, object, field, "this annotation has no effect on the kind "+kind,
+			e.add(finding.Error, dialect.CodeMisplacedAnnotation, object, field, "this annotation has no effect on the kind "+kind,
 				"move it to the "+strings.Join(d.kinds, " or the "))
 		} else if ok || misspelt > finding.MaxOfAKind { // no more would be shown
 			continue
 		} else if nearest := misspelling(key); nearest != "" {
 			misspelt++
-			e.add(finding.Error, compile.CodeUnknownAnnotation, object, field, dialects[nearest].controller.name+" has no such annotation", "the nearest is "+nearest)
+			e.add(finding.Error, dialect.CodeUnknownAnnotation, object, field, dialects[nearest].controller.name+" has no such annotation", "the nearest is "+nearest)
 		}
 	}
 }
@@ -90,7 +99,7 @@ func misspelling(key string) string {
 		return nearest
 	}
 	if limpet.hint.MatchString(key) {
-		nearest, _ := finding.Nearest(key, slices.Sorted(maps.Keys(compile.Annotations())))
+		nearest, _ := finding.Nearest(key, slices.Sorted(maps.Keys(native.Annotations())))
 		return nearest
 	}
 	return ""
@@ -100,7 +109,7 @@ func misspelling(key string) string {
 func (e *exam) checkOldPrefix(in *ingress) {
 	const old = "ingress.kubernetes.io/affinity"
 	if _, ok := in.Annotations[old]; ok && in.controller == nginx && in.Annotations["nginx."+old] == "" {
-		e.add(finding.Error, compile.CodeUnknownAnnotation, in.ref, finding.AnnotationField(old),
+		e.add(finding.Error, dialect.CodeUnknownAnnotation, in.ref, finding.AnnotationField(old),
 			"ingress-nginx reads only annotations that start with "+nginxPrefix, "the nearest is nginx."+old)
 	}
 }
@@ -127,7 +136,7 @@ func (e *exam) checkReader(p *path, object finding.Ref, annotations map[string]s
 }
 
 // unread says whether the path is without what an annotation asks for.
-func (e *exam) unread(p *path, object finding.Ref, key, value string, d dialect) bool {
+func (e *exam) unread(p *path, object finding.Ref, key, value string, d reader) bool {
 	c, onIngress := p.ingress.controller, object == p.ingress.ref
 	switch {
 	case d.controller == c, c == limpet && (d.controller == nginx || d.controller == gke):
@@ -138,7 +147,7 @@ func (e *exam) unread(p *path, object finding.Ref, key, value string, d dialect)
 		return false
 	case d.controller == limpet:
 		// On a Service it may be for another of Limpet's doors.
-		return key == compile.AnnotationAffinity && value != "none" && (value != "client-ip" || p.service.Spec.SessionAffinity == "None") && len(e.uses[p.pool()]) == 0
+		return key == native.AnnotationAffinity && value != "none" && (value != "client-ip" || p.service.Spec.SessionAffinity == "None") && len(e.uses[p.pool()]) == 0
 	case c == unknown && p.ingress.guessed:
 		return false
 	case d.controller == gke:
@@ -154,7 +163,7 @@ func severityFor(in *ingress) finding.Severity {
 	return finding.Error
 }
 
-func rewordFor(in *ingress, d dialect) string {
+func rewordFor(in *ingress, d reader) string {
 	switch {
 	case in.controller == limpet:
 		return limpet.cookie

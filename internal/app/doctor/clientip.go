@@ -10,11 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
-const askLimpet = "annotate the Service with " + compile.AnnotationAffinity + ": client-ip"
+const askLimpet = "annotate the Service with " + native.AnnotationAffinity + ": client-ip"
 
 // checkClientIP finds where spec.sessionAffinity does less than it seems to.
 func (e *exam) checkClientIP() {
@@ -27,7 +28,7 @@ func (e *exam) checkClientIP() {
 		for _, p := range e.pathsTo[ref] {
 			e.checkBypass(p)
 		}
-		annotated := strings.TrimSpace(s.Annotations[compile.AnnotationAffinity]) == "client-ip" // the agent or the DNS door has been asked
+		annotated := strings.TrimSpace(s.Annotations[native.AnnotationAffinity]) == "client-ip" // the agent or the DNS door has been asked
 		switch {
 		case s.Spec.ClusterIP == corev1.ClusterIPNone:
 			if !e.limpetAnswersDNS(annotated) && !e.onlyLimpetRoutes(s) {

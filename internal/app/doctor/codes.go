@@ -1,12 +1,12 @@
 package doctor
 
 import (
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/model/finding"
 )
 
 // CodeClientHidden is also made from what stands in front of a Service.
-const CodeClientHidden = compile.CodeClientHidden
+const CodeClientHidden = dialect.CodeClientHidden
 
 // The findings that only doctor makes. docs/doctor.md lists every code.
 const (

@@ -7,13 +7,15 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/compile/native"
+	nginxdialect "limpet.dev/limpet/internal/compile/nginx"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
 const (
-	nginxPrefix   = "nginx.ingress.kubernetes.io/"
+	nginxPrefix   = nginxdialect.Prefix
 	traefikPrefix = "traefik.ingress.kubernetes.io/"
 	traefikSticky = traefikPrefix + "service.sticky.cookie"
 	backendConfig = "cloud.google.com/backend-config"
@@ -33,7 +35,7 @@ type controller struct {
 var (
 	limpet = &controller{
 		name: "Limpet", id: regexp.MustCompile(`^limpet\.dev/`), class: regexp.MustCompile(`limpet`), hint: regexp.MustCompile(`^limpet\.dev/`),
-		cookie: "annotate the Service with " + compile.AnnotationAffinity + ": cookie",
+		cookie: "annotate the Service with " + native.AnnotationAffinity + ": cookie",
 	}
 	nginx = &controller{
 		name: "ingress-nginx", id: regexp.MustCompile(`^k8s\.io/.*nginx`), class: regexp.MustCompile(`nginx`), hint: regexp.MustCompile(`^nginx\.ingress\.kubernetes\.io/`),
@@ -89,7 +91,7 @@ func (e *exam) assignIngresses() {
 	// cluster where Limpet is the default; and so are their neighbours.
 	classlessAreOurs := false
 	for _, object := range objects.Ingress.All(&e.set) {
-		in := &ingress{Ingress: object, ref: objects.Ingress.RefOf(object), class: compile.ClassOf(object)}
+		in := &ingress{Ingress: object, ref: objects.Ingress.RefOf(object), class: ir.ClassOf(object)}
 		if in.class == "" {
 			in.class = defaultClass
 		}

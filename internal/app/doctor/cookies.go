@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -38,7 +39,7 @@ func (e *exam) checkCookies() {
 	for _, c := range slices.Concat(e.limpetCookies(), e.otherCookies()) {
 		e.checkScope(c)
 		if c.SameSite == "None" && !c.Secure && (!c.SecureOnTLS || len(c.ingress.Spec.TLS) == 0) {
-			c.report(e, finding.Error, compile.CodeInsecureCookie, "samesite", "browsers drop a cookie with SameSite=None unless it is Secure", c.setting("secure", "true"))
+			c.report(e, finding.Error, dialect.CodeInsecureCookie, "samesite", "browsers drop a cookie with SameSite=None unless it is Secure", c.setting("secure", "true"))
 		}
 		// Limpet leaves an application's cookie alone, and compile has told its own apart.
 		if c.ingress.controller != limpet {
@@ -67,15 +68,15 @@ type cookieSlot struct{ site, name, path string }
 // checkClash finds a cookie of another controller that overwrites the application's, or one in slots.
 func (e *exam) checkClash(c cookie, slots map[cookieSlot]cookie) {
 	if values.IsFrameworkName(c.Name) {
-		c.report(e, finding.Warning, compile.CodeCookieClash, "name",
+		c.report(e, finding.Warning, dialect.CodeCookieClash, "name",
 			fmt.Sprintf("%s is the name of an application's own session cookie, which this one would overwrite", c.Name),
-			either(c.setting("name", "route"), fmt.Sprintf("to follow the application's cookie, use %s: learn-cookie:%s", compile.AnnotationAffinity, c.Name)))
+			either(c.setting("name", "route"), fmt.Sprintf("to follow the application's cookie, use %s: learn-cookie:%s", native.AnnotationAffinity, c.Name)))
 	}
 	at := cookieSlot{cmp.Or(strings.ToLower(strings.TrimPrefix(c.Domain, ".")), c.host), c.Name, c.Path}
 	if other, taken := slots[at]; !taken {
 		slots[at] = c
 	} else if other.pool != c.pool {
-		c.report(e, finding.Error, compile.CodeCookieClash, "name",
+		c.report(e, finding.Error, dialect.CodeCookieClash, "name",
 			fmt.Sprintf("Services %s and %s both have the cookie %s for the same host and path, so each overwrites the other's", other.pool, c.pool, c.Name),
 			"give each Service its own name, in an Ingress of its own if need be: "+c.setting("name", c.Name+"-"+c.pool[strings.IndexByte(c.pool, '/')+1:]))
 	}
@@ -123,7 +124,7 @@ func (c cookie) report(e *exam, severity finding.Severity, code finding.Code, at
 // setting says how to give the cookie an attribute.
 func (c cookie) setting(attribute, value string) string {
 	key := c.key(attribute)
-	if key != compile.AnnotationCookie {
+	if key != native.AnnotationCookie {
 		return fmt.Sprintf("set %s: %q", key, value)
 	}
 	text := map[string]string{"name": value, "secure": "; Secure", "path": "; Path=" + value, "domain": "; Domain=" + value}[attribute]
@@ -143,12 +144,12 @@ func (e *exam) limpetCookies() (cookies []cookie) {
 			}
 			c := cookie{
 				Cookie: u.Policy.Cookie, ingress: in, pool: u.Pool, host: u.host, route: u.rule.Match.Path,
-				owner: in.ref, key: func(string) string { return compile.AnnotationCookie },
+				owner: in.ref, key: func(string) string { return native.AnnotationCookie },
 			}
 			if u.rule.Match.PathKind == snapshot.PathRegex {
 				c.route, c.regex = "/", true
 			}
-			switch _, own := in.Annotations[compile.AnnotationCookie]; {
+			switch _, own := in.Annotations[native.AnnotationCookie]; {
 			case own:
 			case in.Annotations[nginxPrefix+"affinity"] != "":
 				c.key, c.implied = nginxKey, in.Annotations[nginxKey("path")] == ""

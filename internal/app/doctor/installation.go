@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -71,7 +72,7 @@ func (e *exam) addInstallation(i *installation, args []string) {
 	}
 	if err != nil {
 		if i.options = e.Compile; !slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, "$(") }) {
-			e.add(finding.Error, compile.CodeBadValue, i.workload.ref, i.field, "limpet serve will not start: "+err.Error(), "correct the argument")
+			e.add(finding.Error, dialect.CodeBadValue, i.workload.ref, i.field, "limpet serve will not start: "+err.Error(), "correct the argument")
 		}
 	}
 	e.installations = append(e.installations, i)

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -74,9 +74,9 @@ func (e *exam) oneRule(s *corev1.Service, ordinal string) string {
 		if i := strings.LastIndex(label, ordinal); i >= 0 && domain != "" {
 			pattern = label[:i] + "{ordinal}" + label[i+len(ordinal):] + "." + domain
 		} else if i := strings.LastIndex(p.path, ordinal); i >= 0 && !isRegex(p.path) {
-			return fmt.Sprintf("%spath: / and the annotation %s: %q", start, compile.AnnotationPodPath, p.path[:i]+"{ordinal}"+p.path[i+len(ordinal):])
+			return fmt.Sprintf("%spath: / and the annotation %s: %q", start, native.AnnotationPodPath, p.path[:i]+"{ordinal}"+p.path[i+len(ordinal):])
 		}
 	}
 	_, domain, _ := strings.Cut(pattern, ".")
-	return fmt.Sprintf("%shost: %q and the annotation %s: %q", start, "*."+domain, compile.AnnotationPodHost, pattern)
+	return fmt.Sprintf("%shost: %q and the annotation %s: %q", start, "*."+domain, native.AnnotationPodHost, pattern)
 }

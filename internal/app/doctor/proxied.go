@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"limpet.dev/limpet/internal/compile"
+	gkedialect "limpet.dev/limpet/internal/compile/gke"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -80,7 +80,7 @@ func (e *exam) gkeAffinity(s *corev1.Service, port *corev1.ServicePort) string {
 	if port == nil {
 		return ""
 	}
-	config, ok := objects.BackendConfig.Get(&e.set, s.Namespace, compile.BackendConfigName(s, port))
+	config, ok := objects.BackendConfig.Get(&e.set, s.Namespace, gkedialect.BackendConfigName(s, port))
 	if !ok {
 		return ""
 	}

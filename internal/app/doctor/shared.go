@@ -11,6 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/dialect"
+	gkedialect "limpet.dev/limpet/internal/compile/gke"
+	"limpet.dev/limpet/internal/compile/nodeagent"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -62,7 +65,7 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 		secrets = append(secrets, result.Secrets...)
 	}
 
-	for _, f := range compile.AgentFindings(&e.set) {
+	for _, f := range nodeagent.Findings(&e.set) {
 		// The annotation that asks the agent may be meant for another door.
 		if f.Object.Kind != string(objects.Service) || len(e.uses[compile.PoolName(f.Object.Namespace, f.Object.Name)]) == 0 {
 			e.adopt(f)
@@ -145,11 +148,11 @@ func (e *exam) aboutUnseenSecret(f finding.Finding, used []finding.Ref) bool {
 
 // adoptCompiled allows for objects that are missing only from doctor's input.
 func (e *exam) adoptCompiled(f finding.Finding) {
-	missing := f.Code == compile.CodeServiceMissing || f.Code == compile.CodeBackendConfigMissing
+	missing := f.Code == dialect.CodeServiceMissing || f.Code == gkedialect.CodeBackendConfigMissing
 	if missing && e.incomplete {
 		return
 	}
-	if f.Code == compile.CodeServiceMissing && e.fromFiles && !e.AsLimpet && !e.hasServices[f.Object.Namespace] {
+	if f.Code == dialect.CodeServiceMissing && e.fromFiles && !e.AsLimpet && !e.hasServices[f.Object.Namespace] {
 		f.Severity, f.Fix = finding.Warning, "give doctor the Service's manifest too, so that it can follow this path"
 	}
 	e.adopt(f)
@@ -161,7 +164,7 @@ var aboutAffinity = regexp.MustCompile(`(?i)affinity|session|stick|cookie-persis
 // holdsFor says whether a finding of compile's is as true under another controller.
 func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 	switch f.Code {
-	case compile.CodeServiceMissing, compile.CodePortMissing:
+	case dialect.CodeServiceMissing, dialect.CodePortMissing:
 		if f.Object.Kind == string(objects.Service) {
 			return c == gke
 		}
@@ -176,15 +179,15 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 		return true
 	case panics.Code:
 		return true
-	case compile.CodeBackendConfigMissing:
+	case gkedialect.CodeBackendConfigMissing:
 		return c == gke
-	case compile.CodeUnknownAnnotation:
+	case dialect.CodeUnknownAnnotation:
 		return c == nginx && strings.Contains(f.Field, nginxPrefix) && aboutAffinity.MatchString(f.Field+" "+f.Nearest)
-	case compile.CodeBadValue, compile.CodeUnusedAnnotation:
+	case dialect.CodeBadValue, dialect.CodeUnusedAnnotation:
 		// nginx has more variables to hash by than Limpet.
 		return c == nginx && (strings.Contains(f.Field, nginxPrefix+"affinity") || strings.Contains(f.Field, nginxPrefix+"session-")) ||
 			c == gke && (strings.Contains(f.Field, backendConfig) || strings.HasPrefix(f.Field, "spec.sessionAffinity."))
-	case compile.CodeUnsupported:
+	case dialect.CodeUnsupported:
 		return c == gke && f.Object.Kind == string(objects.BackendConfig) && aboutAffinity.MatchString(f.Field+" "+f.Nearest)
 	}
 	return false

@@ -10,6 +10,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -95,7 +96,7 @@ func (e *exam) checkPods() {
 		ready := e.readyPods(p.service)
 		if name != "" && len(workloads) > 0 && !slices.ContainsFunc(workloads, func(w *workload) bool { return w.hasPort(name) }) &&
 			!e.slicesHavePort(p) { // a sidecar that is injected may have it
-			e.add(finding.Warning, compile.CodePortMissing, p.serviceRef(), "spec.ports",
+			e.add(finding.Warning, dialect.CodePortMissing, p.serviceRef(), "spec.ports",
 				fmt.Sprintf("no container of %s has a port named %q, so the Service's port %d leads nowhere", workloads[0].ref, name, p.port.Port),
 				fmt.Sprintf("give the container's port name: %s, or write its number as targetPort", name))
 		} else if ready != nil && *ready == 0 && (len(workloads) == 0 || slices.ContainsFunc(workloads, func(w *workload) bool { return w.replicas > 0 })) {

@@ -14,7 +14,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/internal/api/control"
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/endpoints"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/upstream/tunnel"
 )
 
@@ -37,7 +38,7 @@ func Find(ctx context.Context, config *rest.Config, namespace, selector string, 
 	}
 	var replicas control.Replicas
 	for _, pod := range pods.Items {
-		if pod.DeletionTimestamp != nil || !compile.PodReady(&pod) {
+		if pod.DeletionTimestamp != nil || !endpoints.PodReady(&pod) {
 			continue
 		}
 		replicas = append(replicas, control.Through("pod/"+pod.Name, func(ctx context.Context) (net.Conn, error) {
@@ -64,7 +65,7 @@ func Mark(ctx context.Context, config *rest.Config, namespace, name string, drai
 	if drain {
 		value = `"true"`
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, compile.AnnotationDrain, value)
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, native.AnnotationDrain, value)
 	_, err = client.Pods(namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: "limpet"})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("namespace %s has no pod %q; check the name and -n", namespace, name)

@@ -2,21 +2,66 @@ package dialect
 
 import (
 	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"limpet.dev/limpet/internal/model/finding"
-	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
-// A CookieRule is a rule of any dialect that hands out a cookie.
-type CookieRule struct {
-	Object objects.Object
-	Owner  finding.Ref
-	Field  string
-	// Backends are shared with every copy of the rule in the snapshot.
-	Backends []snapshot.Backend
-	// Degrade, if set, puts a finding in the object's status.
-	Degrade func(finding.Finding)
+const (
+	maxCookieName = 128
+	maxCookiePath = 1024
+	// Browsers keep no cookie for longer.
+	MaxCookieAge = 400 * 24 * time.Hour
+)
+
+func ParseSameSite(text string) (string, *Problem) {
+	valid := []string{"Lax", "None", "Strict"}
+	if nearest, edits := finding.Nearest(text, valid); edits == 0 {
+		return nearest, nil
+	}
+	return "", UnknownWord(text, valid)
+}
+
+func CheckCookieName(name string) *Problem {
+	if !httpguts.ValidHeaderFieldName(name) || len(name) > maxCookieName {
+		return Bad(
+			fmt.Sprintf("%.60q is not a valid cookie name", name),
+			fmt.Sprintf("use up to %d letters, digits, - and _", maxCookieName),
+		)
+	}
+	return nil
+}
+
+func CheckCookiePath(path string) *Problem {
+	unsafe := func(c rune) bool { return c < ' ' || c > '~' || c == ';' }
+	if !strings.HasPrefix(path, "/") || len(path) > maxCookiePath || strings.ContainsFunc(path, unsafe) {
+		return Bad(
+			fmt.Sprintf("%.60q is not a valid cookie path", path),
+			fmt.Sprintf("start it with /, and use up to %d printable ASCII characters other than ;", maxCookiePath),
+		)
+	}
+	return nil
+}
+
+func CheckCookieDomain(domain string) *Problem {
+	if len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(domain, ".")))) > 0 {
+		return Bad(fmt.Sprintf("%.60q is not a valid cookie domain", domain), "write a name such as example.com")
+	}
+	return nil
+}
+
+// CookiePrefix returns what browsers demand of a cookie with this name, in any
+// letter case: Secure, and for hostOnly also the path / and no Domain.
+func CookiePrefix(name string) (secure, hostOnly bool) {
+	name = strings.ToLower(name)
+	hostOnly = strings.HasPrefix(name, "__host-")
+	return hostOnly || strings.HasPrefix(name, "__secure-"), hostOnly
 }
 
 // IssuesCookie reports whether a backend hands out Limpet's cookie.

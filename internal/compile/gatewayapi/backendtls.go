@@ -3,6 +3,7 @@ package gatewayapi
 import (
 	"cmp"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -87,13 +88,35 @@ func (p *Plan) tlsPolicyFor(service finding.Ref, port string) *tlsPolicy {
 	return nil
 }
 
-// ApplyTLSPolicy makes a backend speak the TLS that its Service's policy asks for, if it has
+// ApplyTLSPolicies holds Ingresses, and their subrequests, to the BackendTLSPolicies of
+// their Services, unless they verify with a CA of their own.
+func (p *Plan) ApplyTLSPolicies() {
+	apply := func(rule *snapshot.Rule) {
+		for i := 0; rule != nil && i < len(rule.Backends); i++ {
+			backend := &rule.Backends[i]
+			if s, own := p.model.Services.Of(backend), backend.TLS.Settings(); s != nil && (!own.Verify || own.CAs == nil) {
+				p.enforceTLSPolicy(s.Object, backend, http.StatusServiceUnavailable)
+			}
+		}
+	}
+	for _, r := range p.model.Paths() {
+		if r.Passthrough {
+			continue
+		}
+		apply(r.Rule)
+		if g := r.Rule.Filters.Guard; g != nil && g.External != nil {
+			apply(g.External.Rule)
+		}
+	}
+}
+
+// enforceTLSPolicy makes a backend speak the TLS that its Service's policy asks for, if it has
 // one, and keeps its client certificate. If that cannot be done, the backend answers status.
-func (p *Plan) ApplyTLSPolicy(service finding.Ref, b *snapshot.Backend, status int) {
+func (p *Plan) enforceTLSPolicy(service finding.Ref, b *snapshot.Backend, status int) {
 	for _, t := range p.tlsPolicies.byService[service] {
 		t.readOnce()
 	}
-	object, exists := objects.Service.Get(p.set, service.Namespace, service.Name)
+	object, exists := objects.Service.Get(p.model.Set, service.Namespace, service.Name)
 	if !exists || b.Status != 0 || len(p.tlsPolicies.byService[service]) == 0 {
 		return
 	}
@@ -128,7 +151,7 @@ func (r *route) applyTLSPolicy(service finding.Ref, b *snapshot.Backend) {
 		}
 	}
 	open := b.Status == 0
-	if r.plan.ApplyTLSPolicy(service, b, r.errorStatus()); open && b.Status != 0 {
+	if r.plan.enforceTLSPolicy(service, b, r.errorStatus()); open && b.Status != 0 {
 		r.degraded.add(fault{"InvalidBackendTLSPolicy", fmt.Sprintf("%s, so requests for %s get %d; see its status", b.Cause, service, b.Status)})
 	}
 }
@@ -164,7 +187,7 @@ func (t *tlsPolicy) checkTarget(field string, target gatewayv1.LocalPolicyTarget
 		return fail(t.subject, gatewayv1.PolicyReasonInvalid, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
 	}
 	port := string(or(target.SectionName, ""))
-	switch service, exists := objects.Service.Get(t.plan.set, ref.Namespace, ref.Name); {
+	switch service, exists := objects.Service.Get(t.plan.model.Set, ref.Namespace, ref.Name); {
 	case !exists:
 		return fail(t.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{dialect.CodeServiceMissing, field, fmt.Sprintf("%s does not exist", ref), "create it, or correct the name"})
 	case port != "" && !slices.ContainsFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == port }):
@@ -245,8 +268,9 @@ func (t *tlsPolicy) readCAs(field string, refs []gatewayv1.LocalObjectReference)
 				fmt.Sprintf("Limpet reads no CA from the kind %.64q of group %.64q", ref.Kind, ref.Group), `name a ConfigMap or a Secret, with group ""`}))
 			continue
 		}
-		ca, failed := t.plan.core.CABundle(finding.Ref{Kind: string(ref.Kind), Namespace: t.ref.Namespace, Name: string(ref.Name)}, t.ref, index(field, i))
-		if failed != nil {
+		ca, p := t.plan.model.Secrets.CABundle(finding.Ref{Kind: string(ref.Kind), Namespace: t.ref.Namespace, Name: string(ref.Name)})
+		if p != nil {
+			failed := t.plan.model.FailWith(dialect.CodeBadCertificate, dialect.At(t.ref, index(field, i)), p)
 			t.unresolved.add(faultOf(gatewayv1.BackendTLSPolicyReasonInvalidCACertificateRef, *failed))
 			continue
 		}

@@ -32,7 +32,7 @@ func (g *gateway) readClientCertificate() (c clientCertificate) {
 	case forbidden != nil:
 		c.unresolved = fail(g.subject, gatewayv1.GatewayReasonRefNotPermitted, forbidden)
 	default:
-		pair, failed := g.plan.core.Certificate(secret, g.ref, field)
+		pair, failed := g.plan.model.Secrets.Certificate(secret.Namespace, secret.Name, dialect.At(g.ref, field))
 		if c.pair = pair; failed != nil {
 			c.unresolved = faultOf(gatewayv1.GatewayReasonInvalidClientCertificateRef, *failed)
 		}

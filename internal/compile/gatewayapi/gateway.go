@@ -64,7 +64,7 @@ func (p *Plan) readGateways(classes map[string]*class) {
 	for _, s := range p.subjects(objects.Gateway) {
 		spec, unknown, ok := decode[gatewayv1.GatewaySpec](s)
 		name := string(spec.GatewayClassName)
-		_, classExists := objects.GatewayClass.Get(p.set, "", name)
+		_, classExists := objects.GatewayClass.Get(p.model.Set, "", name)
 		if !ok || classes[name] == nil && (classExists || !p.fromFiles) {
 			continue
 		}

@@ -115,7 +115,7 @@ func (l *listener) readNamespaces(spec gatewayv1.RouteNamespaces) {
 func (l *listener) admits(r *route) bool {
 	// Files need not hold the Namespace, nor the label that the API server gives it.
 	set := labels.Set{corev1.LabelMetadataName: r.ref.Namespace}
-	if ns, ok := objects.Namespace.Get(r.plan.set, "", r.ref.Namespace); ok {
+	if ns, ok := objects.Namespace.Get(r.plan.model.Set, "", r.ref.Namespace); ok {
 		set = labels.Merge(ns.Labels, set)
 	}
 	return slices.Contains(l.kinds, r.ref.Kind) && l.namespaces.Matches(set)
@@ -168,7 +168,7 @@ func (l *listener) readCertificate(field string, ref gatewayv1.SecretObjectRefer
 		l.failCertificate(gatewayv1.ListenerReasonRefNotPermitted, p)
 		return
 	}
-	pair, failed := g.plan.core.Certificate(secret, g.ref, field)
+	pair, failed := g.plan.model.Secrets.Certificate(secret.Namespace, secret.Name, dialect.At(g.ref, field))
 	if failed != nil {
 		l.badCertificate.add(faultOf(gatewayv1.ListenerReasonInvalidCertificateRef, *failed))
 		return

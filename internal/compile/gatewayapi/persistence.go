@@ -12,6 +12,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -253,9 +254,9 @@ func commonPath(matches []match) string {
 // suffixLength is how much of a rule's scope makes a cookie's name its own.
 const suffixLength = 10
 
-// CookieRules lists the rules that hand out cookies, oldest route first. Within a
+// addCookies lists the rules that hand out cookies, oldest route first. Within a
 // route the broadest comes first, since a rule added later is mostly narrower.
-func (p *Plan) CookieRules() (all []dialect.CookieRule) {
+func (p *Plan) addCookies() {
 	broadest := func(u *rule) []int {
 		m := slices.MinFunc(u.matches, func(a, b match) int { return slices.Compare(a.precedence[:], b.precedence[:]) })
 		return m.precedence[:]
@@ -264,14 +265,10 @@ func (p *Plan) CookieRules() (all []dialect.CookieRule) {
 		rules := slices.DeleteFunc(slices.Clone(r.rules), func(u *rule) bool { return !slices.ContainsFunc(u.Backends, dialect.IssuesCookie) })
 		slices.SortStableFunc(rules, func(a, b *rule) int { return slices.Compare(broadest(a), broadest(b)) })
 		for _, u := range rules {
-			all = append(all, dialect.CookieRule{
+			p.model.Cookies = append(p.model.Cookies, ir.CookieRule{
 				Object: r.object, Owner: r.ref, Field: u.field, Backends: u.Backends,
 				Degrade: func(f finding.Finding) { r.degraded.add(faultOf("UnsupportedValue", f)) },
 			})
 		}
 	}
-	return all
 }
-
-// Statuses is [Result.Statuses] anew, after calls of [dialect.CookieRule.Degrade].
-func (p *Plan) Statuses() []Status { return p.statuses() }

@@ -1,18 +1,15 @@
-// Package gatewayapi compiles Gateway API objects into sites, findings and status.
+// Package gatewayapi compiles Gateway API objects into the intermediate model, and works out their status.
 //
 // It works in two steps, because hosts are owned across dialects: [Read] attaches
-// routes to listeners and lists what they claim, and [Plan.Build] serves what they won.
+// routes to listeners and claims their hosts, and [Plan.Route] adds routes for those that they won.
 package gatewayapi
 
 import (
-	"crypto/tls"
 	"net/netip"
 	"slices"
 
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/finding"
-	"limpet.dev/limpet/internal/model/objects"
-	"limpet.dev/limpet/internal/model/ownership"
-	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // DefaultController is the controllerName of Limpet's GatewayClasses.
@@ -43,27 +40,10 @@ type Door struct {
 	Port uint16
 }
 
-// Core is what Gateway API shares with the other dialects.
-type Core interface {
-	// Backend returns a port of a Service, with the Service's own affinity, or the
-	// finding that it has reported on a field of the object.
-	Backend(service finding.Ref, port int32, object finding.Ref, field string) (snapshot.Backend, *finding.Finding)
-	// Certificate does the same for a TLS Secret, which is then in use.
-	Certificate(secret, object finding.Ref, field string) (*tls.Certificate, *finding.Finding)
-	// CABundle does the same for the CAs in a ConfigMap or Secret.
-	CABundle(source, object finding.Ref, field string) (*snapshot.CABundle, *finding.Finding)
-	// Timeouts are those of a rule that sets none.
-	Timeouts() snapshot.Timeouts
-	// Rank returns a claim's place among those that are held, and Settle notes what came of one.
-	Rank(ownership.Claim) int
-	Settle(c ownership.Claim, granted bool)
-}
-
 // A Plan is the Gateway API objects of one set, resolved against each other.
 type Plan struct {
 	Options
-	set       *objects.Set
-	core      Core
+	model     *ir.Model
 	fromFiles bool
 
 	classes     []*class
@@ -73,17 +53,15 @@ type Plan struct {
 	grants      map[grantee][]*grant
 	policiesOf  map[finding.Ref][]*backendPolicy // by Service, oldest first
 	tlsPolicies tlsPolicies
-	claims      []*Claim
-	findings    []finding.Finding
 }
 
-// Read resolves the Gateway API objects in set. With fromFiles, a Gateway whose
+// Read resolves the Gateway API objects, and claims their hosts. With fromFiles, a Gateway whose
 // class is missing counts as Limpet's.
-func Read(set *objects.Set, core Core, options Options, fromFiles bool) *Plan {
+func Read(m *ir.Model, options Options, fromFiles bool) *Plan {
 	if options.Controller == "" {
 		options.Controller = DefaultController
 	}
-	p := &Plan{Options: options, set: set, core: core, fromFiles: fromFiles}
+	p := &Plan{Options: options, model: m, fromFiles: fromFiles}
 	p.readGrants()
 	p.readGateways(p.readClasses())
 	p.assignAddresses()
@@ -95,23 +73,12 @@ func Read(set *objects.Set, core Core, options Options, fromFiles bool) *Plan {
 	return p
 }
 
-// A Result is what Gateway API adds to a snapshot, and what it reports.
-type Result struct {
-	// Site belongs on --http and --https, beside the Ingresses.
-	Site snapshot.Site
-	// OwnRules counts the rules at the start of each of its hosts that name it, and not a wider one.
-	OwnRules  map[string]int
-	Listeners []snapshot.Listener
-	Findings  []finding.Finding
-	Statuses  []Status
-}
-
-// Build returns the result, once the caller has settled [Plan.Claims].
-func (p *Plan) Build(owners Owners) Result {
+// Route adds the sites and their cookies to the model, once the claims are settled. foreign reports
+// whether a host overlaps a claim that was made neither in the namespace nor through one of its Gateways.
+func (p *Plan) Route(foreign func(host, namespace string) bool) {
 	p.settleBindings()
-	r := p.buildSites(owners)
-	r.Statuses, r.Findings = p.statuses(), p.findings
-	return r
+	p.addSites(foreign)
+	p.addCookies()
 }
 
 // features lists, in order, the conformance features that Limpet supports.

@@ -83,7 +83,7 @@ func (b *backendPolicy) attach(field string, target gatewayv1.LocalPolicyTargetR
 	p, service := b.plan, objects.Service.Ref(b.ref.Namespace, string(target.Name))
 	older := governing(p.policiesOf[service])
 	p.policiesOf[service] = append(p.policiesOf[service], b)
-	if _, ok := objects.Service.Get(p.set, service.Namespace, service.Name); !ok {
+	if _, ok := objects.Service.Get(p.model.Set, service.Namespace, service.Name); !ok {
 		return fail(b.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{dialect.CodeServiceMissing, field, fmt.Sprintf("%s does not exist", service), "create it, or correct the name"})
 	}
 	if older != nil && older != b && b.persistence != nil {

@@ -129,7 +129,7 @@ func (r *route) findParents(refs []gatewayv1.ParentReference, gateways map[findi
 		name := objects.Gateway.Ref(cmp.Or(string(or(ref.Namespace, "")), r.ref.Namespace), string(ref.Name))
 		if g := gateways[name]; g != nil {
 			r.parents = append(r.parents, &parent{ref: ref, field: field, gateway: g})
-		} else if _, exists := objects.Gateway.Get(r.plan.set, name.Namespace, name.Name); !exists && r.plan.fromFiles {
+		} else if _, exists := objects.Gateway.Get(r.plan.model.Set, name.Namespace, name.Name); !exists && r.plan.fromFiles {
 			r.warn(&problem{CodeNotAttached, field, fmt.Sprintf("%s is not in the files", name), "add it, or correct the name and namespace"})
 		}
 	}

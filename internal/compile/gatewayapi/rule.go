@@ -10,6 +10,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -118,7 +119,7 @@ func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot
 		unresolved(gatewayv1.RouteReasonBackendNotFound, invalid(field+".port", "the backend has no port", "give the number of one of the Service's ports"))
 	default:
 		var failed *finding.Finding
-		if b, failed = r.plan.core.Backend(service, *ref.Port, r.ref, field); failed != nil {
+		if b, failed = r.plan.model.Services.Backend(service.Namespace, service.Name, ir.PortRef{Number: *ref.Port}, dialect.At(r.ref, field)); failed != nil {
 			r.unresolved.add(faultOf(gatewayv1.RouteReasonBackendNotFound, *failed))
 			b.Status = r.errorStatus()
 		}
@@ -141,7 +142,7 @@ func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot
 // readTimeouts takes the shorter of the two: a request reaches one pod at most.
 func (u *rule) readTimeouts(spec gatewayv1.HTTPRouteTimeouts) {
 	r := u.route
-	u.Timeouts = r.plan.core.Timeouts()
+	u.Timeouts = ir.DefaultTimeouts
 	read := func(name string, value *gatewayv1.Duration) {
 		d, bad := duration(u.field+".timeouts."+name, value)
 		r.degraded.add(r.without(bad))

@@ -42,8 +42,8 @@ func (p *Plan) limitSharedAddress() {
 			// The removal of the public Gateway must not publish the next one's routes.
 			cause, second = "Limpet has one address, and another Gateway had it", true
 		}
-		p.core.Settle(g.claim(ownership.Gateway), cause == "")
-		p.core.Settle(g.claim(ownership.SecondGateway), second)
+		p.model.Outcome.Add(g.claim(ownership.Gateway), cause == "")
+		p.model.Outcome.Add(g.claim(ownership.SecondGateway), second)
 		if cause == "" {
 			first = cmp.Or(first, g)
 			continue
@@ -57,7 +57,7 @@ func (g *gateway) claim(kind ownership.Kind) ownership.Claim {
 	return ownership.Claim{Namespace: g.ref.Namespace, Kind: kind, Name: g.ref.Name}
 }
 
-func (g *gateway) rank(kind ownership.Kind) int { return g.plan.core.Rank(g.claim(kind)) }
+func (g *gateway) rank(kind ownership.Kind) int { return g.plan.model.Held.Of(g.claim(kind)) }
 
 // sharesAddress reports whether the Gateway asks for Limpet's own address.
 func (g *gateway) sharesAddress() bool {

@@ -31,7 +31,7 @@ func (p *Plan) placeListeners() {
 			}
 		}
 	}
-	slices.SortStableFunc(listeners, func(a, b *listener) int { return cmp.Compare(p.core.Rank(a.claim()), p.core.Rank(b.claim())) })
+	slices.SortStableFunc(listeners, func(a, b *listener) int { return cmp.Compare(p.model.Held.Of(a.claim()), p.model.Held.Of(b.claim())) })
 	first := map[socket]*listener{}
 	for _, l := range listeners {
 		sockets, unavailable := p.socketsOf(l)
@@ -45,7 +45,7 @@ func (p *Plan) placeListeners() {
 		}
 		fits := s == (socket{}) || first[s].Protocol == l.Protocol
 		if s.port != 0 && !s.addr.IsValid() {
-			p.core.Settle(l.claim(), fits)
+			p.model.Outcome.Add(l.claim(), fits)
 		}
 		if !fits {
 			l.conflictWith(first[s], gatewayv1.ListenerReasonProtocolConflict, "another protocol, and came first", "use another port")

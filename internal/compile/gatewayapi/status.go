@@ -69,7 +69,8 @@ func condition[T ~string](s subject, kind T, status metav1.ConditionStatus, f fa
 	}
 }
 
-func (p *Plan) statuses() []Status {
+// Statuses returns what each object should say, once the model is resolved.
+func (p *Plan) Statuses() []Status {
 	var all []Status
 	for _, c := range p.classes {
 		all = append(all, Status{Object: c.object, Class: c.status()})

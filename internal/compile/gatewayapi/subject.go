@@ -45,7 +45,7 @@ type subject struct {
 
 func (p *Plan) subjects(k kind) []subject {
 	var all []subject
-	for _, o := range k.All(p.set) {
+	for _, o := range k.All(p.model.Set) {
 		all = append(all, subject{p, k.RefOf(o), o})
 	}
 	return all
@@ -88,9 +88,7 @@ func (s subject) report(severity finding.Severity, reason string, p *problem) fa
 	if p == nil {
 		return fault{}
 	}
-	f := finding.Finding{Code: p.code, Severity: severity, Place: s.plan.set.Place(s.ref, p.field), Cause: p.cause, Fix: p.fix}
-	s.plan.findings = append(s.plan.findings, f)
-	return faultOf(reason, f)
+	return faultOf(reason, *s.plan.model.Add(severity, p.code, dialect.At(s.ref, p.field), dialect.Bad(p.cause, p.fix)))
 }
 
 func faultOf[R ~string](reason R, f finding.Finding) fault {

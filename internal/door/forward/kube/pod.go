@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/endpoints"
 	"limpet.dev/limpet/internal/door/forward"
 )
 
@@ -17,7 +17,7 @@ func finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-func ready(pod *corev1.Pod) bool { return !finished(pod) && compile.PodReady(pod) }
+func ready(pod *corev1.Pod) bool { return !finished(pod) && endpoints.PodReady(pod) }
 
 func (s *source) convert(pod *corev1.Pod) forward.Pod {
 	have := containerPorts(&pod.Spec)
@@ -44,7 +44,7 @@ func (s *source) stateOf(pod *corev1.Pod) affinity.State {
 	named := s.request.kind == podKind || s.cluster.opts.AnyRunning
 	published := s.object.service != nil && s.object.service.PublishNotReadyAddresses
 	switch serving := ready(pod) || named && running; {
-	case serving && (pod.DeletionTimestamp != nil || compile.Drains(pod)):
+	case serving && (pod.DeletionTimestamp != nil || endpoints.Drains(pod)):
 		return affinity.Draining
 	case serving:
 		return affinity.Ready
@@ -59,7 +59,7 @@ func statusOf(pod *corev1.Pod) string {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		return "terminating"
-	case ready(pod) && compile.Drains(pod):
+	case ready(pod) && endpoints.Drains(pod):
 		return "draining"
 	case ready(pod):
 		return "ready"

@@ -1,0 +1,161 @@
+package ir
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
+)
+
+// DefaultTimeouts leave a pod's silence unbounded: an idle WebSocket or event
+// stream is a live session.
+var DefaultTimeouts = snapshot.Timeouts{Connect: 5 * time.Second, Send: time.Minute}
+
+// A PortRef is a Service's port, by name or else by number.
+type PortRef struct {
+	Name   string
+	Number int32
+}
+
+func (p PortRef) String() string {
+	if p.Name != "" {
+		return fmt.Sprintf("%.60q", p.Name)
+	}
+	return strconv.Itoa(int(p.Number))
+}
+
+// Port returns the Service's port that ref names, or nil.
+func (s *Service) Port(ref PortRef, protocol affinity.Protocol) *corev1.ServicePort {
+	for i := range s.Source.Spec.Ports {
+		p := &s.Source.Spec.Ports[i]
+		if dialect.ProtocolOf(p.Protocol) == protocol && (ref.Name != "" && p.Name == ref.Name || ref.Name == "" && p.Port == ref.Number) {
+			return p
+		}
+	}
+	return nil
+}
+
+func (s *Service) DescribePorts() string {
+	var ports []string
+	for _, p := range s.Ports[:min(len(s.Ports), 10)] {
+		ports = append(ports, strings.TrimSuffix(fmt.Sprintf("%d/%s (%s)", p.Port, p.Protocol, p.Name), " ()"))
+	}
+	if len(ports) == 0 {
+		return "it has none"
+	}
+	return "it has " + strings.Join(ports, ", ")
+}
+
+// Target returns where a port of the Service leads. A number that the Service
+// does not list goes to that port of the pod if anyNumber is set, or if it lists none.
+func (all *Services) Target(s *Service, ref PortRef, protocol affinity.Protocol, anyNumber bool, at dialect.Field) (snapshot.Target, *finding.Finding) {
+	t := snapshot.Target{Pool: s.Pool, Policy: s.Policy, DrainTimeout: defaultDrainTimeout}
+	external := s.ExternalName != ""
+	if external && !all.allowExternal {
+		return t, all.report.Fail(dialect.CodeBackendRefused, at, fmt.Sprintf("Service %s is an ExternalName, which could point anywhere", s.Name),
+			"start Limpet with --allow-external-name, or use a Service with endpoints")
+	}
+	switch port := s.Port(ref, protocol); {
+	case port != nil && external:
+		t.Port = fmt.Sprintf(":%d", port.Port)
+		if port.TargetPort.IntVal != 0 {
+			t.Port = fmt.Sprintf(":%d", port.TargetPort.IntVal)
+		}
+	case port != nil:
+		t.Port = port.Name
+	case ref.Name == "" && dialect.IsPort(ref.Number) && (anyNumber || len(s.Ports) == 0):
+		t.Port = fmt.Sprintf(":%d", ref.Number)
+	default:
+		return t, all.report.Fail(dialect.CodePortMissing, at, fmt.Sprintf("Service %s has no %s port %s; %s", s.Name, strings.ToUpper(protocol.String()), ref, s.DescribePorts()),
+			"name one of its ports, or add this one to it")
+	}
+	if external {
+		all.External[s.Pool] = s.ExternalName
+	}
+	return t, nil
+}
+
+// Backend resolves an HTTP backend. One that cannot serve answers 503, and comes with
+// the finding that has been reported at the given field.
+func (all *Services) Backend(namespace, name string, port PortRef, at dialect.Field) (snapshot.Backend, *finding.Finding) {
+	s := all.Get(namespace, name)
+	if s == nil {
+		failed := all.report.Fail(dialect.CodeServiceMissing, at, fmt.Sprintf("there is no Service %.70q in namespace %s", name, namespace), all.suggest(namespace, name))
+		return ClosedBackend("the route's Service does not exist"), failed
+	}
+	target, failed := all.Target(s, port, affinity.TCP, false, at)
+	if failed != nil {
+		return ClosedBackend("the route's Service cannot be used on that port"), failed
+	}
+	backend := snapshot.Backend{Target: target, Weight: 1}
+	if p := s.Port(port, affinity.TCP); p != nil && p.AppProtocol != nil {
+		backend.Protocol = appProtocols[strings.ToLower(*p.AppProtocol)]
+	}
+	return backend, nil
+}
+
+var appProtocols = map[string]snapshot.BackendProtocol{
+	"kubernetes.io/h2c": snapshot.H2C, "h2c": snapshot.H2C, "http2": snapshot.H2C, "grpc": snapshot.H2C,
+	"https": snapshot.HTTP1TLS, "kubernetes.io/wss": snapshot.HTTP1TLS,
+	"grpcs": snapshot.H2TLS,
+}
+
+func ClosedBackend(cause string) snapshot.Backend {
+	return snapshot.Backend{Weight: 1, Status: http.StatusServiceUnavailable, Cause: cause}
+}
+
+// MaxHints bounds the missing Services of one namespace for which a near name is
+// sought, since each search reads all that it has.
+const MaxHints = 20
+
+// serviceHints finds what a missing Service's name may have meant, in one namespace.
+type serviceHints struct {
+	names []string // sorted
+	fixes map[string]string
+}
+
+func (all *Services) suggest(namespace, name string) string {
+	const plain = "create it, or correct the name"
+	h := all.hints[namespace]
+	if h == nil {
+		h = &serviceHints{fixes: map[string]string{}}
+		list := all.Sorted()
+		i, _ := slices.BinarySearchFunc(list, namespace, func(s snapshot.Service, namespace string) int { return cmp.Compare(s.Namespace, namespace) })
+		for ; i < len(list) && list[i].Namespace == namespace; i++ {
+			h.names = append(h.names, list[i].Name)
+		}
+		all.hints[namespace] = h
+	}
+	if h.fixes[name] == "" && len(h.fixes) < MaxHints {
+		h.fixes[name] = plain
+		if nearest, edits := finding.Nearest(name, h.names); nearest != "" && edits <= 3 {
+			h.fixes[name] = fmt.Sprintf("create it, or use %q", nearest)
+		}
+	}
+	return cmp.Or(h.fixes[name], plain)
+}
+
+// PodBackend sends every request to one Pod.
+func (all *Services) PodBackend(namespace, name string) snapshot.Backend {
+	pod := objects.Pod.Ref(namespace, name)
+	all.PodBackends[pod] = true
+	return snapshot.Backend{Weight: 1, Target: snapshot.Target{
+		Pool:         PodPoolName(pod),
+		Pod:          &snapshot.PodSelector{From: snapshot.PodFixed, Prefix: name},
+		DrainTimeout: defaultDrainTimeout,
+	}}
+}
+
+// defaultDrainTimeout matches a pod's default grace period.
+const defaultDrainTimeout = 30 * time.Second

@@ -1,0 +1,52 @@
+package nginx
+
+import (
+	"strings"
+
+	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/gke"
+	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/compile/native"
+)
+
+var redirectSupport = dialect.Table{
+	{Names: []string{"ssl-redirect", "force-ssl-redirect"}, Level: dialect.Different, Note: "The redirect keeps a trailing slash."},
+}
+
+// securedHosts returns the hosts that some Ingress lists under tls.
+func securedHosts(ingresses []*ir.Ingress) map[ir.HostKey]bool {
+	secured := map[ir.HostKey]bool{}
+	for _, in := range ingresses {
+		for _, tls := range in.Spec.TLS {
+			for _, text := range in.TlsHosts(tls) {
+				if host, p := dialect.ParseHost(text); p == nil {
+					secured[ir.KeyOf(in.Namespace, host)] = true
+				}
+			}
+		}
+	}
+	return secured
+}
+
+// redirectToTLS sends plain HTTP to HTTPS on the hosts that have a certificate,
+// unless the Ingress says otherwise in any dialect.
+func (x *reader) redirectToTLS(secured map[ir.HostKey]bool) {
+	wanted, told := dialect.Parse(x.Reporter, x.Annotations, native.AnnotationTLSRedirect, dialect.ParseSwitch)
+	always, ifSecured := x.enabled("force-ssl-redirect", false), x.enabled("ssl-redirect", true)
+	// GKE serves both schemes, and an Ingress that still has its class was written for that.
+	servesBoth := x.class == "gce" || x.class == "gce-internal" || strings.EqualFold(strings.TrimSpace(x.Values[gke.AllowHTTP]), "true")
+	for _, r := range x.routes {
+		f := &r.Rule.Filters
+		hasTLS := secured[r.HostKey()] || r.Host != "" && secured[ir.KeyOf(r.Ingress.Namespace, dialect.WildcardOver(r.Host))]
+		switch {
+		case told && !wanted:
+			f.RequireTLS = false
+		case strings.HasPrefix(r.Path, acmePath):
+		case wanted, always, x.speaks && ifSecured && hasTLS:
+			f.RequireTLS = true
+		case !x.speaks:
+			// Nobody has asked for this one, so it must not break a site: see PreferTLS.
+			f.PreferTLS = hasTLS && !servesBoth && !x.HTTPSOff
+		}
+	}
+}
