@@ -1,6 +1,9 @@
 package compile
 
 import (
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/native"
@@ -28,3 +31,9 @@ func PoolName(namespace, service string) string { return ir.PoolName(namespace, 
 
 // PodPoolName returns the name of a Pod backend's pool.
 func PodPoolName(pod finding.Ref) string { return ir.PodPoolName(pod) }
+
+// ClassOf returns the class that an Ingress names, or "".
+func ClassOf(object *networkingv1.Ingress) string { return ir.ClassOf(object) }
+
+// AgentTakes reports whether a Service asks for the node agent, and can have it.
+func AgentTakes(service *corev1.Service) bool { return nodeagent.Takes(service) }

@@ -20,6 +20,7 @@ const (
 	MaxCookieAge = 400 * 24 * time.Hour
 )
 
+// ParseSameSite reads the attribute's value in any letter case.
 func ParseSameSite(text string) (string, *Problem) {
 	valid := []string{"Lax", "None", "Strict"}
 	if nearest, edits := finding.Nearest(text, valid); edits == 0 {
@@ -28,6 +29,7 @@ func ParseSameSite(text string) (string, *Problem) {
 	return "", UnknownWord(text, valid)
 }
 
+// CheckCookieName accepts a token that is not too long.
 func CheckCookieName(name string) *Problem {
 	if !httpguts.ValidHeaderFieldName(name) || len(name) > maxCookieName {
 		return Bad(
@@ -38,6 +40,7 @@ func CheckCookieName(name string) *Problem {
 	return nil
 }
 
+// CheckCookiePath accepts a path that is safe in a header.
 func CheckCookiePath(path string) *Problem {
 	unsafe := func(c rune) bool { return c < ' ' || c > '~' || c == ';' }
 	if !strings.HasPrefix(path, "/") || len(path) > maxCookiePath || strings.ContainsFunc(path, unsafe) {
@@ -49,6 +52,7 @@ func CheckCookiePath(path string) *Problem {
 	return nil
 }
 
+// CheckCookieDomain accepts a host name, with or without a leading dot.
 func CheckCookieDomain(domain string) *Problem {
 	if len(validation.IsDNS1123Subdomain(strings.ToLower(strings.TrimPrefix(domain, ".")))) > 0 {
 		return Bad(fmt.Sprintf("%.60q is not a valid cookie domain", domain), "write a name such as example.com")

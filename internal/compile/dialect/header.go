@@ -14,6 +14,7 @@ var framing = []string{"connection", "content-length", "expect", "keep-alive", "
 // does. An edit of one could make a pod see other requests than Limpet did.
 func Frames(header string) bool { return slices.Contains(framing, strings.ToLower(header)) }
 
+// CheckHeaderName accepts a token.
 func CheckHeaderName(name string) *Problem {
 	if !httpguts.ValidHeaderFieldName(name) {
 		return Bad(fmt.Sprintf("%.60q is not a valid name", name), "use letters, digits, - and _")
@@ -21,6 +22,7 @@ func CheckHeaderName(name string) *Problem {
 	return nil
 }
 
+// CheckHeaderValue accepts what is safe in a header.
 func CheckHeaderValue(value string) *Problem {
 	if !httpguts.ValidHeaderFieldValue(value) {
 		return Bad(fmt.Sprintf("%.60q has a line break or another control character", value), "write it on one line")

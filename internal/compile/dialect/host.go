@@ -18,6 +18,7 @@ func ParseHost(text string) (string, *Problem) {
 	return host, nil
 }
 
+// DescribeHost names a host, also the empty one, for a finding.
 func DescribeHost(host string) string {
 	if host == "" {
 		return "rules without a host"
@@ -25,6 +26,7 @@ func DescribeHost(host string) string {
 	return host
 }
 
+// ParentOf returns the host without its first label.
 func ParentOf(host string) string {
 	_, parent, _ := strings.Cut(host, ".")
 	return parent

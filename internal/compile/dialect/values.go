@@ -27,6 +27,7 @@ func OneOf[T any](words map[string]T) func(string) (T, *Problem) {
 	}
 }
 
+// UnknownWord returns the problem of a word that is not among the valid ones.
 func UnknownWord(text string, valid []string) *Problem {
 	nearest, _ := finding.Nearest(text, valid)
 	return Bad(
@@ -35,6 +36,7 @@ func UnknownWord(text string, valid []string) *Problem {
 	)
 }
 
+// ParseSwitch reads true or false.
 var ParseSwitch = OneOf(map[string]bool{"true": true, "false": false})
 
 // ParseDuration reads a positive duration, as 90s or 3h or in bare seconds.
@@ -54,6 +56,7 @@ func ParseDuration(text string, limit time.Duration) (time.Duration, *Problem) {
 
 const maxTimeout = 365 * 24 * time.Hour
 
+// ParseTimeout reads a duration of up to a year.
 func ParseTimeout(text string) (time.Duration, *Problem) { return ParseDuration(text, maxTimeout) }
 
 // SplitList splits at commas, and drops white space and empty elements.
@@ -66,6 +69,7 @@ func SplitList(text string) (items []string) {
 	return items
 }
 
+// ParseRegex reads RE2 syntax.
 func ParseRegex(text string) (*regexp.Regexp, *Problem) {
 	re, err := regexp.Compile(text)
 	if err != nil {
@@ -79,6 +83,7 @@ func Checked(check func(string) *Problem) func(string) (string, *Problem) {
 	return func(text string) (string, *Problem) { return text, check(text) }
 }
 
+// WholeNumber returns a parser for a range of numbers.
 func WholeNumber(least, most int64) func(string) (int64, *Problem) {
 	return func(text string) (int64, *Problem) {
 		n, err := strconv.ParseInt(text, 10, 64)
@@ -89,8 +94,10 @@ func WholeNumber(least, most int64) func(string) (int64, *Problem) {
 	}
 }
 
+// IsPort reports whether n is a port number.
 func IsPort(n int32) bool { return n >= 1 && n <= math.MaxUint16 }
 
+// ProtocolOf takes a missing protocol for TCP.
 func ProtocolOf(p corev1.Protocol) affinity.Protocol {
 	switch p {
 	case corev1.ProtocolUDP:
@@ -102,6 +109,7 @@ func ProtocolOf(p corev1.Protocol) affinity.Protocol {
 	}
 }
 
+// OrZero returns the value of an optional field.
 func OrZero[T any](p *T) (value T) {
 	if p != nil {
 		value = *p

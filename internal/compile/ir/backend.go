@@ -46,6 +46,7 @@ func (s *Service) Port(ref PortRef, protocol affinity.Protocol) *corev1.ServiceP
 	return nil
 }
 
+// DescribePorts lists the first ports, for a finding.
 func (s *Service) DescribePorts() string {
 	var ports []string
 	for _, p := range s.Ports[:min(len(s.Ports), 10)] {
@@ -111,6 +112,7 @@ var appProtocols = map[string]snapshot.BackendProtocol{
 	"grpcs": snapshot.H2TLS,
 }
 
+// ClosedBackend returns one that answers 503.
 func ClosedBackend(cause string) snapshot.Backend {
 	return snapshot.Backend{Weight: 1, Status: http.StatusServiceUnavailable, Cause: cause}
 }

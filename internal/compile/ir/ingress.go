@@ -63,6 +63,7 @@ func (m *Model) Paths() (all []*Path) {
 	return all
 }
 
+// IsExact reports whether the path was written as Exact.
 func (r *Path) IsExact() bool { return r.PathType == networkingv1.PathTypeExact }
 
 // TlsHosts returns an entry's hosts as written. One that lists none is for those of the rules.

@@ -72,12 +72,17 @@ func (c *CertificateCache) KeyPair(secret *corev1.Secret) (*tls.Certificate, err
 	return p.pair, p.err
 }
 
+// NoSecret returns the problem of a Secret that does not exist.
+func NoSecret(namespace, name, fix string) *dialect.Problem {
+	return dialect.Missing(objects.Secret.Ref(namespace, name), fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix)
+}
+
 // Certificate returns a Secret's key pair, or the finding that it has reported at the field.
 func (all *Secrets) Certificate(namespace, name string, at dialect.Field) (*tls.Certificate, *finding.Finding) {
 	fix := fmt.Sprintf("kubectl -n %s create secret tls %.253s --cert=FILE --key=FILE", namespace, name)
 	secret, ok := all.Get(namespace, name)
 	if !ok {
-		return nil, all.report.FailWith(dialect.CodeBadCertificate, at, dialect.Missing(objects.Secret.Ref(namespace, name), fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix))
+		return nil, all.report.FailWith(dialect.CodeBadCertificate, at, NoSecret(namespace, name, fix))
 	}
 	pair, err := all.KeyPair(secret)
 	if err != nil {

@@ -58,6 +58,7 @@ var namedSources = map[string]snapshot.SourceKind{
 	"learn-header": snapshot.LearnHeader, "learn-cookie": snapshot.LearnCookie,
 }
 
+// ParseSources reads the value of the annotation affinity.
 func ParseSources(text string) ([]snapshot.Source, *dialect.Problem) {
 	if text == "none" {
 		return nil, nil

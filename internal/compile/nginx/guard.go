@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/htpasswd"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -28,7 +29,7 @@ var guardSupport = dialect.Table{
 // maxGuardValue leaves room for some thousands of address ranges.
 const maxGuardValue = 64 << 10
 
-// guardValue is nginxValue for a guard, which a bad value must not switch off.
+// guardValue is [setting] for a guard, which a bad value must not switch off.
 func guardValue[T any](x *reader, name string, otherwise T, parse func(string) (T, *dialect.Problem)) T {
 	if !x.given(name) {
 		return otherwise
@@ -123,16 +124,16 @@ func (x *reader) basicAuth() *snapshot.BasicAuth {
 }
 
 // users returns the hashes in a Secret, by user.
-func (x *reader) users(ref string, isMap bool) (map[string]string, *dialect.Problem) {
-	namespace := x.Object.Namespace
-	name := strings.TrimPrefix(ref, namespace+"/")
-	if strings.Contains(name, "/") {
-		return nil, dialect.Bad(fmt.Sprintf("%.120q is in another namespace", ref), "copy the Secret to "+namespace+", and name that")
+func (x *reader) users(text string, isMap bool) (map[string]string, *dialect.Problem) {
+	ref, p := x.localRef(string(objects.Secret), text)
+	if p != nil {
+		return nil, p
 	}
+	namespace, name := ref.Namespace, ref.Name
 	fix := fmt.Sprintf("htpasswd -cB auth USER; kubectl -n %s create secret generic %.253s --from-file=auth", namespace, name)
 	secret, ok := x.Secrets.Get(namespace, name)
 	if !ok {
-		return nil, dialect.Missing(objects.Secret.Ref(namespace, name), fmt.Sprintf("there is no Secret %.253q in namespace %s", name, namespace), fix)
+		return nil, ir.NoSecret(namespace, name, fix)
 	}
 	source := userSource{secret, isMap}
 	if x.userFiles[source] == nil { // many Ingresses may name one Secret

@@ -16,8 +16,10 @@ import (
 	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
+// Prefix starts each annotation of ingress-nginx.
+const Prefix = "nginx.ingress.kubernetes.io/"
+
 const (
-	Prefix    = "nginx.ingress.kubernetes.io/"
 	className = "nginx"
 	// acmePath is spared TLS redirects and auth, as in ingress-nginx.
 	acmePath = "/.well-known/acme-challenge"

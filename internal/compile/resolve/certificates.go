@@ -29,7 +29,7 @@ func certificates(m *ir.Model, o *Owners, fallback finding.Ref, ofListeners []sn
 	listed := map[ir.HostKey]*tls.Certificate{}
 	for _, in := range m.Ingresses {
 		for _, c := range in.Certificates {
-			if key := (ir.KeyOf(in.Namespace, c.Host)); listed[key] == nil {
+			if key := ir.KeyOf(in.Namespace, c.Host); listed[key] == nil {
 				listed[key] = c.Pair
 			}
 			switch server, foreign := o.otherServer(in, c.Host); {

@@ -111,7 +111,7 @@ func sortClaims(m *ir.Model, held ownership.Record) []claim {
 			continue
 		}
 		r := c.recorded()
-		if at := (ir.KeyOf(r.Namespace, r.Name)); holds[at] || holdsBelow[at] || holds[ir.KeyOf(r.Namespace, dialect.WildcardOver(c.Host))] {
+		if at := ir.KeyOf(r.Namespace, r.Name); holds[at] || holdsBelow[at] || holds[ir.KeyOf(r.Namespace, dialect.WildcardOver(c.Host))] {
 			claims[i].rank = ownership.Edited
 		}
 	}
