@@ -26,7 +26,7 @@ func TestWatchesOnlyThePodsOfItsServices(t *testing.T) {
 	}
 	c.Kubectl("annotate", "service", "game", "limpet.dev/affinity=client-ip")
 
-	s, err := source.New(source.WithBackoff(c.Config), source.Options{Kinds: daemon.Kinds, PodsOf: compile.AgentTakes})
+	s, err := source.New(source.WithBackoff(c.Config), source.Options{Kinds: daemon.Kinds, PodsOf: nodeagent.Takes})
 	process.Check(t, err)
 	var (
 		mu      sync.Mutex
