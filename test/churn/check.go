@@ -18,17 +18,40 @@ type sight struct {
 	socketPod         string // where its WebSocket led, if it used an open one
 }
 
-// kills says when each pod or replica was killed.
+// kills says when each victim was killed.
 type kills map[string][]period
 
 // A period runs from just before a signal to when the victim had surely ended.
 type period struct{ from, to time.Time }
+
+func (k kills) record(name string, kill func()) {
+	from := time.Now()
+	kill()
+	k[name] = append(k[name], period{from, time.Now()})
+}
 
 func (k kills) during(name string, from, to time.Time) bool {
 	return slices.ContainsFunc(k[name], func(p period) bool { return !p.from.After(to) && !p.to.Before(from) })
 }
 
 func (k kills) before(name string, t time.Time) bool { return k.during(name, time.Time{}, t) }
+
+// cutOff reports whether a kill explains a failure. A session that has no pod
+// yet, or has lost it, may have been on its way to any pod.
+func cutOff(s sight, lastPod string, pods, replicas kills) bool {
+	pod := cmp.Or(s.socketPod, lastPod)
+	if replicas.during(s.replica, s.since, s.end) || pods.during(pod, s.since, s.end) {
+		return true
+	}
+	if s.socketPod == "" && (pod == "" || pods.before(pod, s.end)) {
+		for next := range pods {
+			if pods.during(next, s.since, s.end) {
+				return true
+			}
+		}
+	}
+	return false
+}
 
 // A Verdict is what the checker found. Only Moved, Split and Failed are faults.
 type Verdict struct {
@@ -55,7 +78,7 @@ func (v Verdict) String() string {
 
 // check judges one session by what its client saw and by what was killed. It
 // knows nothing that Limpet says of itself.
-func (v *Verdict) check(name string, sights []sight, killed kills) {
+func (v *Verdict) check(name string, sights []sight, killed, replicas kills) {
 	v.Sessions++
 	slices.SortFunc(sights, func(a, b sight) int { return a.end.Compare(b.end) })
 	var last sight
@@ -63,7 +86,7 @@ func (v *Verdict) check(name string, sights []sight, killed kills) {
 	for _, s := range sights {
 		at := fmt.Sprintf("%s at %s on %s", name, s.end.Format("15:04:05.000"), s.replica)
 		if s.pod == "" {
-			if killed.during(s.replica, s.since, s.end) || killed.during(cmp.Or(s.socketPod, last.pod), s.since, s.end) {
+			if cutOff(s, last.pod, killed, replicas) {
 				v.Excused++
 			} else {
 				v.Failed = append(v.Failed, at+": "+s.problem)

@@ -31,12 +31,13 @@ type run struct {
 	traffic  *traffic
 	pods     []*cluster.Pod
 	made     int
-	killed   kills
+
+	killedPods, killedReplicas kills
 }
 
 // Run plays the scenario in a namespace of its own.
 func Run(t process.T, c *cluster.Cluster, o Options) Verdict {
-	r := &run{install: newInstall(t, c, fmt.Sprint("churn-", cluster.FreePort()), o.Flags), random: rand.New(rand.NewPCG(o.Seed, 0)), killed: kills{}}
+	r := &run{install: newInstall(t, c, fmt.Sprint("churn-", cluster.FreePort()), o.Flags), random: rand.New(rand.NewPCG(o.Seed, 0)), killedPods: kills{}, killedReplicas: kills{}}
 	r.setUp()
 	r.traffic = startTraffic(o.Seed, o.Sessions, r.namespace, r.replicas)
 	t.Cleanup(r.traffic.end)
@@ -79,7 +80,7 @@ func Run(t process.T, c *cluster.Cluster, o Options) Verdict {
 	var v Verdict
 	for _, s := range r.traffic.sessions {
 		if len(s.sights) > 0 {
-			v.check(s.String(), s.sights, r.killed)
+			v.check(s.String(), s.sights, r.killedPods, r.killedReplicas)
 		}
 	}
 	return v
@@ -149,17 +150,11 @@ func (r *run) remove(pods []*cluster.Pod) {
 		r.traffic.round() // every session must stay on its terminating pod
 	}
 	for _, pod := range pods {
-		r.kill(pod.Name, pod.Crash)
+		r.killedPods.record(pod.Name, pod.Crash)
 		pod.Remove()
 	}
 	r.pods = slices.DeleteFunc(r.pods, func(p *cluster.Pod) bool { return slices.Contains(pods, p) })
 	r.awaitPods("draining", 0)
-}
-
-func (r *run) kill(name string, do func()) {
-	from := time.Now()
-	do()
-	r.killed[name] = append(r.killed[name], period{from, time.Now()})
 }
 
 // blip fails one pod's probe for a second, and then every pod's. One of those comes back first.
@@ -188,7 +183,7 @@ func (r *run) addReplica() {
 func (r *run) killReplica() {
 	victim := r.replicas[0]
 	// A request that chose the replica just before it was taken out counts as in flight.
-	r.kill(victim.name, func() {
+	r.killedReplicas.record(victim.name, func() {
 		r.replicas = r.replicas[1:]
 		r.traffic.use(r.replicas)
 		victim.Kill()
