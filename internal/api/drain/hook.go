@@ -2,17 +2,13 @@ package drain
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"time"
 
-	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/api/admin"
+	"limpet.dev/limpet/internal/api/replicas"
 	"limpet.dev/limpet/internal/session/pools"
 )
 
@@ -21,11 +17,6 @@ const (
 	defaultTimeout = 5 * time.Minute
 	maxTimeout     = 24 * time.Hour
 	checkEvery     = 250 * time.Millisecond
-	peerTimeout    = 2 * time.Second
-	// peerConnections is what all held hooks share to one replica.
-	peerConnections = 4
-	// peerPort is the name of the admin port in the Service of Limpet's replicas.
-	peerPort = "admin"
 )
 
 // A Hook answers the preStop hooks of application pods. It only reads, so it
@@ -39,18 +30,13 @@ type Hook struct {
 	// Lookup is nil without a cluster.
 	Lookup Lookup
 
-	client http.Client
+	client *replicas.Client
 }
 
 // Register adds the hook's routes.
 func (h *Hook) Register(mux *http.ServeMux) {
-	h.client = http.Client{Timeout: peerTimeout, Transport: &http.Transport{
-		IdleConnTimeout: time.Minute, MaxConnsPerHost: peerConnections, MaxIdleConnsPerHost: peerConnections,
-	}}
-	mux.HandleFunc("GET /sessions/{namespace}/{name}", func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(Of(h.Pools.All(), podOf(r))) // the peer has gone
-	})
+	h.client = replicas.NewClient()
+	registerSessions(mux, h.Pools)
 	mux.HandleFunc("GET /drain/{namespace}/{name}", h.hold)
 }
 
@@ -70,19 +56,21 @@ func (h *Hook) hold(w http.ResponseWriter, r *http.Request) {
 	}
 	defer release()
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	started, checked := time.Now(), false
+	started, checked, pod := time.Now(), false, podOf(r)
+	survey := &Survey{client: h.client, pod: pod}
 	for {
 		if err := h.Ready(); err != nil { // the hook's retry reaches another replica
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		load, whole := h.load(r.Context(), podOf(r))
+		report := h.report(r.Context(), survey)
+		load := report.Load(pod)
 		if !checked && h.dismiss(w, r, load) {
 			return
 		}
 		checked = true
 		switch {
-		case whole && load.Empty(quiet):
+		case report.Quiet(pod, quiet):
 			fmt.Fprintf(w, "quiet: %d idle sessions\n", load.Sessions)
 			return
 		case time.Since(started) >= timeout:
@@ -131,40 +119,10 @@ func duration(r *http.Request, name string, otherwise time.Duration) (time.Durat
 	return d, nil
 }
 
-// load returns the pod's load on all replicas, and whether each that is ready answered.
-func (h *Hook) load(ctx context.Context, pod string) (load Load, whole bool) {
-	load, whole = Of(h.Pools.All(), pod), true
-	peers := h.Pools.Find(h.Peers)
-	if peers == nil {
-		return load, true
+// report asks the replicas, of which this is one. Without any it answers by itself.
+func (h *Hook) report(ctx context.Context, s *Survey) Report {
+	if peers := replicas.In(h.Pools.Find(h.Peers)); len(peers) > 0 {
+		return s.Ask(ctx, peers)
 	}
-	own := load.Connections
-	load.Connections = 0 // this replica is one of its own peers
-	for _, m := range peers.Members() {
-		addr, ok := m.Pod().Addr(peerPort)
-		if !ok {
-			continue
-		}
-		other, err := h.ask(ctx, addr, pod)
-		if err == nil {
-			load = load.Merge(other)
-		}
-		whole = whole && (err == nil || m.Pod().State != affinity.Ready)
-	}
-	load.Connections = max(load.Connections, own)
-	return load, whole
-}
-
-func (h *Hook) ask(ctx context.Context, replica netip.AddrPort, pod string) (load Load, err error) {
-	target := url.URL{Scheme: "http", Host: replica.String(), Path: "/sessions/" + pod}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
-	if err != nil {
-		return load, err
-	}
-	response, err := h.client.Do(request)
-	if err != nil {
-		return load, err
-	}
-	defer response.Body.Close()
-	return load, json.NewDecoder(io.LimitReader(response.Body, 4096)).Decode(&load)
+	return s.report([]replicas.Answer[[]Load]{{Value: []Load{Of(h.Pools.All(), s.pod)}}}, time.Now())
 }

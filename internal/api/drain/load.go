@@ -49,13 +49,28 @@ func Of(pools []*affinity.Pool, pod string) Load {
 	total, id := unused(pod, Gone), affinity.IDOf(pod)
 	for _, pool := range pools {
 		if m := pool.Member(id); m != nil {
-			l := OfMember(m)
-			total.Pins += l.Pins
-			total.Cookies += l.Cookies
-			total = total.with(l)
+			total = total.plus(OfMember(m))
 		}
 	}
 	return total
+}
+
+// plus adds the pod's load in another pool.
+func (l Load) plus(other Load) Load {
+	l.Pins, l.Cookies = l.Pins+other.Pins, l.Cookies+other.Cookies
+	return l.with(other)
+}
+
+// uses keeps only when the pod was last used, as of a later time. A connection that was open is taken to have closed then.
+func (l Load) uses(later time.Duration) Load {
+	past := unused(l.Pod, Gone)
+	if l.IdleSeconds >= 0 {
+		if l.Connections > 0 {
+			l.IdleSeconds = 0
+		}
+		past.IdleSeconds = l.IdleSeconds + later.Seconds()
+	}
+	return past
 }
 
 // Merge adds another replica's view of the pod. Replicas see many of the same

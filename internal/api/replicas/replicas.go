@@ -1,17 +1,15 @@
-// Package replicas passes pins between Limpet's replicas without the store: to one
-// that starts, and among all of them while the store is away.
+// Package replicas is how Limpet's replicas are found and called. It passes pins between
+// them without the store: to one that starts, and among all of them while the store is away.
 package replicas
 
 import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
-	"net/netip"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,9 +22,6 @@ import (
 )
 
 const (
-	// adminPort is the name of the admin port in the Service of Limpet's replicas.
-	adminPort   = "admin"
-	connections = 16 // to one replica
 	// offerTimeout is what a silent replica costs a new session, once in a few seconds.
 	offerTimeout = time.Second
 	// silence is how long a replica that starts waits for the next part of another's pins.
@@ -46,98 +41,72 @@ type Replicas struct {
 	service string
 	keys    *cookie.Keys
 	log     *slog.Logger
-	client  http.Client
+	client  *Client
 	whole   atomic.Bool // this replica has all the pins that it can get
 	warn    rate.Sometimes
 }
 
 // New returns the replicas behind a Service, given as namespace/name.
 func New(service string, keys *cookie.Keys, log *slog.Logger) *Replicas {
-	return &Replicas{
-		service: service, keys: keys, log: log, warn: rate.Sometimes{Interval: time.Minute},
-		client: http.Client{Transport: &http.Transport{IdleConnTimeout: time.Minute, MaxConnsPerHost: connections, MaxIdleConnsPerHost: connections}},
-	}
+	return &Replicas{service: service, keys: keys, log: log, client: NewClient(), warn: rate.Sometimes{Interval: time.Minute}}
 }
 
 // Close closes the idle connections to other replicas.
-func (r *Replicas) Close() { r.client.CloseIdleConnections() }
-
-// members includes this replica, which answers as any other, and those that start or stop.
-func (r *Replicas) members() []*affinity.Member {
-	if pool := r.Pools.Find(r.service); pool != nil {
-		return pool.Members()
-	}
-	return nil
-}
+func (r *Replicas) Close() { r.client.Close() }
 
 // Offer implements [affinity.Peers].
 func (r *Replicas) Offer(ctx context.Context, pool string, pin affinity.Pin) (stand []affinity.Pin, all bool) {
 	bounded, cancel := context.WithTimeout(ctx, offerTimeout)
 	defer cancel()
-	var calls sync.WaitGroup
-	var mu sync.Mutex
-	var serving, answered int
-	for _, m := range r.members() {
-		serves := m.Pod().State != affinity.NotReady
-		if serves {
-			serving++
+	answers := AskAll(In(r.Pools.Find(r.service)), func(peer Peer) (pins []affinity.Pin, err error) {
+		if peer.member.Suspected() {
+			return nil, errSilent
 		}
-		addr, ok := m.Pod().Addr(adminPort)
-		if !ok || m.Suspected() {
-			continue
-		}
-		calls.Go(func() {
-			err := r.call(bounded, addr, offerPath, part{Pool: pool, Pins: []affinity.Pin{pin}}, func(answer part) {
-				mu.Lock()
-				defer mu.Unlock()
-				if serves {
-					answered++
-				}
-				stand = append(stand, slices.DeleteFunc(answer.Pins, func(p affinity.Pin) bool { return p.Key != pin.Key })...)
-			})
-			if err == nil || ctx.Err() != nil {
-				return
-			}
+		err = r.call(bounded, peer, offerPath, part{Pool: pool, Pins: []affinity.Pin{pin}}, func(answer part) { pins = answer.Pins })
+		if err != nil && ctx.Err() == nil {
 			if bounded.Err() != nil {
-				m.Suspect()
+				peer.member.Suspect()
 			}
-			if m.Pod().State == affinity.Ready {
-				r.warn.Do(func() { r.log.Warn("cannot pass pins to another replica", "replica", m.Name(), "cause", err) })
+			if peer.Ready {
+				r.warn.Do(func() { r.log.Warn("cannot pass pins to another replica", "replica", peer.Name, "cause", err) })
 			}
-		})
+		}
+		return pins, err
+	})
+	serving, missing := false, false
+	for _, a := range answers {
+		stand = append(stand, slices.DeleteFunc(a.Value, func(p affinity.Pin) bool { return p.Key != pin.Key })...)
+		if a.member.Pod().State != affinity.NotReady {
+			serving, missing = true, missing || a.Err != nil
+		}
 	}
-	calls.Wait()
-	return stand, serving > 0 && answered == serving
+	return stand, serving && !missing
 }
 
 // TakePins copies the pins of a replica that runs, if there is one. The store
 // cannot be trusted to have them all: it may be away, or have lost or evicted some.
 func (r *Replicas) TakePins(ctx context.Context) {
 	defer r.whole.Store(true)
-	members := slices.Clone(r.members())
-	slices.SortStableFunc(members, func(a, b *affinity.Member) int { return int(b.Pod().State) - int(a.Pod().State) })
-	for _, m := range members {
-		addr, ok := m.Pod().Addr(adminPort)
-		if !ok {
-			continue
-		}
-		pins, err := r.takeFrom(ctx, addr)
+	peers := In(r.Pools.Find(r.service))
+	slices.SortStableFunc(peers, func(a, b Peer) int { return int(b.member.Pod().State) - int(a.member.Pod().State) })
+	for _, peer := range peers {
+		pins, err := r.takeFrom(ctx, peer)
 		if err == nil {
-			r.log.Info("took the pins of another replica", "replica", m.Name(), "pins", pins)
+			r.log.Info("took the pins of another replica", "replica", peer.Name, "pins", pins)
 			return
 		}
-		if m.Pod().State == affinity.Ready && !errors.Is(err, errStarting) {
-			r.log.Warn("cannot take the pins of another replica", "replica", m.Name(), "cause", err)
+		if peer.Ready && !errors.Is(err, errStarting) {
+			r.log.Warn("cannot take the pins of another replica", "replica", peer.Name, "cause", err)
 		}
 	}
 }
 
-func (r *Replicas) takeFrom(ctx context.Context, addr netip.AddrPort) (pins int, err error) {
+func (r *Replicas) takeFrom(ctx context.Context, peer Peer) (pins int, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	silent := time.AfterFunc(silence, cancel)
 	defer silent.Stop()
-	err = r.call(ctx, addr, pinsPath, part{}, func(p part) {
+	err = r.call(ctx, peer, pinsPath, part{}, func(p part) {
 		silent.Reset(silence)
 		pool := r.Pools.Pool(p.Pool)
 		if p.Frozen {
@@ -151,32 +120,20 @@ func (r *Replicas) takeFrom(ctx context.Context, addr netip.AddrPort) (pins int,
 	return pins, err
 }
 
-var errStarting = errors.New("it is starting too")
+const errStarting = statusError(http.StatusServiceUnavailable)
 
-func (r *Replicas) call(ctx context.Context, addr netip.AddrPort, path string, question part, each func(part)) error {
+var errSilent = errors.New("it did not answer a moment ago")
+
+func (r *Replicas) call(ctx context.Context, peer Peer, path string, question part, each func(part)) error {
 	var body bytes.Buffer
 	if err := r.write(&body, path, question); err != nil {
 		return err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+addr.String()+path, &body)
-	if err != nil {
-		return err
-	}
-	response, err := r.client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	switch response.StatusCode {
-	case http.StatusOK:
-		return r.read(response.Body, answerTo(path), each)
-	case http.StatusServiceUnavailable:
-		return errStarting
-	case http.StatusForbidden:
+	err := r.client.Call(ctx, peer, http.MethodPost, path, &body, func(answer io.Reader) error { return r.read(answer, answerTo(path), each) })
+	if errors.Is(err, statusError(http.StatusForbidden)) {
 		return errSecret
-	default:
-		return fmt.Errorf("it answers %s", response.Status)
 	}
+	return err
 }
 
 func answerTo(path string) string { return "answer to " + path }

@@ -52,7 +52,7 @@ func (f *fleet) start(keys *cookie.Keys, n int) *affinity.Pool {
 	addr := netip.MustParseAddrPort(server.Listener.Addr().String())
 	f.all, f.pods = append(f.all, r), append(f.pods, affinity.Pod{
 		Name: fmt.Sprint("limpet/", len(f.pods)), State: affinity.Ready,
-		Endpoints: []affinity.Endpoint{{Addr: addr.Addr(), Ports: []affinity.Port{{Name: adminPort, Number: addr.Port()}}}},
+		Endpoints: []affinity.Endpoint{{Addr: addr.Addr(), Ports: []affinity.Port{{Name: AdminPort, Number: addr.Port()}}}},
 	})
 	for _, r := range f.all {
 		r.Pools.Pool("limpet/admin").Update(slices.Clone(f.pods))
