@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"limpet.dev/limpet/test/chart"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 )
@@ -25,19 +26,27 @@ type Options struct {
 }
 
 type run struct {
-	*install
-	random   *rand.Rand
-	replicas []*replica
-	traffic  *traffic
-	pods     []*cluster.Pod
-	made     int
+	*chart.Install
+	t         process.T
+	cluster   *cluster.Cluster
+	namespace string
+	random    *rand.Rand
+	replicas  []*chart.Replica
+	traffic   *traffic
+	pods      []*cluster.Pod
+	made      int
 
 	killedPods, killedReplicas kills
 }
 
 // Run plays the scenario in a namespace of its own.
 func Run(t process.T, c *cluster.Cluster, o Options) Verdict {
-	r := &run{install: newInstall(t, c, fmt.Sprint("churn-", cluster.FreePort()), o.Flags), random: rand.New(rand.NewPCG(o.Seed, 0)), killedPods: kills{}, killedReplicas: kills{}}
+	r := &run{
+		t: t, cluster: c, namespace: fmt.Sprint("churn-", cluster.FreePort()),
+		random: rand.New(rand.NewPCG(o.Seed, 0)), killedPods: kills{}, killedReplicas: kills{},
+	}
+	r.Install = chart.New(t, c, r.namespace)
+	r.Flags = o.Flags
 	r.setUp()
 	r.traffic = startTraffic(o.Seed, o.Sessions, r.namespace, r.replicas)
 	t.Cleanup(r.traffic.end)
@@ -62,7 +71,7 @@ func Run(t process.T, c *cluster.Cluster, o Options) Verdict {
 		step("flush Valkey; scale to 7 and replace a replica", func() {
 			r.add(1)
 			r.killReplica()
-			r.store.flush()
+			r.Store.Flush()
 			r.addReplica()
 		})
 		step("fail Valkey over", r.failOver)
@@ -107,15 +116,15 @@ spec:
 	}
 	r.cluster.Apply(manifests)
 
-	for range *r.gateway.Spec.Replicas {
-		r.replicas = append(r.replicas, r.startReplica())
+	for range *r.Gateway.Spec.Replicas {
+		r.replicas = append(r.replicas, r.StartReplica())
 	}
 	r.add(3)
 }
 
 func (r *run) awaitAll(line string) {
 	for _, replica := range r.replicas {
-		process.Eventually(r.t, replica.name+" reports "+line, func() bool { return replica.reports(line) })
+		process.Eventually(r.t, replica.Name+" reports "+line, func() bool { return replica.Reports(line) })
 	}
 }
 
@@ -175,7 +184,7 @@ func (r *run) blip() {
 }
 
 func (r *run) addReplica() {
-	r.replicas = append(r.replicas, r.startReplica())
+	r.replicas = append(r.replicas, r.StartReplica())
 	r.traffic.use(r.replicas)
 }
 
@@ -183,32 +192,32 @@ func (r *run) addReplica() {
 func (r *run) killReplica() {
 	victim := r.replicas[0]
 	// A request that chose the replica just before it was taken out counts as in flight.
-	r.killedReplicas.record(victim.name, func() {
+	r.killedReplicas.record(victim.Name, func() {
 		r.replicas = r.replicas[1:]
 		r.traffic.use(r.replicas)
 		victim.Kill()
 		r.traffic.round()
 	})
-	victim.pod.Remove()
+	victim.Pod.Remove()
 }
 
 // loseValkey has sessions begin before, during and after a scale-up, with no store.
 func (r *run) loseValkey() {
-	r.store.primary.Load().Kill()
+	r.Store.Kill()
 	r.awaitAll("limpet_pin_store_up 0")
 	for _, do := range []func(){func() { r.add(3) }, r.addReplica} {
 		r.traffic.admit(0.05)
 		do()
 		r.traffic.round()
 	}
-	r.store.replace()
+	r.Store.Replace()
 	r.awaitAll("limpet_pin_store_up 1")
 }
 
 func (r *run) failOver() {
-	primary := r.store.failOver()
+	primary := r.Store.FailOver()
 	process.Eventually(r.t, "every replica follows the new primary", func() bool {
-		return strings.HasSuffix(r.store.command(primary, "pubsub", "numsub", "limpet:1:changes:0"), fmt.Sprint("\n", len(r.replicas)))
+		return strings.HasSuffix(r.Store.Command(primary, "pubsub", "numsub", "limpet:1:changes:0"), fmt.Sprint("\n", len(r.replicas)))
 	})
 	r.awaitAll("limpet_pin_store_up 1")
 }

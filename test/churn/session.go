@@ -12,6 +12,7 @@ import (
 	"github.com/coder/websocket"
 
 	"limpet.dev/limpet/internal/app/demo/echo"
+	"limpet.dev/limpet/test/chart"
 )
 
 const requestTimeout = time.Minute
@@ -79,6 +80,11 @@ func (s *session) request() (path string, header http.Header) {
 	return path, header
 }
 
+func sightThrough(r *chart.Replica) sight {
+	now := time.Now()
+	return sight{since: now, start: now, replica: r.Name}
+}
+
 func (s *session) record(seen sight, response *http.Response, err error) sight {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -93,14 +99,14 @@ func (s *session) record(seen sight, response *http.Response, err error) sight {
 	return seen
 }
 
-func (s *session) get(client *http.Client, via *replica) {
+func (s *session) get(client *http.Client, via *chart.Replica) {
 	path, header := s.request()
-	request, err := http.NewRequest(http.MethodGet, "http://"+via.addr+path, nil)
+	request, err := http.NewRequest(http.MethodGet, "http://"+via.HTTP+path, nil)
 	if err != nil {
 		panic(err)
 	}
 	request.Host, request.Header = s.host, header
-	seen := via.sight()
+	seen := sightThrough(via)
 	response, err := client.Do(request)
 	if err == nil {
 		var body []byte
@@ -114,15 +120,15 @@ func (s *session) get(client *http.Client, via *replica) {
 }
 
 // talk sends a message over the session's WebSocket, which it opens through via if there is none.
-func (s *session) talk(client *http.Client, via *replica) {
+func (s *session) talk(client *http.Client, via *chart.Replica) {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
-	seen := via.sight()
+	seen := sightThrough(via)
 	var response *http.Response
 	var err error
 	if s.socket == nil {
 		path, header := s.request()
-		s.socket, response, err = websocket.Dial(ctx, "ws://"+via.addr+path, &websocket.DialOptions{
+		s.socket, response, err = websocket.Dial(ctx, "ws://"+via.HTTP+path, &websocket.DialOptions{
 			HTTPClient: client, HTTPHeader: header, Host: s.host,
 		})
 	} else {

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"limpet.dev/limpet/test/chart"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 // traffic visits the sessions in turn, for as long as the scenario runs.
 type traffic struct {
 	sessions []*session
-	replicas atomic.Pointer[[]*replica]
+	replicas atomic.Pointer[[]*chart.Replica]
 	client   *http.Client
 
 	// admitted is how many sessions may have begun; the rest join during the scenario.
@@ -28,7 +30,7 @@ type traffic struct {
 	running  sync.WaitGroup
 }
 
-func startTraffic(seed uint64, sessions int, namespace string, replicas []*replica) *traffic {
+func startTraffic(seed uint64, sessions int, namespace string, replicas []*chart.Replica) *traffic {
 	t := &traffic{client: &http.Client{
 		Timeout: requestTimeout, Transport: &http.Transport{MaxIdleConnsPerHost: 2 * workers},
 	}}
@@ -50,12 +52,12 @@ func startTraffic(seed uint64, sessions int, namespace string, replicas []*repli
 }
 
 // use names the replicas that are up, as a load balancer's health checks would.
-func (t *traffic) use(replicas []*replica) {
+func (t *traffic) use(replicas []*chart.Replica) {
 	up := slices.Clone(replicas)
 	t.replicas.Store(&up)
 }
 
-func (t *traffic) pick(random *rand.Rand) *replica {
+func (t *traffic) pick(random *rand.Rand) *chart.Replica {
 	up := *t.replicas.Load()
 	return up[random.IntN(len(up))]
 }

@@ -1,4 +1,4 @@
-package churn
+package chart
 
 import (
 	"io"
@@ -11,21 +11,21 @@ import (
 	"limpet.dev/limpet/test/valkey"
 )
 
-// A store is the chart's Valkey behind a stand-in for its Service: new connections
+// A Store is the chart's Valkey behind a stand-in for its Service: new connections
 // reach the present primary, and old ones stay where they are.
-type store struct {
+type Store struct {
 	t       process.T
 	addr    string
 	args    []string
 	primary atomic.Pointer[valkey.Server]
 }
 
-func startStore(t process.T, args []string) *store {
-	s := &store{t: t}
+func startStore(t process.T, args []string) *Store {
+	s := &Store{t: t}
 	for _, arg := range args {
 		s.args = append(s.args, strings.Fields(strings.ReplaceAll(arg, "$(PASSWORD)", password))...)
 	}
-	s.replace()
+	s.Replace()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	process.Check(t, err)
 	s.addr = l.Addr().String()
@@ -43,7 +43,7 @@ func startStore(t process.T, args []string) *store {
 	return s
 }
 
-func (s *store) relay(client net.Conn) {
+func (s *Store) relay(client net.Conn) {
 	defer client.Close()
 	server, err := net.Dial("tcp", s.primary.Load().Addr)
 	if err != nil {
@@ -54,7 +54,7 @@ func (s *store) relay(client net.Conn) {
 	_, _ = io.Copy(client, server)
 }
 
-func (s *store) startServer(more ...string) *valkey.Server {
+func (s *Store) startServer(more ...string) *valkey.Server {
 	var args []string
 	for i := 0; i < len(s.args); i += 2 {
 		if s.args[i] != "--dir" { // each server has its own, as each pod has its emptyDir
@@ -64,26 +64,30 @@ func (s *store) startServer(more ...string) *valkey.Server {
 	return valkey.Start(s.t, append(append(args, "--primaryauth", password, "--repl-diskless-sync-delay", "0"), more...)...)
 }
 
-// replace starts an empty server, as a new pod would be.
-func (s *store) replace() { s.primary.Store(s.startServer()) }
+// Replace starts an empty server, as a new pod would be.
+func (s *Store) Replace() { s.primary.Store(s.startServer()) }
 
-func (s *store) command(server *valkey.Server, args ...string) string {
+// Kill ends the primary.
+func (s *Store) Kill() { s.primary.Load().Kill() }
+
+// Command runs valkey-cli against a server, with the password.
+func (s *Store) Command(server *valkey.Server, args ...string) string {
 	return server.CLI(append([]string{"--no-auth-warning", "-a", password}, args...)...)
 }
 
-func (s *store) flush() {
-	if answer := s.command(s.primary.Load(), "flushall"); answer != "OK" {
+func (s *Store) Flush() {
+	if answer := s.Command(s.primary.Load(), "flushall"); answer != "OK" {
 		s.t.Fatalf("FLUSHALL: %s", answer)
 	}
 }
 
-// failOver promotes a standby, and returns it. The old primary stays up, and refuses writes.
-func (s *store) failOver() *valkey.Server {
+// FailOver promotes a standby, and returns it. The old primary stays up, and refuses writes.
+func (s *Store) FailOver() *valkey.Server {
 	old := s.primary.Load()
 	next := s.startServer("--replicaof", "127.0.0.1", old.Port)
-	process.Eventually(s.t, "the standby follows", func() bool { return strings.Contains(s.command(next, "info", "replication"), "link_status:up") })
-	s.command(next, "replicaof", "no", "one")
+	process.Eventually(s.t, "the standby follows", func() bool { return strings.Contains(s.Command(next, "info", "replication"), "link_status:up") })
+	s.Command(next, "replicaof", "no", "one")
 	s.primary.Store(next)
-	s.command(old, "replicaof", "127.0.0.1", next.Port)
+	s.Command(old, "replicaof", "127.0.0.1", next.Port)
 	return next
 }
