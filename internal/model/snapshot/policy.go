@@ -26,38 +26,19 @@ type Policy struct {
 	Template Template
 	// KeepWhileReady stops failed dials from moving a session: only the pool's word does.
 	KeepWhileReady bool
+	// RejectMissing refuses a request that has no key, instead of balancing it.
+	RejectMissing bool
+	// EndsWithLastConnection ends a session shortly after its last connection has closed.
+	EndsWithLastConnection bool
 }
-
-// A Source is a place where a request may have its key.
-type Source struct {
-	Kind SourceKind
-	// Name is that of the header, cookie or query parameter. For Path it is a
-	// pattern of whole segments, one of them {key} and any of them *. For ClientIP it
-	// may be a forwarding header, whose value is the key if no trusted proxy names the client.
-	Name string
-}
-
-// SourceKind is a kind of [Source].
-type SourceKind uint8
-
-// The kinds of source.
-const (
-	ClientIP     SourceKind = iota
-	IssuedCookie            // Limpet's cookie; always present, since it is issued when missing
-	IssuedHeader            // the same value, in the header Cookie.Name
-	AppCookie
-	Header
-	Query
-	Path
-	LearnHeader
-	LearnCookie
-	Composed // Policy.Template; absent if all its variables are empty
-)
 
 // Has reports whether the policy has a source of that kind.
 func (p *Policy) Has(kind SourceKind) bool {
 	return slices.ContainsFunc(p.Sources, func(s Source) bool { return s.Kind == kind })
 }
+
+// Learns reports whether any of the policy's keys come from responses.
+func (p *Policy) Learns() bool { return slices.ContainsFunc(p.Sources, Source.Learns) }
 
 // Request returns the pool request for a key under this policy.
 func (p *Policy) Request(key affinity.Key, mode affinity.Mode) affinity.Request {
@@ -70,6 +51,14 @@ func (p *Policy) ForClient(client netip.Addr) affinity.Request {
 		return p.Request(affinity.AddrKey(client), affinity.Pinned)
 	}
 	return p.Request(affinity.Key{}, affinity.Keyless)
+}
+
+// ForValue returns the pool request for a value that a client has named. An empty one is no key.
+func (p *Policy) ForValue(value []byte) affinity.Request {
+	if len(value) == 0 {
+		return p.Request(affinity.Key{}, affinity.Keyless)
+	}
+	return p.Request(affinity.ValueKey(value), affinity.Pinned)
 }
 
 // A Cookie is how Limpet's cookie is written. Compile has checked that each
