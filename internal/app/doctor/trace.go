@@ -116,7 +116,7 @@ func (e *exam) affinityOf(p *path) string {
 	case c == limpet:
 		var parts []string
 		for _, u := range e.uses[p.pool()] {
-			part := describePolicy(u.Policy)
+			part := snapshot.Describe(u.Policy.Sources)
 			if u.Pod != nil {
 				part = map[snapshot.PodFrom]string{snapshot.PodFromHost: "pod-host", snapshot.PodFromPath: "pod-path"}[u.Pod.From]
 			}
@@ -143,18 +143,4 @@ func (e *exam) affinityOf(p *path) string {
 		}
 	}
 	return ""
-}
-
-var sourceWords = map[snapshot.SourceKind]string{
-	snapshot.ClientIP: "client-ip", snapshot.IssuedCookie: "cookie", snapshot.IssuedHeader: "issued-header", snapshot.Composed: "hash",
-	snapshot.AppCookie: "cookie", snapshot.Header: "header", snapshot.Query: "query", snapshot.Path: "path",
-	snapshot.LearnHeader: "learn-header", snapshot.LearnCookie: "learn-cookie",
-}
-
-func describePolicy(p snapshot.Policy) string {
-	words := make([]string, len(p.Sources))
-	for i, s := range p.Sources {
-		words[i] = strings.TrimSuffix(sourceWords[s.Kind]+":"+s.Name, ":")
-	}
-	return strings.Join(words, ",")
 }

@@ -22,6 +22,8 @@ const (
 	AnnotationTimeout       = AnnotationPrefix + "affinity-timeout"
 	AnnotationCookie        = AnnotationPrefix + "cookie"
 	AnnotationOnFailure     = AnnotationPrefix + "on-failure"
+	AnnotationOnMissingKey  = AnnotationPrefix + "on-missing-key"
+	AnnotationEnds          = AnnotationPrefix + "ends"
 	AnnotationPlacement     = AnnotationPrefix + "placement"
 	AnnotationMaxSessions   = AnnotationPrefix + "max-sessions"
 	AnnotationListen        = AnnotationPrefix + "listen"
@@ -53,6 +55,8 @@ var table = []annotation{
 	{name: AnnotationCookie, policy: readCookie, elsewhere: []string{string(objects.HTTPRoute), string(objects.GRPCRoute)}},
 	{name: AnnotationTimeout, policy: sets(dialect.ParseTimeout, func(p *snapshot.Policy, d time.Duration) { p.Timeout, p.Cookie.Idle = d, d })},
 	{name: AnnotationOnFailure, policy: sets(parseOnFailure, func(p *snapshot.Policy, v snapshot.Policy) { p.OnFailure, p.Wait = v.OnFailure, v.Wait })},
+	{name: AnnotationOnMissingKey, policy: sets(parseOnMissingKey, func(p *snapshot.Policy, reject bool) { p.RejectMissing = reject })},
+	{name: AnnotationEnds, policy: sets(parseEnds, func(p *snapshot.Policy, last bool) { p.EndsWithLastConnection = last })},
 	{name: AnnotationPlacement, onService: sets(parsePlacement, func(s *ir.Service, v affinity.Placement) { s.Balance.Placement = v })},
 	{name: AnnotationMaxSessions, onService: sets(parseMaxSessions, func(s *ir.Service, n int) { s.Balance.MaxSessions = n })},
 	{name: AnnotationProxyProtocol, onService: sets(parseProxyProtocol, func(s *ir.Service, v uint8) { s.ProxyProtocol = v }), onPath: readProxyProtocol},

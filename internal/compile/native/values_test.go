@@ -20,7 +20,7 @@ func FuzzAnnotationValues(f *testing.F) {
 				t.Errorf("%q gives %+v: %v", text, c, err)
 			}
 		}
-		if sources, p := ParseSources(text); p == nil && len(sources) > maxSources {
+		if sources, p := ParseSources(text); p == nil && strings.Count(snapshot.Describe(sources), ",") >= maxSources {
 			t.Errorf("%d sources", len(sources))
 		}
 		if policy, p := parseOnFailure(text); p == nil && (policy.Wait < 0 || policy.Wait > maxWait) {
