@@ -1,6 +1,5 @@
-// Package connlimit bounds the HTTP door's connections. When every slot is taken, a
-// newcomer gets that of a connection that does no work, so that floods and slow
-// clients keep nobody out.
+// Package connlimit bounds a server's connections. When it is full, a newcomer gets the
+// place of one that does no work, so that floods and slow clients keep nobody out.
 package connlimit
 
 import (
@@ -38,7 +37,8 @@ const (
 	searchPause = 50 * time.Millisecond
 )
 
-// A Table is a fixed number of slots. It is safe for concurrent use.
+// A Table is the HTTP door's slots. It never closes a busy connection, and a request
+// updates its slot without a lock. It is safe for concurrent use.
 type Table struct {
 	limit int
 

@@ -30,3 +30,20 @@ func TestAFloodLeavesRoomForOthers(t *testing.T) {
 		t.Errorf("%d places after one was returned", got)
 	}
 }
+
+func TestAKeyKeepsItsPlacesBetweenUsers(t *testing.T) {
+	k := NewKeyed[string](800)
+	if s := k.Join("a"); s.TakeN(Most(800)+1) || !s.TakeN(Most(800)) {
+		t.Fatal("want one share to take exactly Most")
+	}
+	k.Leave("a")
+	if k.Join("a").Take() || !k.Join("b").TakeN(50) {
+		t.Error("want the full share refused, and another admitted")
+	}
+	k.Join("a").Add(-Most(800))
+	k.Leave("a")
+	k.Leave("a")
+	if len(k.shares) != 1 {
+		t.Errorf("%d shares are kept, want only the one in use", len(k.shares))
+	}
+}

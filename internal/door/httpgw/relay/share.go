@@ -2,10 +2,10 @@ package relay
 
 import (
 	"bytes"
-	"sync"
 	"sync/atomic"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/limits/fairshare"
 )
 
 // A pool may hold this many times what is left free: so one alone stops at 8/9 of the door,
@@ -28,47 +28,36 @@ type Shares struct {
 	// Divided says that the door serves several pools. One alone may have all of it.
 	Divided atomic.Bool
 
-	size [rooms]int64
-	held [rooms]atomic.Int64
+	rooms [rooms]*fairshare.Keyed[*affinity.Pool]
 	// streams is the weight of all open HTTP/2 requests, held or not.
-	streams  atomic.Int64
-	nextShed atomic.Int64 // a time of the loops
-	workers  []*Worker
-
-	mu    sync.Mutex
-	pools map[*affinity.Pool]*share
+	streams    atomic.Int64
+	maxStreams int64
+	nextShed   atomic.Int64 // a time of the loops
+	workers    []*Worker
 }
 
 // A share is one pool's.
 type share struct {
-	all   *Shares
-	pool  *affinity.Pool
-	held  [rooms]atomic.Int64
-	users int // guarded by all.mu
+	all  *Shares
+	pool *affinity.Pool
+	in   [rooms]*fairshare.Share
 }
 
 // NewShares divides a door that takes so many connections and HTTP/2 requests.
 func NewShares(connections, streams int) *Shares {
-	return &Shares{size: [rooms]int64{int64(connections), int64(streams)}, pools: map[*affinity.Pool]*share{}}
+	all := &Shares{maxStreams: int64(streams)}
+	all.rooms[connectionRoom] = fairshare.NewKeyed[*affinity.Pool](int64(connections))
+	all.rooms[streamRoom] = fairshare.NewKeyed[*affinity.Pool](int64(streams))
+	return all
 }
 
 func (all *Shares) join(pool *affinity.Pool) *share {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	s := all.pools[pool]
-	if s == nil {
-		s = &share{all: all, pool: pool}
-		all.pools[pool] = s
-	}
-	s.users++
-	return s
+	return &share{all, pool, [rooms]*fairshare.Share{all.rooms[connectionRoom].Join(pool), all.rooms[streamRoom].Join(pool)}}
 }
 
 func (s *share) leave() {
-	s.all.mu.Lock()
-	defer s.all.mu.Unlock()
-	if s.users--; s.users == 0 {
-		delete(s.all.pools, s.pool)
+	for _, r := range s.all.rooms {
+		r.Leave(s.pool)
 	}
 }
 
@@ -88,19 +77,13 @@ func (x *exchange) recount() {
 
 func (s *share) add(r room, n int64) {
 	if s != nil {
-		s.held[r].Add(n)
-		s.all.held[r].Add(n)
+		s.in[r].Add(n)
 	}
 }
 
 func (s *share) admits(x *exchange) bool {
-	r := x.room()
-	own := s.held[r].Load()
-	if own == 0 || !s.all.Divided.Load() {
-		return true
-	}
-	free := s.all.size[r] - s.all.held[r].Load()
-	return own < lastingFactor*free || !x.asksToLast() && (own < anyFactor*free || x.rules.Established())
+	own := s.in[x.room()]
+	return !own.Exceeds(lastingFactor) || !s.all.Divided.Load() || !x.asksToLast() && (!own.Exceeds(anyFactor) || x.rules.Established())
 }
 
 func (x *exchange) room() room {

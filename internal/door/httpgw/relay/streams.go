@@ -24,7 +24,7 @@ var (
 // openStream counts an HTTP/2 request, and reports whether it is within the door's limit.
 // Near that, the workers make room, so that slow clients keep nobody out.
 func (all *Shares) openStream(weight int64, now time.Duration) bool {
-	open, limit := all.streams.Add(weight), all.size[streamRoom]
+	open, limit := all.streams.Add(weight), all.maxStreams
 	if next := all.nextShed.Load(); open > limit/8*7 && int64(now) >= next && all.nextShed.CompareAndSwap(next, int64(now+shedPause)) {
 		for _, w := range all.workers {
 			w.loop.Post(w.shedStalledStreams)
@@ -37,7 +37,7 @@ func (all *Shares) closeStream(weight int64) { all.streams.Add(-weight) }
 
 func (w *Worker) shedStalledStreams() {
 	for c := range w.muxes {
-		if w.shares.streams.Load() <= w.shares.size[streamRoom]/4*3 {
+		if w.shares.streams.Load() <= w.shares.maxStreams/4*3 {
 			return
 		} else if c.stalled == 0 {
 			continue
