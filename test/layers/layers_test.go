@@ -50,6 +50,7 @@ var mayImport = map[string]map[string]string{
 	"api": {
 		"session":          "the APIs show and pass on sessions",
 		"netio/clientaddr": "their connections are shared out by client",
+		"limits/connlimit": "and bounded",
 	},
 	"app": {"": "it puts the rest together"},
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"limpet.dev/limpet/internal/limits/budget"
+	"limpet.dev/limpet/internal/limits/connlimit"
 	"limpet.dev/limpet/internal/limits/fairshare"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
@@ -54,7 +55,7 @@ type Door struct {
 
 	udp   []*datagram.Socket
 	tcp   *net.TCPListener
-	conns connections
+	conns *connlimit.LRU
 
 	mu       sync.Mutex // orders Serve and Shutdown
 	stopping atomic.Bool
@@ -78,7 +79,7 @@ func New(opts Options) (*Door, error) {
 	}
 	d := &Door{
 		opts: opts, domain: domain, upstreams: upstreams,
-		waiting: fairshare.New(b.DNSWaiting), conns: connections{most: b.DNSConnections}, metrics: newMetrics(opts.Metrics),
+		waiting: fairshare.New(b.DNSWaiting), conns: connlimit.NewLRU(b.DNSConnections), metrics: newMetrics(opts.Metrics),
 		doubts: clientaddr.NewReporter("dns", opts.Log, opts.Metrics),
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())

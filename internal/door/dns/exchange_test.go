@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"net/netip"
 	"testing"
 
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
+	"limpet.dev/limpet/internal/limits/connlimit"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -64,12 +66,12 @@ func TestOtherKindsOfQueryAreDeclined(t *testing.T) {
 }
 
 func TestIdleConnectionsMakeRoom(t *testing.T) {
-	conns := connections{most: 2}
+	conns := connlimit.NewLRU(2)
 	oldest, busy := &closable{}, &closable{}
-	e, _ := conns.add(busy)
-	conns.add(oldest)
-	conns.used(e)
-	if _, evicted := conns.add(&closable{}); !evicted || !oldest.closed || busy.closed {
+	e, _ := conns.Add(busy, netip.Addr{})
+	conns.Add(oldest, netip.Addr{})
+	e.Used()
+	if _, evicted := conns.Add(&closable{}, netip.Addr{}); evicted == nil || !oldest.closed || busy.closed {
 		t.Error("want the connection that was quiet for longest closed")
 	}
 }

@@ -1,16 +1,15 @@
 package dns
 
 import (
-	"container/list"
 	"context"
 	"encoding/binary"
 	"errors"
 	"io"
 	"net"
 	"net/netip"
-	"sync"
 	"time"
 
+	"limpet.dev/limpet/internal/limits/connlimit"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
@@ -21,35 +20,6 @@ const (
 	maxPipelined = 16
 	acceptPause  = 50 * time.Millisecond
 )
-
-// connections are the open ones, from the longest quiet. That one makes room for
-// a newcomer, so idle connections cannot lock clients out.
-type connections struct {
-	most  int
-	mu    sync.Mutex
-	order list.List
-}
-
-func (c *connections) add(conn io.Closer) (e *list.Element, evicted bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if evicted = c.order.Len() == c.most; evicted {
-		_ = c.order.Remove(c.order.Front()).(io.Closer).Close()
-	}
-	return c.order.PushBack(conn), evicted
-}
-
-func (c *connections) used(e *list.Element) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.order.MoveToBack(e)
-}
-
-func (c *connections) remove(e *list.Element) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.order.Remove(e)
-}
 
 func (d *Door) serveTCP() {
 	for {
@@ -62,19 +32,19 @@ func (d *Door) serveTCP() {
 			time.Sleep(acceptPause)
 			continue
 		}
-		e, evicted := d.conns.add(conn)
-		if evicted {
+		e, evicted := d.conns.Add(conn, netip.Addr{}) // as one client: a resolver speaks for many
+		if evicted != nil {
 			d.metrics.overloaded.Inc()
 		}
 		d.work.Go(func() {
-			defer d.conns.remove(e)
+			defer e.Remove()
 			d.serveConn(conn, e)
 		})
 	}
 }
 
 // serveConn answers in any order, so a query that waits holds up no other.
-func (d *Door) serveConn(conn net.Conn, e *list.Element) {
+func (d *Door) serveConn(conn net.Conn, e *connlimit.Entry) {
 	defer conn.Close()
 	defer context.AfterFunc(d.ctx, func() { _ = conn.Close() })()
 	from, pipeline := clientaddr.AddrOf(conn.RemoteAddr()).Addr(), make(chan struct{}, maxPipelined)
@@ -94,7 +64,7 @@ func (d *Door) serveConn(conn net.Conn, e *list.Element) {
 		if x == nil {
 			break
 		}
-		if d.conns.used(e); x.rest == nil {
+		if e.Used(); x.rest == nil {
 			send(d.pack(x, nil))
 		} else {
 			d.later(x, send)

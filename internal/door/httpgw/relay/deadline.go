@@ -166,10 +166,9 @@ func (x *exchange) setOverdue(overdue bool) {
 	if x.overdue == overdue {
 		return
 	}
-	change := -1
+	change := int64(-1)
 	if x.overdue = overdue; overdue {
 		change = 1
 	}
-	x.home.overdue += change
-	x.w.overdue += change
+	x.home.overdue.Add(change)
 }

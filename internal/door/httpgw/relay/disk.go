@@ -5,18 +5,15 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"limpet.dev/limpet/internal/limits/fairshare"
 )
 
-const (
-	// maxDiskCalls bounds the threads that a slow disk can hold.
-	maxDiskCalls = 16
-	// A namespace may hold this many times what is left free: alone, seven eighths of the disk.
-	diskFactor = 7
-)
+// maxDiskCalls bounds the threads that a slow disk can hold.
+const maxDiskCalls = 16
 
 var (
 	errExceedsDisk = errors.New("the body is larger than --body-buffer-limit allows")
@@ -30,31 +27,26 @@ type Disk struct {
 	calls  chan struct{}
 	log    *slog.Logger
 	logged rate.Sometimes
-
-	mu   sync.Mutex
-	used int64
-	held map[string]int64 // by namespace, while it holds any
+	shares *fairshare.Keyed[string] // of bytes, by namespace
 }
 
 // NewDisk keeps up to size bytes in dir, or in the system's temporary directory if that is empty.
 func NewDisk(dir string, size int64, log *slog.Logger) *Disk {
 	return &Disk{
-		dir: dir, size: size, calls: make(chan struct{}, maxDiskCalls), held: map[string]int64{},
+		dir: dir, size: size, calls: make(chan struct{}, maxDiskCalls), shares: fairshare.NewKeyed[string](size),
 		log: log, logged: rate.Sometimes{Interval: time.Minute},
 	}
 }
 
 // reserve lets a body that has own bytes on the disk grow by n.
 func (d *Disk) reserve(namespace string, own, n int64) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	switch {
-	case own+n > diskFactor*(d.size-own-n):
+	defer d.shares.Leave(namespace)
+	switch share := d.shares.Join(namespace); {
+	case own+n > fairshare.Most(d.size):
 		return errExceedsDisk
-	case d.held[namespace]+n > diskFactor*(d.size-d.used-n):
+	case !share.TakeN(n):
 		return errDiskFull
 	}
-	d.used, d.held[namespace] = d.used+n, d.held[namespace]+n
 	return nil
 }
 
@@ -93,9 +85,6 @@ func (d *Disk) discard(file *os.File, namespace string, size int64) {
 			return nil
 		})
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.used, d.held[namespace] = d.used-size, d.held[namespace]-size; d.held[namespace] == 0 {
-		delete(d.held, namespace)
-	}
+	d.shares.Join(namespace).Add(-size)
+	d.shares.Leave(namespace)
 }

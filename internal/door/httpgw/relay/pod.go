@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/limits/fairshare"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/eventloop"
 	"limpet.dev/limpet/internal/upstream"
@@ -22,7 +23,7 @@ type pod struct {
 	ports   []*port
 	muxes   upstream.Pool[*port] // the HTTP/2 connections
 	active  []*exchange
-	overdue int
+	overdue *fairshare.Share
 	endedAt time.Duration
 	unwatch func() bool
 }
@@ -30,7 +31,7 @@ type pod struct {
 func (w *Worker) podOf(m *affinity.Member, pool *affinity.Pool) *pod {
 	p := w.pods[m]
 	if p == nil {
-		p = &pod{w: w, member: m, share: w.shares.join(pool)}
+		p = &pod{w: w, member: m, share: w.shares.join(pool), overdue: w.overdue.Share()}
 		p.unwatch = context.AfterFunc(m.Context(), func() { w.loop.Post(p.end) })
 		w.pods[m] = p
 	}
@@ -58,7 +59,7 @@ func (p *pod) end() {
 // there is room left for. So pods that hang never fill the room, and a quarter of
 // the connections are not part of it.
 func (p *pod) overloaded() bool {
-	return p.overdue > 0 && p.overdue >= p.w.limits.Connections*3/4-p.w.overdue
+	return p.overdue.Exceeds(1)
 }
 
 func (p *pod) add(x *exchange) {

@@ -18,6 +18,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/limits/fairshare"
 	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
@@ -57,7 +58,7 @@ type Worker struct {
 	pods     map[*affinity.Member]*pod
 	muxes    map[*clientMux]struct{}
 	podConns int
-	overdue  int // exchanges that have waited long for a response
+	overdue  *fairshare.Limit // of exchanges that have waited long for a response
 
 	spare        []*exchange
 	spareRequest *request // from the last tunnel
@@ -74,7 +75,7 @@ type Worker struct {
 // Start starts a worker. Start all that have the same shares before any serves.
 func Start(limits Limits, shares *Shares) *Worker {
 	w := &Worker{
-		loop: eventloop.Start(limits.Buffers), limits: limits, shares: shares,
+		loop: eventloop.Start(limits.Buffers), limits: limits, shares: shares, overdue: fairshare.New(limits.Connections * 3 / 4),
 		frames: http2.NewScratch(), pods: map[*affinity.Member]*pod{}, muxes: map[*clientMux]struct{}{},
 	}
 	shares.workers = append(shares.workers, w)
