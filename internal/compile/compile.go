@@ -82,6 +82,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 		Reporter: report,
 		Services: ir.NewServices(report, services, opts.ExternalNames),
 		Secrets:  ir.NewSecrets(report, opts.Certificates),
+		Gateways: native.Gateways(report),
 		Held:     opts.Held.Ranks(),
 	}
 	native.Listen(m, services, native.ListenOptions{Allowed: opts.StreamPorts, FromFiles: opts.FromFiles, Reserved: opts.Gateway.Ports})
@@ -98,13 +99,13 @@ func Compile(set *objects.Set, opts Options) *Result {
 	// Each step outranks those before it.
 	ingress.Route(m)
 	gateways.Route(owners.Foreign)
-	native.RequestHeaders(m)
 	gke.Apply(m)
 	nginx.Apply(m, nginx.Setup{Options: opts.Nginx, FromFiles: opts.FromFiles, HTTPSOff: opts.Gateway.HTTPS.Off, Clients: opts.Clients.HTTP})
 	native.Apply(m)
 	gateways.ApplyTLSPolicies()
 
 	compiled := resolve.Snapshot(m, owners, opts.DefaultCertificate)
+	gateways.ApplyClientCertificates()
 	checkClientAddresses(report, compiled, opts.Clients)
 
 	result := &Result{

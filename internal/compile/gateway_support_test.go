@@ -6,42 +6,9 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/model/finding"
 )
-
-// gatewaySupport is the rows of docs/compatibility.md, which the samples below hold to the code.
-var gatewaySupport = []dialect.Support{
-	{Names: []string{"GatewayClass parametersRef"}, Level: dialect.Unsupported, Note: "The class is not accepted, and its Gateways are not served."},
-	{Names: []string{"Gateway listeners: HTTP, HTTPS"}, Level: dialect.Different, Note: "Ports 80 and 443 are served on `--http` and `--https`; others need `--gateway-ports`."},
-	{Names: []string{"Gateway listeners: TLS, TCP, UDP"}, Level: dialect.Unsupported, Note: "Use `limpet.dev/tls-passthrough` or `limpet.dev/listen`."},
-	{Names: []string{"Gateway listeners: hostname, allowedRoutes"}, Level: dialect.Supported},
-	{Names: []string{"Gateway listeners: tls.options"}, Level: dialect.Unneeded},
-	{Names: []string{"Gateway addresses"}, Level: dialect.Different, Note: "Only those of `--publish-address` or `--gateway-addresses`."},
-	{Names: []string{"Gateway infrastructure: labels, annotations"}, Level: dialect.Unneeded, Note: "Limpet creates no objects for a Gateway."},
-	{Names: []string{"Gateway infrastructure: parametersRef"}, Level: dialect.Unsupported, Note: "The Gateway is not served."},
-	{Names: []string{"Gateway tls.frontend"}, Level: dialect.Unsupported, Note: "A listener that asks for client certificates is not served."},
-	{Names: []string{"Gateway tls.backend"}, Level: dialect.Supported, Note: "See [TLS to pods](pod-tls.md#client-certificates)."},
-	{Names: []string{"Gateway allowedListeners"}, Level: dialect.Unsupported, Note: "ListenerSets are not read."},
-	{Names: []string{"Gateway defaultScope"}, Level: dialect.Unsupported},
-	{Names: []string{"route parentRefs: sectionName, port"}, Level: dialect.Supported},
-	{Names: []string{"route hostnames"}, Level: dialect.Different, Note: "A host stays with the namespace that serves it. An HTTPRoute and a GRPCRoute conflict only on an equal hostname."},
-	{Names: []string{"route matches: path, method, headers, queryParams"}, Level: dialect.Supported, Note: "Expressions are RE2 and match the whole value. For paths they rank between Exact and PathPrefix."},
-	{Names: []string{"route backendRefs: Service, weight"}, Level: dialect.Supported, Note: "In another namespace with a ReferenceGrant."},
-	{Names: []string{"route backendRefs: other kinds"}, Level: dialect.Unsupported, Note: "Their share gets 500."},
-	{Names: []string{"route timeouts"}, Level: dialect.Supported, Note: "The shorter of the two bounds the whole exchange."},
-	{Names: []string{"route retry"}, Level: dialect.Unsupported, Note: "Only failed dials are retried, as `limpet.dev/on-failure` says."},
-	{Names: []string{"route sessionPersistence"}, Level: dialect.Supported, Note: "See [Gateway API](gateway-api.md#session-persistence)."},
-	{Names: []string{"filter RequestHeaderModifier, ResponseHeaderModifier"}, Level: dialect.Supported, Note: "On rules and backends. Not for headers of the connection or its framing."},
-	{Names: []string{"filter RequestRedirect, URLRewrite, CORS"}, Level: dialect.Supported, Note: "On rules."},
-	{Names: []string{"filter RequestRedirect, URLRewrite, CORS on a backend"}, Level: dialect.Closes},
-	{Names: []string{"filter RequestMirror"}, Level: dialect.Closes},
-	{Names: []string{"filter ExternalAuth"}, Level: dialect.Closes},
-	{Names: []string{"filter ExtensionRef"}, Level: dialect.Closes},
-	{Names: []string{"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence"}, Level: dialect.Supported},
-	{Names: []string{"XBackendTrafficPolicy retryConstraint"}, Level: dialect.Unsupported},
-	{Names: []string{"BackendTLSPolicy"}, Level: dialect.Supported, Note: "For Ingresses too. See [TLS to pods](pod-tls.md#backendtlspolicy)."},
-	{Names: []string{"BackendTLSPolicy options"}, Level: dialect.Unneeded},
-}
 
 // A gatewaySample is the fields that it adds to each part of a sound configuration.
 type gatewaySample struct{ class, gateway, listener, parent, route, rule, backend, policy, object string }
@@ -102,7 +69,7 @@ items:
 }
 
 func TestGatewaySupportIsWhatCompileDoes(t *testing.T) {
-	for _, row := range gatewaySupport {
+	for _, row := range gatewayapi.Table {
 		sample, ok := gatewaySamples[row.Names[0]]
 		if !ok {
 			t.Fatalf("%s has no sample", row.Names[0])

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/compile/gke"
 	"limpet.dev/limpet/internal/compile/nginx"
 )
@@ -29,7 +30,7 @@ func TestCompatibility(t *testing.T) {
 	for _, d := range []struct {
 		name string
 		rows []dialect.Support
-	}{{"ingress-nginx", byLevel(nginx.Table)}, {"GKE", gke.Annotations}, {"BackendConfig", gke.Fields}, {"Gateway API", gatewaySupport}} {
+	}{{"ingress-nginx", byLevel(nginx.Table)}, {"GKE", gke.Annotations}, {"BackendConfig", gke.Fields}, {"Gateway API", gatewayapi.Table}} {
 		for _, s := range d.rows {
 			name := s.Names[0]
 			if d.name != "Gateway API" {

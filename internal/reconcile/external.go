@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/upstream/connect"
@@ -92,7 +92,7 @@ func (e *Engine) resolved(a answer) {
 	var findings []finding.Finding
 	report := func(cause string) {
 		findings = append(findings, finding.Finding{
-			Code: compile.CodeBadEndpoint, Severity: finding.Error, Cause: cause, Fix: "name a host that resolves to a backend's own address",
+			Code: dialect.CodeBadEndpoint, Severity: finding.Error, Cause: cause, Fix: "name a host that resolves to a backend's own address",
 			Place: e.set.Place(objects.Service.Ref(namespace, name), "spec.externalName"),
 		})
 	}

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -15,7 +15,7 @@ import (
 func aliasTo(host string) objects.Change {
 	c := serviceNamed("web")
 	s := c.Object.(*corev1.Service)
-	s.Annotations, s.Spec.Ports = map[string]string{compile.AnnotationListen: "9000"}, []corev1.ServicePort{{Port: 9000}}
+	s.Annotations, s.Spec.Ports = map[string]string{native.AnnotationListen: "9000"}, []corev1.ServicePort{{Port: 9000}}
 	if host != "" {
 		s.Spec.Type, s.Spec.ExternalName = corev1.ServiceTypeExternalName, host
 	}

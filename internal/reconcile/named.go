@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -33,7 +34,7 @@ func namedPools(result *compile.Result) map[string]bool {
 		named[passthrough.Target.Pool] = true
 	}
 	for _, pod := range result.PodBackends {
-		named[compile.PodPoolName(pod)] = true
+		named[ir.PodPoolName(pod)] = true
 	}
 	return named
 }

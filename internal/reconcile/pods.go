@@ -8,6 +8,8 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -60,7 +62,7 @@ func (e *Engine) podBackends() []finding.Ref {
 
 func drainMark(o objects.Object) string {
 	if pod, ok := o.(*corev1.Pod); ok {
-		return pod.Annotations[compile.AnnotationDrain]
+		return pod.Annotations[native.AnnotationDrain]
 	}
 	return ""
 }
@@ -80,7 +82,7 @@ func (e *Engine) updatePools() {
 }
 
 func (e *Engine) updateService(ref finding.Ref) {
-	name := compile.PoolName(ref.Namespace, ref.Name)
+	name := ir.PoolName(ref.Namespace, ref.Name)
 	switch service, exists := objects.Service.Get(&e.set, ref.Namespace, ref.Name); {
 	case !exists:
 		delete(e.aliases, name)
@@ -99,7 +101,7 @@ func (e *Engine) updateService(ref finding.Ref) {
 }
 
 func (e *Engine) updatePodBackend(ref finding.Ref) {
-	name := compile.PodPoolName(ref)
+	name := ir.PodPoolName(ref)
 	if !hasRef(e.result.PodBackends, ref) {
 		e.emptyPool(name)
 		return

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/ownership"
@@ -75,7 +76,7 @@ type Engine struct {
 
 // New returns an engine that has no objects yet.
 func New(source objects.Source, opts Options) *Engine {
-	opts.Compile.Certificates = new(compile.CertificateCache)
+	opts.Compile.Certificates = new(ir.CertificateCache)
 	e := &Engine{
 		opts: opts, source: source, owners: ownership.NewKeeper(opts.Owners, opts.Log), names: newResolver(), ready: make(chan struct{}),
 		stale: map[finding.Ref]bool{}, edited: map[finding.Ref]bool{}, aliases: map[string]string{},

@@ -12,7 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -39,7 +40,7 @@ func batchOf(changes ...objects.Change) objects.Batch {
 }
 
 func (e *Engine) members(service string) []*affinity.Member {
-	return e.opts.Pools.Pool(compile.PoolName("a", service)).Members()
+	return e.opts.Pools.Pool(ir.PoolName("a", service)).Members()
 }
 
 func TestChangesOfPodsMakeNoSnapshot(t *testing.T) {
@@ -47,7 +48,7 @@ func TestChangesOfPodsMakeNoSnapshot(t *testing.T) {
 	e := newEngine(func(*snapshot.Snapshot) { snapshots++ })
 	e.consume(batchOf(serviceNamed("web"), sliceOf("web", 1)))
 	e.consume(batchOf(sliceOf("web", 2)))
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "web-1", Annotations: map[string]string{compile.AnnotationDrain: "true"}}}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "web-1", Annotations: map[string]string{native.AnnotationDrain: "true"}}}
 	e.consume(batchOf(objects.Change{Ref: objects.Pod.RefOf(pod), Object: pod}))
 	if m := e.members("web"); snapshots != 1 || len(m) != 2 || m[0].Pod().State != affinity.Ready || m[1].Pod().State != affinity.Draining {
 		t.Errorf("%d snapshots, and members %v", snapshots, m)

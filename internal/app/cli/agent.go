@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"limpet.dev/limpet/internal/app/daemon"
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/nodeagent"
 	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/door/agent"
 	"limpet.dev/limpet/internal/model/finding"
@@ -161,7 +161,7 @@ func parseAgentRanges(flag string, texts []string) (ranges []netip.Prefix, err e
 }
 
 func (f *agentFlags) clusterOptions() cluster.Options {
-	return cluster.Options{Namespace: f.source.namespace, Kinds: daemon.Kinds, PodsOf: compile.AgentTakes, Log: f.options.Log}
+	return cluster.Options{Namespace: f.source.namespace, Kinds: daemon.Kinds, PodsOf: nodeagent.Takes, Log: f.options.Log}
 }
 
 func (f *agentFlags) openSource() (objects.Source, error) {

@@ -38,7 +38,7 @@ func (f *compileFlags) options() (o compile.Options, err error) {
 	}
 	for _, text := range f.streamPorts {
 		if text == "none" {
-			o.StreamPorts = append(o.StreamPorts, native.PortRange{}) // holds no port
+			o.StreamPorts = append(o.StreamPorts, native.NoPorts...)
 			continue
 		}
 		ports, err := native.ParsePortRange(text)

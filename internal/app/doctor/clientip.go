@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -24,7 +24,7 @@ func (e *exam) checkClientIP() {
 			continue
 		}
 		ref := objects.Service.RefOf(s)
-		routed := len(e.pathsTo[ref]) > 0 || len(e.uses[compile.PoolName(s.Namespace, s.Name)]) > 0
+		routed := len(e.pathsTo[ref]) > 0 || len(e.uses[ir.PoolName(s.Namespace, s.Name)]) > 0
 		for _, p := range e.pathsTo[ref] {
 			e.checkBypass(p)
 		}
@@ -56,7 +56,7 @@ func spreadsOverNodes(s *corev1.Service) bool {
 }
 
 func (e *exam) onlyLimpetRoutes(s *corev1.Service) bool {
-	return len(e.uses[compile.PoolName(s.Namespace, s.Name)]) > 0 &&
+	return len(e.uses[ir.PoolName(s.Namespace, s.Name)]) > 0 &&
 		!slices.ContainsFunc(e.pathsTo[objects.Service.RefOf(s)], func(p *path) bool { return p.ingress.controller != limpet })
 }
 

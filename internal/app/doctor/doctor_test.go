@@ -253,3 +253,14 @@ func FuzzFiles(f *testing.F) {
 		}
 	})
 }
+
+func TestADeploymentOpensNoStreamPortByDefault(t *testing.T) {
+	for args, refused := range map[string]bool{"'--http=:80'": true, "-f, /etc/limpet": false} {
+		for _, asLimpet := range []bool{false, true} {
+			report, err := Files([]string{"-"}, strings.NewReader(service("web", `limpet.dev/listen: "9000:80"`, "")+installed(args)), Options{AsLimpet: asLimpet})
+			if err != nil || refused != (len(report.Findings) == 1 && report.Findings[0].Code == "port-not-allowed") {
+				t.Errorf("serve %s, as Limpet %t: got %+v, %v", args, asLimpet, report, err)
+			}
+		}
+	}
+}

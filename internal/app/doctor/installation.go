@@ -11,6 +11,7 @@ import (
 
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -63,6 +64,7 @@ func (e *exam) addInstallation(i *installation, args []string) {
 	flags.StringVar(&i.dns, "dns", "off", "")
 	flags.StringVar(&i.cookieSecretFile, "cookie-secret-file", "", "")
 	flags.StringVar(&i.trusted, "trusted-proxies", "", "")
+	manifests, streamPorts := flags.StringP("filename", "f", "", ""), flags.String("stream-ports", "", "")
 	err := flags.Parse(args)
 	if strings.Contains(i.namespace, "$(") { // the pod's own, by the downward API
 		i.namespace = i.workload.ref.Namespace
@@ -74,6 +76,9 @@ func (e *exam) addInstallation(i *installation, args []string) {
 		if i.options = e.Compile; !slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, "$(") }) {
 			e.add(finding.Error, dialect.CodeBadValue, i.workload.ref, i.field, "limpet serve will not start: "+err.Error(), "correct the argument")
 		}
+	}
+	if *manifests == "" && *streamPorts == "" && i.options.StreamPorts == nil { // whatever doctor reads, it reads a cluster
+		i.options.StreamPorts = native.NoPorts
 	}
 	e.installations = append(e.installations, i)
 }

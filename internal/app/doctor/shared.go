@@ -13,6 +13,7 @@ import (
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/dialect"
 	gkedialect "limpet.dev/limpet/internal/compile/gke"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/nodeagent"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
@@ -67,7 +68,7 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 
 	for _, f := range nodeagent.Findings(&e.set) {
 		// The annotation that asks the agent may be meant for another door.
-		if f.Object.Kind != string(objects.Service) || len(e.uses[compile.PoolName(f.Object.Namespace, f.Object.Name)]) == 0 {
+		if f.Object.Kind != string(objects.Service) || len(e.uses[ir.PoolName(f.Object.Namespace, f.Object.Name)]) == 0 {
 			e.adopt(f)
 		}
 	}

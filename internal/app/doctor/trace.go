@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -85,7 +85,7 @@ func (e *exam) trace() {
 
 func (p *path) serviceRef() finding.Ref { return objects.Service.RefOf(p.service) }
 
-func (p *path) pool() string { return compile.PoolName(p.service.Namespace, p.service.Name) }
+func (p *path) pool() string { return ir.PoolName(p.service.Namespace, p.service.Name) }
 
 func (e *exam) describe(p *path) Path {
 	d := Path{Ingress: p.ingress.ref, Host: p.host, Path: p.path, Controller: p.ingress.controller.name, Affinity: e.affinityOf(p)}

@@ -69,23 +69,22 @@ func (r *reporter) appendPods(pods []affinity.Pod, slice *discoveryv1.EndpointSl
 			State: stateOf(e.Conditions), Terminating: dialect.OrZero(e.Conditions.Terminating),
 			Endpoints: []affinity.Endpoint{{Addr: addr, Ports: ports}},
 		}
-		if e.TargetRef != nil {
-			pod.UID = string(e.TargetRef.UID)
-			if object, ok := objects.Pod.Get(r.Set, slice.Namespace, e.TargetRef.Name); ok && r.drains(object) {
-				pod.State = min(pod.State, affinity.Draining)
+		if pods = append(pods, pod); e.TargetRef != nil {
+			added := &pods[len(pods)-1]
+			added.UID = string(e.TargetRef.UID)
+			if object, ok := objects.Pod.Get(r.Set, slice.Namespace, e.TargetRef.Name); ok {
+				native.Pod(&r.Reporter, object, added)
 			}
 		}
-		pods = append(pods, pod)
 	}
 	return pods
 }
 
 // Drains reports whether a Pod is marked to take no new sessions.
-func Drains(pod *corev1.Pod) bool { return newReporter(new(objects.Set)).drains(pod) }
-
-func (r *reporter) drains(pod *corev1.Pod) bool {
-	drain, _ := dialect.Parse(&r.Reporter, dialect.Annotated(objects.Pod.RefOf(pod), pod.Annotations), native.AnnotationDrain, dialect.ParseSwitch)
-	return drain
+func Drains(object *corev1.Pod) bool {
+	pod := affinity.Pod{State: affinity.Ready}
+	native.Pod(&dialect.Reporter{Set: new(objects.Set)}, object, &pod)
+	return pod.State == affinity.Draining
 }
 
 // stateOf looks at terminating first, because publishNotReadyAddresses reports

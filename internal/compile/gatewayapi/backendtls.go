@@ -163,7 +163,7 @@ func (t *tlsPolicy) readOnce() {
 	t.read = true
 	t.readValidation()
 	if len(t.spec.Options) > 0 {
-		t.degraded.add(t.warn(&problem{dialect.CodeUnsupported, "spec.options", "Limpet has no TLS options", "remove them"}))
+		t.degraded.add(t.ignore(policyOptions, "spec.options"))
 	}
 	var lost fault
 	applies := false

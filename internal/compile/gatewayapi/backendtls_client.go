@@ -40,24 +40,30 @@ func (g *gateway) readClientCertificate() (c clientCertificate) {
 	return c
 }
 
-// backendsOf returns a rule's backends as this Gateway reaches them.
-func (g *gateway) backendsOf(u *rule) []snapshot.Backend {
-	if g.client == (clientCertificate{}) {
-		return u.Backends
-	}
-	backends := slices.Clone(u.Backends) // other Gateways serve the rule too
-	for i := range backends {
-		switch b := &backends[i]; {
-		case !b.Protocol.HasTLS() || b.Status != 0:
-		case g.client.pair == nil:
-			b.Status, b.Cause = u.route.errorStatus(), "the client certificate of "+g.ref.String()+" cannot be used"
-		default:
-			s := b.TLS.Settings()
-			s.Certificate = g.client.pair
-			b.TLS = snapshot.NewClientTLS(s)
+type servedRule struct {
+	*snapshot.Rule
+	route *route
+}
+
+// ApplyClientCertificates runs last. It gives each such Gateway its own copy of the
+// backends, which later edits of a route's would miss.
+func (p *Plan) ApplyClientCertificates() {
+	for _, g := range p.gateways {
+		for _, u := range g.rules {
+			u.Backends = slices.Clone(u.Backends)
+			for i := range u.Backends {
+				switch b := &u.Backends[i]; {
+				case !b.Protocol.HasTLS() || b.Status != 0:
+				case g.client.pair == nil:
+					b.Status, b.Cause = u.route.errorStatus(), "the client certificate of "+g.ref.String()+" cannot be used"
+				default:
+					s := b.TLS.Settings()
+					s.Certificate = g.client.pair
+					b.TLS = snapshot.NewClientTLS(s)
+				}
+			}
 		}
 	}
-	return backends
 }
 
 // unresolved is the fault of the Gateway's ResolvedRefs, which sums up its listeners' too.

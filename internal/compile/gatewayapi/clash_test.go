@@ -49,3 +49,13 @@ func TestBadCookieAttributesOnARoute(t *testing.T) {
 		equal(t, text, faults(r), []string{"r limpet.dev/Degraded=True UnsupportedValue"})
 	}
 }
+
+func TestCookiesOfAGatewayWithAClientCertificate(t *testing.T) {
+	edge := api("Gateway", "edge", "gatewayClassName: limpet, tls: {backend: {clientCertificateRef: {name: client}}}, listeners: ["+plain+"]")
+	annotated := strings.Replace(route("s", sticky("{path: {value: /b}}", "{cookie: {name: sid}}")), "AGE", "AGE, annotations: {limpet.dev/cookie: SameSite=Strict}", 1)
+	r := build(t, secret(t, "client"), edge, route("r", sticky("{path: {value: /a}}", "{cookie: {name: sid}}")), annotated)
+	older, newer := rules(r)[0].Backends[0].Policy.Cookie, rules(r)[1].Backends[0].Policy.Cookie
+	if older.Name != "sid" || !strings.HasPrefix(newer.Name, "sid-") || newer.SameSite != "Strict" {
+		t.Errorf("the cookies are %+v and %+v", older, newer)
+	}
+}

@@ -7,7 +7,6 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -27,6 +26,8 @@ type gateway struct {
 	refused   fault
 	noAddress fault
 	client    clientCertificate
+	// rules are its copies of its routes' rules, if it has a client certificate.
+	rules []servedRule
 }
 
 func (g *gateway) unserved() fault {
@@ -34,10 +35,6 @@ func (g *gateway) unserved() fault {
 }
 
 func (g *gateway) served() bool { return g.unserved().none() }
-
-func noParameters(field string) *problem {
-	return &problem{dialect.CodeUnsupported, field, "Limpet takes no parameters from objects", "remove the field, and use the flags of limpet serve"}
-}
 
 // readClasses returns Limpet's classes by name.
 func (p *Plan) readClasses() map[string]*class {
@@ -52,7 +49,7 @@ func (p *Plan) readClasses() map[string]*class {
 		}
 		c := &class{subject: s}
 		if spec.ParametersRef != nil {
-			c.refused = fail(s, gatewayv1.GatewayClassReasonInvalidParameters, noParameters("spec.parametersRef"))
+			c.refused = fail(s, gatewayv1.GatewayClassReasonInvalidParameters, classParameters.at("spec.parametersRef"))
 		}
 		ours[s.ref.Name] = c
 		p.classes = append(p.classes, c)
@@ -84,18 +81,18 @@ func (p *Plan) readGateways(classes map[string]*class) {
 func (g *gateway) read() {
 	if infra := g.spec.Infrastructure; infra != nil {
 		if infra.ParametersRef != nil {
-			g.refused.add(fail(g.subject, gatewayv1.GatewayReasonInvalidParameters, noParameters("spec.infrastructure.parametersRef")))
+			g.refused.add(fail(g.subject, gatewayv1.GatewayReasonInvalidParameters, gatewayParameters.at("spec.infrastructure.parametersRef")))
 		}
 		if len(infra.Labels)+len(infra.Annotations) > 0 {
-			g.warn(&problem{dialect.CodeUnsupported, "spec.infrastructure", "Limpet creates no objects for a Gateway", "put the labels and annotations on Limpet's own Service"})
+			g.ignore(infrastructure, "spec.infrastructure")
 		}
 	}
 	g.client = g.readClientCertificate()
 	if a := g.spec.AllowedListeners; a != nil && a.Namespaces != nil && or(a.Namespaces.From, gatewayv1.NamespacesFromNone) != gatewayv1.NamespacesFromNone {
-		g.without(&problem{dialect.CodeUnsupported, "spec.allowedListeners", "Limpet does not read ListenerSets", "move their listeners to spec.listeners"})
+		g.ignore(listenerSets, "spec.allowedListeners")
 	}
 	if g.spec.DefaultScope == gatewayv1.GatewayDefaultScopeAll {
-		g.without(&problem{dialect.CodeUnsupported, "spec.defaultScope", "Limpet has no default Gateways", "name this Gateway in each route's parentRefs"})
+		g.ignore(defaultScope, "spec.defaultScope")
 	}
 	size := cmp.Or(tooMany("spec.listeners", len(g.spec.Listeners), maxListeners), tooMany("spec.addresses", len(g.spec.Addresses), maxAddresses))
 	if len(g.spec.Listeners) == 0 {

@@ -133,7 +133,7 @@ func (l *listener) readTLS(spec gatewayv1.ListenerTLSConfig) {
 			"verify them in front of Limpet or in the pod, and remove the field"})
 	}
 	if len(spec.Options) > 0 {
-		g.warn(&problem{dialect.CodeUnsupported, field + ".options", "Limpet has no TLS options", "remove the field"})
+		g.ignore(listenerOptions, field+".options")
 	}
 	if len(spec.CertificateRefs) == 0 {
 		l.failCertificate(gatewayv1.ListenerReasonInvalidCertificateRef, invalid(field+".certificateRefs", "an HTTPS listener needs a certificate", "name a TLS Secret"))

@@ -47,7 +47,7 @@ func (b *backendPolicy) read() {
 		return
 	}
 	if spec.RetryConstraint != nil {
-		b.degraded.add(b.without(noRetries("spec.retryConstraint")))
+		b.degraded.add(b.ignore(retryConstraint, "spec.retryConstraint"))
 	}
 	for _, p := range problems {
 		b.degraded.add(b.warn(p))

@@ -71,7 +71,7 @@ func (r *route) readRule(field string, matches []match, spec RuleBody) *rule {
 	u.Filters = u.readFilters(field+".filters", spec.Filters, false)
 	u.readTimeouts(spec.Timeouts)
 	if spec.Retry != nil {
-		r.degraded.add(r.without(noRetries(field + ".retry")))
+		r.degraded.add(r.ignore(retry, field+".retry"))
 	}
 	if bad := tooMany(field+".backendRefs", len(spec.BackendRefs), maxBackends); bad != nil {
 		u.reject(bad)
@@ -94,11 +94,6 @@ func (r *route) readRule(field string, matches []match, spec RuleBody) *rule {
 	return u
 }
 
-func noRetries(field string) *problem {
-	return &problem{dialect.CodeUnsupported, field, "Limpet retries only a request that has not reached a pod",
-		"remove the field; limpet.dev/on-failure on the Service governs failed dials"}
-}
-
 // readBackend returns a backend, and the Service that the route may name for it.
 func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot.Backend, finding.Ref) {
 	r := u.route
@@ -110,7 +105,7 @@ func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot
 	}
 	switch forbidden := r.plan.forbidden(field, r.ref, service); {
 	case or(ref.Group, "") != "" || or(ref.Kind, "Service") != "Service":
-		unresolved(gatewayv1.RouteReasonInvalidKind, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", "name a Service, and leave out group and kind"})
+		unresolved(gatewayv1.RouteReasonInvalidKind, otherBackends.at(field))
 		service = finding.Ref{}
 	case forbidden != nil:
 		unresolved(gatewayv1.RouteReasonRefNotPermitted, forbidden)

@@ -61,7 +61,7 @@ func (g *gateway) rank(kind ownership.Kind) int { return g.plan.model.Held.Of(g.
 
 // sharesAddress reports whether the Gateway asks for Limpet's own address.
 func (g *gateway) sharesAddress() bool {
-	return g.object.GetAnnotations()[AnnotationSharedAddress] == "true" ||
+	return g.plan.model.Gateways[g.ref].SharesAddress ||
 		slices.ContainsFunc(g.spec.Addresses, func(a gatewayv1.GatewaySpecAddress) bool { return slices.Contains(g.plan.Published, a.Value) })
 }
 

@@ -70,7 +70,10 @@ func (l *listener) routesOn(at socket) (routes []*ir.Route) {
 
 func (l *listener) buildRule(u *rule, m *match, at socket) *snapshot.Rule {
 	r := u.Rule
-	r.Match, r.Backends = m.Match, l.gateway.backendsOf(u)
+	r.Match = m.Match
+	if g := l.gateway; g.client != (clientCertificate{}) {
+		g.rules = append(g.rules, servedRule{&r, u.route})
+	}
 	if r.Match.Only = snapshot.HTTP; l.secure() {
 		r.Match.Only = snapshot.HTTPS
 	}

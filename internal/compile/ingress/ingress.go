@@ -138,7 +138,7 @@ func withBackend(m *ir.Model, r *ir.Path, match snapshot.Match, spec networkingv
 		port := ir.PortRef{Name: spec.Service.Port.Name, Number: spec.Service.Port.Number}
 		backend, _ = m.Services.Backend(r.Ingress.Namespace, spec.Service.Name, port, at)
 		if r.Service = m.Services.Get(r.Ingress.Namespace, spec.Service.Name); r.Service != nil {
-			r.ServicePort = r.Service.Port(port, affinity.TCP)
+			r.ServicePort, r.ProxyProtocol = r.Service.Port(port, affinity.TCP), r.Service.ProxyProtocol
 		}
 	case resource != nil && resource.Kind == string(objects.Pod) && resource.Name != "" &&
 		(resource.APIGroup == nil || *resource.APIGroup == "" || *resource.APIGroup == "core"):
@@ -148,6 +148,8 @@ func withBackend(m *ir.Model, r *ir.Path, match snapshot.Match, spec networkingv
 		backend = ir.ClosedBackend("the route has no backend that Limpet can serve")
 	}
 	r.Rule = &snapshot.Rule{Owner: r.Ingress.Object, Match: match, Backends: []snapshot.Backend{backend}, Timeouts: ir.DefaultTimeouts}
+	// Even an Ingress without annotations may come from ingress-nginx, and its application may rely on these.
+	r.Rule.Filters.PlainHeaderNames, r.Rule.Filters.OneForwardedFor = true, true
 	return r
 }
 

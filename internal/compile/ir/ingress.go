@@ -2,6 +2,7 @@ package ir
 
 import (
 	"cmp"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -46,8 +47,8 @@ type Path struct {
 	ServicePort *corev1.ServicePort
 	// Passthrough routes the host by SNI instead.
 	Passthrough bool
-	// ProxyProtocol reads the version of a passthrough's PROXY header. Only the path that gets the host is asked.
-	ProxyProtocol func() uint8
+	// ProxyProtocol is the version of a passthrough's PROXY header.
+	ProxyProtocol uint8
 	// Guarded says that the rule restricts access, which a passthrough cannot enforce.
 	Guarded bool
 }
@@ -65,6 +66,9 @@ func (m *Model) Paths() (all []*Path) {
 
 // IsExact reports whether the path was written as Exact.
 func (r *Path) IsExact() bool { return r.PathType == networkingv1.PathTypeExact }
+
+// IsACME reports whether the path is for ACME's challenges, which are spared TLS redirects and auth, as in ingress-nginx.
+func (r *Path) IsACME() bool { return strings.HasPrefix(r.Path, "/.well-known/acme-challenge") }
 
 // TlsHosts returns an entry's hosts as written. One that lists none is for those of the rules.
 func (in *Ingress) TlsHosts(spec networkingv1.IngressTLS) (hosts []string) {
@@ -87,6 +91,3 @@ func ClassOf(object *networkingv1.Ingress) string {
 	}
 	return object.Annotations[ClassAnnotation]
 }
-
-// A path that is an expression matches from the start, in any letter case.
-const RegexStart, RegexEnd = "(?i)^(?:", ")"

@@ -15,6 +15,7 @@ type Model struct {
 	*dialect.Reporter
 	Services *Services
 	Secrets  *Secrets
+	Gateways map[finding.Ref]*Gateway
 
 	// Ingresses are those of our classes, oldest first.
 	Ingresses []*Ingress
@@ -30,6 +31,9 @@ type Model struct {
 	Held    ownership.Ranks
 	Outcome ownership.Outcome
 }
+
+// A Gateway is what one's annotations ask for.
+type Gateway struct{ SharesAddress bool }
 
 // A Route is a rule for a host.
 type Route struct {

@@ -19,6 +19,8 @@ type Service struct {
 	dialect.Annotations
 	Source        *corev1.Service
 	ProxyProtocol uint8
+	// Listen has the entries of that annotation.
+	Listen []string
 }
 
 // At returns a field of the Service.

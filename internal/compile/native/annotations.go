@@ -10,7 +10,6 @@ import (
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/compile/ir"
-	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -45,35 +44,37 @@ type annotation struct {
 	policy    reader[snapshot.Policy]
 	onService reader[ir.Service]
 	onPath    reader[ir.Path]
-	// elsewhere has the kinds on which other code reads it.
-	elsewhere []string
+	// onIngress runs after the others, and may add paths.
+	onIngress func(m *ir.Model, in *ir.Ingress)
+	// onRoute gets the rules of an HTTPRoute or a GRPCRoute that issue a cookie.
+	onRoute   reader[ir.CookieRule]
+	onGateway reader[ir.Gateway]
+	onPod     reader[affinity.Pod]
 }
 
 // table has every annotation, in the order in which they apply.
 var table = []annotation{
 	{name: AnnotationAffinity, policy: sets(ParseSources, func(p *snapshot.Policy, sources []snapshot.Source) { p.Sources = sources })},
-	{name: AnnotationCookie, policy: readCookie, elsewhere: []string{string(objects.HTTPRoute), string(objects.GRPCRoute)}},
+	{name: AnnotationCookie, policy: readCookie, onRoute: readRouteCookie},
 	{name: AnnotationTimeout, policy: sets(dialect.ParseTimeout, func(p *snapshot.Policy, d time.Duration) { p.Timeout, p.Cookie.Idle = d, d })},
 	{name: AnnotationOnFailure, policy: sets(parseOnFailure, func(p *snapshot.Policy, v snapshot.Policy) { p.OnFailure, p.Wait = v.OnFailure, v.Wait })},
 	{name: AnnotationOnMissingKey, policy: sets(parseOnMissingKey, func(p *snapshot.Policy, reject bool) { p.RejectMissing = reject })},
 	{name: AnnotationEnds, policy: sets(parseEnds, func(p *snapshot.Policy, last bool) { p.EndsWithLastConnection = last })},
 	{name: AnnotationPlacement, onService: sets(parsePlacement, func(s *ir.Service, v affinity.Placement) { s.Balance.Placement = v })},
 	{name: AnnotationMaxSessions, onService: sets(parseMaxSessions, func(s *ir.Service, n int) { s.Balance.MaxSessions = n })},
-	{name: AnnotationProxyProtocol, onService: sets(parseProxyProtocol, func(s *ir.Service, v uint8) { s.ProxyProtocol = v }), onPath: readProxyProtocol},
+	{name: AnnotationProxyProtocol, onService: sets(parseProxyProtocol, func(s *ir.Service, v uint8) { s.ProxyProtocol = v }),
+		onPath: sets(parseProxyProtocol, func(p *ir.Path, v uint8) { p.ProxyProtocol = v })},
 	{name: AnnotationPassthrough, onPath: sets(dialect.ParseSwitch, func(p *ir.Path, on bool) { p.Passthrough = p.Passthrough || on })},
-
-	{name: AnnotationListen, elsewhere: []string{string(objects.Service)}}, // Listen
-	{name: AnnotationPodHost, elsewhere: onIngress},                        // podHost
-	{name: AnnotationPodPath, elsewhere: onIngress},                        // podPath
-	{name: AnnotationKeepHeaders, elsewhere: onIngress},                    // RequestHeaders
-	{name: AnnotationTLSRedirect, elsewhere: onIngress},                    // package nginx, beside its own
-	{name: AnnotationAuthCA, elsewhere: onIngress},                         // the same
-	{name: AnnotationAuthVerify, elsewhere: onIngress},                     // the same
-	{name: AnnotationDrain, elsewhere: []string{string(objects.Pod)}},      // package endpoints
-	{name: gatewayapi.AnnotationSharedAddress, elsewhere: []string{string(objects.Gateway)}},
+	{name: AnnotationListen, onService: sets(splitListen, func(s *ir.Service, entries []string) { s.Listen = entries })},
+	{name: AnnotationKeepHeaders, onPath: sets(parseKeptHeaders, keepHeaders)},
+	{name: AnnotationTLSRedirect, onPath: sets(dialect.ParseSwitch, redirectToTLS)},
+	{name: AnnotationAuthVerify, onPath: readAuthVerify},
+	{name: AnnotationAuthCA, onIngress: readAuthCA},
+	{name: AnnotationPodHost, onIngress: readPodHost},
+	{name: AnnotationPodPath, onIngress: readPodPath},
+	{name: gatewayapi.AnnotationSharedAddress, onGateway: sets(dialect.ParseSwitch, func(g *ir.Gateway, on bool) { g.SharesAddress = on })},
+	{name: AnnotationDrain, onPod: sets(dialect.ParseSwitch, drain)},
 }
-
-var onIngress = []string{string(objects.Ingress)}
 
 var (
 	parsePlacement     = dialect.OneOf(map[string]affinity.Placement{"hash": affinity.Hash, "least-sessions": affinity.LeastSessions})
@@ -88,15 +89,14 @@ func parseMaxSessions(text string) (int, *dialect.Problem) {
 	return int(n), nil
 }
 
-// readProxyProtocol lets an Ingress's version outrank its Service's.
-func readProxyProtocol(r *dialect.Reporter, n dialect.Annotations, name string, paths ...*ir.Path) {
-	for _, p := range paths {
-		p.ProxyProtocol = func() uint8 {
-			version, given := dialect.Parse(r, n, name, parseProxyProtocol)
-			if !given && p.Service != nil {
-				return p.Service.ProxyProtocol
-			}
-			return version
-		}
+func redirectToTLS(p *ir.Path, wanted bool) {
+	if !wanted || !p.IsACME() {
+		p.Rule.Filters.RequireTLS, p.Rule.Filters.PreferTLS = wanted, false
+	}
+}
+
+func drain(pod *affinity.Pod, on bool) {
+	if on {
+		pod.State = min(pod.State, affinity.Draining)
 	}
 }

@@ -26,26 +26,18 @@ func readCookie(r *dialect.Reporter, n dialect.Annotations, name string, policie
 	}
 }
 
-// routeCookieAttributes applies Limpet's cookie annotation on HTTPRoutes and GRPCRoutes.
-func routeCookieAttributes(m *ir.Model) {
-	rules := m.Cookies
-	var attributes snapshot.Cookie
-	var valid bool
-	for i, r := range rules {
-		if i == 0 || r.Owner != rules[i-1].Owner {
-			n, before := dialect.Annotated(r.Owner, r.Object.GetAnnotations()), len(m.Findings)
-			if attributes, valid = dialect.Parse(m.Reporter, n, AnnotationCookie, parseCookie); valid {
-				secureIfNeeded(m.Reporter, &attributes, n.Field(AnnotationCookie))
-			}
-			if valid && (attributes.Name != "" || attributes.Path != "/" || attributes.MaxAge != 0) {
-				m.Warn(dialect.CodeUnusedAnnotation, n.Field(AnnotationCookie), "on a route, this sets no name, Path or Max-Age", "set those in sessionPersistence")
-			}
-			for _, f := range m.Findings[before:] {
-				r.Degrade(f)
-			}
-		}
-		for j := 0; valid && j < len(r.Backends); j++ {
-			dialect.SetCookieAttributes(&r.Backends[j].Policy, attributes)
+// readRouteCookie sets only the attributes that sessionPersistence has no field for.
+func readRouteCookie(r *dialect.Reporter, n dialect.Annotations, name string, rules ...*ir.CookieRule) {
+	c, ok := dialect.Parse(r, n, name, parseCookie)
+	if !ok {
+		return
+	}
+	if secureIfNeeded(r, &c, n.Field(name)); c.Name != "" || c.Path != "/" || c.MaxAge != 0 {
+		r.Warn(dialect.CodeUnusedAnnotation, n.Field(name), "on a route, this sets no name, Path or Max-Age", "set those in sessionPersistence")
+	}
+	for _, rule := range rules {
+		for i := range rule.Backends {
+			dialect.SetCookieAttributes(&rule.Backends[i].Policy, c)
 		}
 	}
 }

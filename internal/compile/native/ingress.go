@@ -15,7 +15,16 @@ func Apply(m *ir.Model) {
 			applyToPaths(m, in)
 		}
 	}
-	routeCookieAttributes(m)
+	for i := range m.Cookies {
+		r := &m.Cookies[i]
+		before := len(m.Findings)
+		for _, a := range table {
+			a.onRoute.apply(m.Reporter, dialect.Annotated(r.Owner, r.Object.GetAnnotations()), a.name, r)
+		}
+		for _, f := range m.Findings[before:] {
+			r.Degrade(f)
+		}
+	}
 }
 
 func applyToPaths(m *ir.Model, in *ir.Ingress) {
@@ -39,22 +48,15 @@ func applyToPaths(m *ir.Model, in *ir.Ingress) {
 	if n.Has(AnnotationProxyProtocol) && !in.Paths[0].Passthrough {
 		m.Warn(dialect.CodeUnusedAnnotation, n.Field(AnnotationProxyProtocol), "for an Ingress, only TLS passthrough sends a PROXY header", "add "+AnnotationPassthrough+`: "true", or remove this`)
 	}
-	podHost(m, n, in.Paths)
-	in.Paths = append(podPath(m, n, in.Paths), in.Paths...)
-}
-
-// RequestHeaders gives every Ingress ingress-nginx's care with request headers. One
-// without annotations may have come from there too, and its application may rely on it.
-func RequestHeaders(m *ir.Model) {
-	for _, in := range m.Ingresses {
-		if len(in.Paths) == 0 {
-			continue
-		}
-		keep, _ := dialect.Parse(m.Reporter, in.Annotations, AnnotationKeepHeaders, parseKeptHeaders)
-		for _, r := range in.Paths {
-			r.Rule.Filters.PlainHeaderNames, r.Rule.Filters.OneForwardedFor = !keep.underscores, !keep.forwardedFor
+	for _, a := range table {
+		if a.onIngress != nil && n.Has(a.name) {
+			a.onIngress(m, in)
 		}
 	}
+}
+
+func keepHeaders(p *ir.Path, keep keptHeaders) {
+	p.Rule.Filters.PlainHeaderNames, p.Rule.Filters.OneForwardedFor = !keep.underscores, !keep.forwardedFor
 }
 
 type keptHeaders struct{ underscores, forwardedFor bool }

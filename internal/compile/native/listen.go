@@ -48,6 +48,9 @@ const maxListen = 2048
 // A PortRange includes both its ends.
 type PortRange struct{ First, Last uint16 }
 
+// NoPorts is a list that is not empty, and allows no port.
+var NoPorts = []PortRange{{}}
+
 // ParsePortRange reads 1000 or 30000-30100.
 func ParsePortRange(text string) (PortRange, error) {
 	from, to, isRange := strings.Cut(text, "-")
@@ -124,15 +127,15 @@ func parseListenItem(text string) (item listenItem, p *dialect.Problem) {
 	return item, nil
 }
 
-// listenRequests reads a Service's listen annotation. A bad entry leaves the others open.
+func splitListen(text string) ([]string, *dialect.Problem) {
+	return strings.Split(strings.TrimSuffix(text, ","), ","), nil
+}
+
+// listenRequests parses a Service's entries. A bad one leaves the others open.
 func (l listener) listenRequests(s *ir.Service) (wanted []listenRequest) {
-	n := s.Annotations
-	entries, _ := dialect.Parse(l.Reporter, n, AnnotationListen, func(text string) ([]string, *dialect.Problem) {
-		return strings.Split(strings.TrimSuffix(text, ","), ","), nil
-	})
-	for _, text := range entries {
+	for _, text := range s.Listen {
 		if item, p := parseListenItem(strings.TrimSpace(text)); p != nil {
-			l.BadValue(n.Field(AnnotationListen), p)
+			l.BadValue(s.Field(AnnotationListen), p)
 		} else {
 			wanted = append(wanted, listenRequest{listenItem: item, text: text, owner: s})
 		}

@@ -68,10 +68,8 @@ func selectPod(rule *snapshot.Rule, selector *snapshot.PodSelector) {
 	}
 }
 
-func podHost(m *ir.Model, n dialect.Annotations, routes []*ir.Path) {
-	if !n.Has(AnnotationPodHost) {
-		return
-	}
+func readPodHost(m *ir.Model, in *ir.Ingress) {
+	n, routes := in.Annotations, in.Paths
 	selector, valid := dialect.Parse(m.Reporter, n, AnnotationPodHost, parsePodHost)
 	used := false
 	for _, r := range routes {
@@ -105,19 +103,18 @@ func namesPods(host string, s *snapshot.PodSelector) bool {
 	return ok && fits && s.Ordinal && label != "" && strings.Trim(label, "0123456789") == ""
 }
 
-// podPath returns, for each host, a per-pod copy of the route that serves the
+// readPodPath adds, for each host, a per-pod copy of the route that serves the
 // pattern's fixed start. Other paths of that route are balanced as before.
-func podPath(m *ir.Model, n dialect.Annotations, routes []*ir.Path) (added []*ir.Path) {
-	if !n.Has(AnnotationPodPath) {
-		return nil
-	}
+func readPodPath(m *ir.Model, in *ir.Ingress) {
+	n, routes := in.Annotations, in.Paths
 	selector, valid := dialect.Parse(m.Reporter, n, AnnotationPodPath, parsePodPath)
 	if !valid {
 		for _, r := range routes {
 			closeRoute(r, AnnotationPodPath)
 		}
-		return nil
+		return
 	}
+	var added []*ir.Path
 	places := map[string]int{} // in added, by host
 	for _, r := range routes {
 		start := strings.TrimRight(strings.TrimSuffix(r.Path, "*"), "/") + "/"
@@ -143,5 +140,5 @@ func podPath(m *ir.Model, n dialect.Annotations, routes []*ir.Path) (added []*ir
 	for _, r := range added {
 		r.Path = selector.Prefix
 	}
-	return added
+	in.Paths = append(added, routes...)
 }

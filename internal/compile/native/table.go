@@ -5,7 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -24,10 +28,34 @@ func sets[T, V any](parse func(string) (V, *dialect.Problem), set func(*T, V)) r
 	}
 }
 
-// apply does nothing for a row without this reader.
+// apply does nothing for a row without this reader, or an object without the annotation.
 func (read reader[T]) apply(r *dialect.Reporter, n dialect.Annotations, name string, targets ...*T) {
-	if read != nil {
+	if read != nil && n.Has(name) {
 		read(r, n, name, targets...)
+	}
+}
+
+// Gateways reads the annotations of every Gateway.
+func Gateways(r *dialect.Reporter) map[finding.Ref]*ir.Gateway {
+	all := map[finding.Ref]*ir.Gateway{}
+	for _, object := range objects.Gateway.All(r.Set) {
+		n, g := dialect.Annotated(objects.Gateway.RefOf(object), object.GetAnnotations()), new(ir.Gateway)
+		for _, a := range table {
+			a.onGateway.apply(r, n, a.name, g)
+		}
+		all[n.Object] = g
+	}
+	return all
+}
+
+// Pod edits a pod by the annotations of its object.
+func Pod(r *dialect.Reporter, object *corev1.Pod, pod *affinity.Pod) {
+	if len(object.Annotations) == 0 {
+		return
+	}
+	n, targets := dialect.Annotated(objects.Pod.RefOf(object), object.Annotations), []*affinity.Pod{pod}
+	for _, a := range table {
+		a.onPod.apply(r, n, a.name, targets...)
 	}
 }
 
@@ -35,14 +63,16 @@ func (read reader[T]) apply(r *dialect.Reporter, n dialect.Annotations, name str
 func Annotations() map[string][]string {
 	all := map[string][]string{}
 	for _, a := range table {
-		var kinds []string
-		if a.policy != nil || a.onService != nil {
-			kinds = append(kinds, string(objects.Service))
+		add := func(valid bool, kinds ...string) {
+			if valid {
+				all[a.name] = append(all[a.name], kinds...)
+			}
 		}
-		if a.policy != nil || a.onPath != nil {
-			kinds = append(kinds, string(objects.Ingress))
-		}
-		all[a.name] = append(kinds, a.elsewhere...)
+		add(a.policy != nil || a.onService != nil, string(objects.Service))
+		add(a.policy != nil || a.onPath != nil || a.onIngress != nil, string(objects.Ingress))
+		add(a.onRoute != nil, string(objects.HTTPRoute), string(objects.GRPCRoute))
+		add(a.onGateway != nil, string(objects.Gateway))
+		add(a.onPod != nil, string(objects.Pod))
 	}
 	return all
 }

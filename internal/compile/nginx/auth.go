@@ -11,14 +11,9 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation"
-
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/ir"
-	"limpet.dev/limpet/internal/compile/native"
-	"limpet.dev/limpet/internal/model/finding"
-	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/upstream/connect"
 )
@@ -39,14 +34,12 @@ var (
 func (x *reader) externalAuth() *snapshot.ExternalAuth {
 	if !x.given("auth-url") {
 		x.unused("auth-url", "auth-method", "auth-signin", "auth-signin-redirect-param", "auth-response-headers", "auth-request-redirect", "auth-always-set-cookie")
-		x.verifyAuth(nil)
 		return nil
 	}
 	auth := guardValue(x, "auth-url", nil, x.parseAuthURL)
 	if auth == nil {
 		return nil
 	}
-	x.verifyAuth(auth)
 	auth.Method = guardValue(x, "auth-method", http.MethodGet, dialect.OneOf(map[string]string{
 		"GET": "GET", "HEAD": "HEAD", "POST": "POST", "PUT": "PUT", "PATCH": "PATCH", "DELETE": "DELETE", "OPTIONS": "OPTIONS",
 	}))
@@ -59,48 +52,10 @@ func (x *reader) externalAuth() *snapshot.ExternalAuth {
 	return auth
 }
 
-// verifyAuth says what an https URL's certificate is checked against.
-func (x *reader) verifyAuth(auth *snapshot.ExternalAuth) {
-	if auth == nil || auth.TLS == nil {
-		for _, name := range []string{native.AnnotationAuthCA, native.AnnotationAuthVerify} {
-			if x.Has(name) {
-				x.Warn(dialect.CodeUnusedAnnotation, x.Field(name), "this has no effect without an https URL in "+Prefix+"auth-url", "add that, or remove this")
-			}
-		}
-		return
-	}
-	verify, given := dialect.Parse(x.Reporter, x.Annotations, native.AnnotationAuthVerify, dialect.ParseSwitch)
-	s := snapshot.TLSSettings{Verify: verify || !given}
-	if x.Has(native.AnnotationAuthCA) {
-		ca, p := x.authCA(strings.TrimSpace(x.Values[native.AnnotationAuthCA]))
-		if p == nil && !s.Verify {
-			p = dialect.Bad(native.AnnotationAuthVerify+" says not to use it", "remove one of the two")
-		}
-		if p != nil {
-			x.closeFor(native.AnnotationAuthCA, p)
-			return
-		}
-		s.CAs = []*snapshot.CABundle{ca}
-	}
-	if auth.TLS = forHost(s, auth.Host); auth.Rule != nil {
-		auth.Rule.Backends[0].TLS = auth.TLS
-	}
-}
-
-func (x *reader) authCA(text string) (*snapshot.CABundle, *dialect.Problem) {
-	word, name, _ := strings.Cut(text, "/")
-	kind := map[string]string{"configmap": string(objects.ConfigMap), "secret": string(objects.Secret)}[strings.ToLower(word)]
-	if kind == "" || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return nil, dialect.Bad(fmt.Sprintf("%.80q names no ConfigMap or Secret", text), "write configmap/NAME or secret/NAME, of the Ingress's namespace")
-	}
-	return x.Secrets.CABundle(finding.Ref{Kind: kind, Namespace: x.Object.Namespace, Name: name})
-}
-
-// forHost returns the settings for a URL's host, which may have a port.
-func forHost(s snapshot.TLSSettings, host string) *snapshot.ClientTLS {
-	s.ServerName = strings.TrimSuffix((&url.URL{Host: host}).Hostname(), ".")
-	s.Names = []string{s.ServerName}
-	return snapshot.NewClientTLS(s)
+// verifiedFor returns the TLS settings for a URL's host, which may have a port.
+func verifiedFor(host string) *snapshot.ClientTLS {
+	name := strings.TrimSuffix((&url.URL{Host: host}).Hostname(), ".")
+	return snapshot.NewClientTLS(snapshot.TLSSettings{Verify: true, ServerName: name, Names: []string{name}})
 }
 
 func parseAuthHeaders(text string) ([]string, *dialect.Problem) {
@@ -144,10 +99,13 @@ func (x *reader) parseAuthURL(text string) (*snapshot.ExternalAuth, *dialect.Pro
 	target, p := parseTemplate(m[3], forURL)
 	auth := &snapshot.ExternalAuth{Target: target, Loopback: x.FromFiles}
 	useTLS := m[1] != "http"
-	if useTLS { // verifyAuth fills it in
-		auth.TLS = snapshot.NewClientTLS(snapshot.TLSSettings{Verify: true})
+	if m[2][0] != '$' {
+		auth.Host = strings.ToLower(m[2])
 	}
-	if p != nil || m[2][0] == '$' {
+	if useTLS {
+		auth.TLS = verifiedFor(auth.Host)
+	}
+	if p != nil || auth.Host == "" {
 		return auth, p
 	}
 	u, err := url.Parse("//" + m[2])
@@ -158,7 +116,6 @@ func (x *reader) parseAuthURL(text string) (*snapshot.ExternalAuth, *dialect.Pro
 	if err != nil || port == 0 {
 		return nil, bad
 	}
-	auth.Host = strings.ToLower(m[2])
 	host := strings.ToLower(u.Hostname())
 	addr, err := netip.ParseAddr(host)
 	switch {
@@ -167,12 +124,12 @@ func (x *reader) parseAuthURL(text string) (*snapshot.ExternalAuth, *dialect.Pro
 	case (addr.IsLoopback() || strings.TrimSuffix(host, ".") == "localhost") && !auth.Loopback:
 		return nil, dialect.Bad(host+" is Limpet's own pod", "name the auth service's Service")
 	}
-	auth.Rule = x.authService(host, int32(port), useTLS)
+	auth.Rule = x.authService(host, int32(port), auth.TLS)
 	return auth, nil
 }
 
 // authService returns a rule to the pods of the Service that a host names, or nil.
-func (x *reader) authService(host string, port int32, useTLS bool) *snapshot.Rule {
+func (x *reader) authService(host string, port int32, tls *snapshot.ClientTLS) *snapshot.Rule {
 	m := serviceName.FindStringSubmatch(host)
 	if m == nil {
 		return nil
@@ -185,8 +142,8 @@ func (x *reader) authService(host string, port int32, useTLS bool) *snapshot.Rul
 	if target, failed := x.Services.Target(s, ir.PortRef{Number: port}, affinity.TCP, false, x.at("auth-url")); failed == nil {
 		backend = snapshot.Backend{Target: target, Weight: 1}
 	}
-	if useTLS {
-		backend.Protocol = snapshot.HTTP1TLS
+	if tls != nil {
+		backend.Protocol, backend.TLS = snapshot.HTTP1TLS, tls
 	}
 	return &snapshot.Rule{Owner: x.Object, Backends: []snapshot.Backend{backend}}
 }
@@ -208,7 +165,7 @@ func (x *reader) locateAuth(index routeIndex) {
 			auth.Rule = best.Rule
 		case r.Host != "" && r.Host[0] != '*':
 			if auth.Host = r.Host; auth.TLS != nil {
-				auth.TLS = forHost(auth.TLS.Settings(), r.Host)
+				auth.TLS = verifiedFor(r.Host)
 			}
 		case !r.Fallback || len(x.routes) == 1:
 			x.close(Prefix+"auth-url", "the client would choose which host is asked", "name the auth service's Service, or add a path for the URL to this host")

@@ -56,7 +56,7 @@ func (x *reader) guard() {
 	x.checkRanges(&g)
 	for _, r := range x.routes {
 		own := g
-		if strings.HasPrefix(r.Path, acmePath) {
+		if r.IsACME() {
 			own.Basic, own.External = nil, nil
 		}
 		if own.Allow != nil || own.Deny != nil || own.Basic != nil || own.External != nil {

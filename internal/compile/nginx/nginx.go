@@ -19,11 +19,7 @@ import (
 // Prefix starts each annotation of ingress-nginx.
 const Prefix = "nginx.ingress.kubernetes.io/"
 
-const (
-	className = "nginx"
-	// acmePath is spared TLS redirects and auth, as in ingress-nginx.
-	acmePath = "/.well-known/acme-challenge"
-)
+const className = "nginx"
 
 // Options are the operator's choices for ingress-nginx annotations.
 type Options struct {

@@ -120,7 +120,7 @@ func matchPaths(ingresses []*reader) (routes []*ir.Path) {
 func (x *reader) useRegex(r *ir.Path) bool {
 	re, p := dialect.ParseRegex(r.Path)
 	if p == nil {
-		re, p = dialect.ParseRegex(ir.RegexStart + r.Path + ir.RegexEnd)
+		re, p = dialect.ParseRegex("(?i)^(?:" + r.Path + ")") // from the start, in any letter case
 	}
 	switch {
 	case p == nil:
@@ -134,13 +134,29 @@ func (x *reader) useRegex(r *ir.Path) bool {
 		return false
 	}
 	// Its requests must not fall through to a route without the guard.
-	start := r.Path
-	if i := strings.IndexAny(start, `()[]{}*+?|^$\.`); i >= 0 {
-		start = start[:i]
-	}
-	r.Rule.Match = snapshot.Match{PathKind: snapshot.PathRegex, Regex: regexp.MustCompile("(?i)^" + regexp.QuoteMeta(strings.ToValidUTF8(start, "")))}
+	r.Rule.Match = snapshot.Match{PathKind: snapshot.PathRegex, Regex: regexp.MustCompile("(?i)^" + regexp.QuoteMeta(strings.ToValidUTF8(fixedStart(r.Path), "")))}
 	r.Rule.Status, r.Rule.Cause = http.StatusServiceUnavailable, x.Object.String()+" has a guard on a path that is not a valid regular expression"
 	return true
+}
+
+// fixedStart returns the text that starts every path which an expression may be meant to match.
+func fixedStart(pattern string) string {
+	depth := 0
+	for _, c := range pattern {
+		switch {
+		case c == '(':
+			depth++
+		case c == ')':
+			depth--
+		case c == '|' && depth <= 0:
+			return ""
+		}
+	}
+	end := strings.IndexAny(pattern+"$", `()[]{}*+?|^$\.`)
+	if end > 0 && end < len(pattern) && strings.Contains("?*{", pattern[end:end+1]) { // the last character is optional
+		end--
+	}
+	return pattern[:end]
 }
 
 // appRoots applies app-root to whole hosts, and returns the routes that it needs

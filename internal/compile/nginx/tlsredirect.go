@@ -6,7 +6,6 @@ import (
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/gke"
 	"limpet.dev/limpet/internal/compile/ir"
-	"limpet.dev/limpet/internal/compile/native"
 )
 
 var redirectSupport = dialect.Table{
@@ -29,9 +28,8 @@ func securedHosts(ingresses []*ir.Ingress) map[ir.HostKey]bool {
 }
 
 // redirectToTLS sends plain HTTP to HTTPS on the hosts that have a certificate,
-// unless the Ingress says otherwise in any dialect.
+// unless the Ingress says otherwise.
 func (x *reader) redirectToTLS(secured map[ir.HostKey]bool) {
-	wanted, told := dialect.Parse(x.Reporter, x.Annotations, native.AnnotationTLSRedirect, dialect.ParseSwitch)
 	always, ifSecured := x.enabled("force-ssl-redirect", false), x.enabled("ssl-redirect", true)
 	// GKE serves both schemes, and an Ingress that still has its class was written for that.
 	servesBoth := x.class == "gce" || x.class == "gce-internal" || strings.EqualFold(strings.TrimSpace(x.Values[gke.AllowHTTP]), "true")
@@ -39,10 +37,8 @@ func (x *reader) redirectToTLS(secured map[ir.HostKey]bool) {
 		f := &r.Rule.Filters
 		hasTLS := secured[r.HostKey()] || r.Host != "" && secured[ir.KeyOf(r.Ingress.Namespace, dialect.WildcardOver(r.Host))]
 		switch {
-		case told && !wanted:
-			f.RequireTLS = false
-		case strings.HasPrefix(r.Path, acmePath):
-		case wanted, always, x.speaks && ifSecured && hasTLS:
+		case r.IsACME():
+		case always, x.speaks && ifSecured && hasTLS:
 			f.RequireTLS = true
 		case !x.speaks:
 			// Nobody has asked for this one, so it must not break a site: see PreferTLS.

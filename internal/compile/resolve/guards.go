@@ -34,8 +34,8 @@ func indexGuards(routes []*ir.Path, ofGateways []host) guardIndex {
 		}
 	}
 	for _, h := range ofGateways {
-		for _, rule := range h.own {
-			if rule.Status != 0 || rule.Filters.Guard != nil {
+		for _, r := range h.own {
+			if rule := r.Rule; rule.Status != 0 || rule.Filters.Guard != nil {
 				add(guardedRule{h.name, h.anyDepth, rule})
 			}
 		}

@@ -16,7 +16,7 @@ type host struct {
 	name     string
 	anyDepth bool
 	// own are the rules that name the host, and inherited those that it falls through to.
-	own, inherited []*snapshot.Rule
+	own, inherited []*ir.Route
 }
 
 // A table is the routes of one API on one socket. Each list is in order of precedence.
@@ -50,7 +50,7 @@ func newTable(routes []*ir.Route) table {
 // whether any route is kept out though its host covers this one.
 func (t table) fallThrough(name string, open bool, trusted map[string]bool) (h host, keptOut bool) {
 	h.name = name
-	var fallback *snapshot.Rule
+	var fallback *ir.Route
 	for pattern := range dialect.Coverers(name) {
 		routes, rules := t.byHost[pattern], &h.inherited
 		if pattern == name {
@@ -63,9 +63,9 @@ func (t table) fallThrough(name string, open bool, trusted map[string]bool) (h h
 			case !reaches(r, name):
 				keptOut = true
 			case r.Fallback:
-				fallback = cmp.Or(fallback, r.Rule)
+				fallback = cmp.Or(fallback, r)
 			default:
-				if *rules = append(*rules, r.Rule); matchesAll(r.Rule) {
+				if *rules = append(*rules, r); matchesAll(r.Rule) {
 					return h, keptOut
 				}
 			}
@@ -167,27 +167,21 @@ func joinHosts(ofIngresses, ofGateways []host) (hosts []snapshot.Host) {
 	}
 	for _, g := range ofGateways {
 		if _, left := unjoined[g.name]; left {
-			hosts = append(hosts, snapshot.Host{Name: g.name, AnyDepth: g.anyDepth, Rules: slices.Concat(g.own, g.inherited)})
+			hosts = append(hosts, snapshot.Host{Name: g.name, AnyDepth: g.anyDepth, Rules: interleave(slices.Concat(g.own, g.inherited), nil)})
 		}
 	}
 	return hosts
 }
 
 // interleave keeps the order of each list, and lets the longer path go first, or
-// else the route.
-func interleave(routes, ingresses []*snapshot.Rule) (all []*snapshot.Rule) {
-	length := func(r *snapshot.Rule) int {
-		if r.Match.Regex != nil {
-			return len(r.Match.Regex.String()) - len(ir.RegexStart+ir.RegexEnd)
+// else the route. An Ingress's path counts as written, whatever it was compiled to.
+func interleave(routes, ingresses []*ir.Route) (all []*snapshot.Rule) {
+	for len(routes)+len(ingresses) > 0 {
+		next := &routes
+		if len(routes) == 0 || len(ingresses) > 0 && routes[0].Rule.Match.PathKind == snapshot.PathPrefix && len(routes[0].Rule.Match.Path) < ingresses[0].Precedence[0] {
+			next = &ingresses
 		}
-		return len(r.Match.Path)
+		all, *next = append(all, (*next)[0].Rule), (*next)[1:]
 	}
-	for len(routes) > 0 && len(ingresses) > 0 {
-		next := &ingresses
-		if routes[0].Match.PathKind != snapshot.PathPrefix || length(routes[0]) >= length(ingresses[0]) {
-			next = &routes
-		}
-		all, *next = append(all, (*next)[0]), (*next)[1:]
-	}
-	return append(append(all, routes...), ingresses...)
+	return all
 }

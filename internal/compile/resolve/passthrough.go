@@ -57,6 +57,6 @@ func passthrough(m *ir.Model, r *ir.Path, n dialect.Annotations, guards guardInd
 		return p
 	}
 	p.Target, p.Closed = r.Rule.Backends[0].Target, cmp.Or(p.Closed, r.Rule.Backends[0].Cause)
-	p.ProxyProtocol = r.ProxyProtocol()
+	p.ProxyProtocol = r.ProxyProtocol
 	return p
 }
