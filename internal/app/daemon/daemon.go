@@ -16,7 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/internal/api/admin"
-	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/compile/nodeagent"
 	"limpet.dev/limpet/internal/door/agent"
 	"limpet.dev/limpet/internal/limits/budget"
 	"limpet.dev/limpet/internal/model/finding"
@@ -78,7 +79,7 @@ func Idle(ctx context.Context, opts Options) error {
 // DryRun returns the ruleset for a batch of all objects, and the findings.
 func DryRun(batch objects.Batch, node agent.Node) (ruleset string, findings []finding.Finding) {
 	var services []*snapshot.NodeService
-	for _, u := range new(compile.Agent).Apply(batch.Changes) {
+	for _, u := range new(nodeagent.Compiler).Apply(batch.Changes) {
 		if findings = append(findings, u.Findings...); u.Service != nil {
 			services = append(services, u.Service)
 		}
@@ -102,7 +103,7 @@ func serveAdmin(ctx context.Context, group *errgroup.Group, opts Options, handle
 
 // A feed carries batches to the door.
 type feed struct {
-	compiler compile.Agent
+	compiler nodeagent.Compiler
 	grace    *grace
 	log      *slog.Logger
 	// findings are by Service. The source's own are under the zero Ref.
@@ -114,13 +115,13 @@ func (f *feed) consume(ctx context.Context, batch objects.Batch) {
 	updates := f.compiler.Apply(batch.Changes)
 	changes := make(map[string]*snapshot.NodeService, len(updates))
 	for _, u := range updates {
-		changes[compile.PoolName(u.Ref.Namespace, u.Ref.Name)] = u.Service
+		changes[ir.PoolName(u.Ref.Namespace, u.Ref.Name)] = u.Service
 	}
 	f.grace.update(ctx, changes)
 	f.report(finding.Ref{}, batch.Findings)
 	for _, u := range updates {
 		f.report(u.Ref, u.Findings)
-		f.log.Debug("applied", "service", compile.PoolName(u.Ref.Namespace, u.Ref.Name), "served", u.Service != nil)
+		f.log.Debug("applied", "service", ir.PoolName(u.Ref.Namespace, u.Ref.Name), "served", u.Service != nil)
 	}
 }
 
