@@ -1,46 +1,49 @@
 package stream
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"net/netip"
+	"syscall"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/netio/clientaddr"
-	"limpet.dev/limpet/internal/upstream/connect"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
-const (
-	dialTimeout   = 5 * time.Second
-	headerTimeout = 5 * time.Second
-	// acceptPause is how long a listener rests when the process is out of descriptors.
-	acceptPause = 100 * time.Millisecond
-)
+const headerTimeout = 5 * time.Second
 
-// A call is one TCP connection, from its admission to its end.
+// A call is one TCP connection, from its admission to its end. It reads any PROXY
+// header, picks a pod, dials it and relays, all on its worker's loop.
 type call struct {
 	*route
-	door          *Door
-	client, local netip.AddrPort
-	named         bool // by a PROXY header
+	door        *Door
+	worker      *worker
+	client, pod *eventloop.Socket
+	peer, local netip.AddrPort
+	named       bool // by a PROXY header
+	ended       bool
 	// serverName is set for a passthrough.
 	serverName string
-	// early is what has been read from the client and is owed to the pod.
-	early   []byte
+
+	// step is taken when a socket has news, and when the timer fires. It is nil while a goroutine works.
+	step     func(*call)
+	wake     func()
+	timer    eventloop.Timer
+	deadline time.Duration
+
 	request affinity.Request
 	choice  affinity.Choice
-	// dialErr is set if an engine has dialled the choice itself, in vain.
-	dialErr error
-	ended   bool
 	binding
 }
 
 // admit returns nil if the connection is to be refused.
-func (d *Door) admit(r *route, client netip.AddrPort) *call {
+func (d *Door) admit(r *route, peer netip.AddrPort) *call {
 	if !d.calls.Enter() {
 		return nil
 	}
@@ -48,120 +51,160 @@ func (d *Door) admit(r *route, client netip.AddrPort) *call {
 		d.calls.Leave()
 		return nil
 	}
-	return &call{route: r, door: d, client: client}
+	return &call{route: r, door: d, worker: d.nextWorker(), peer: peer}
 }
 
-// bind has cut called when the call must end for its session's or its pod's sake.
-func (c *call) bind(cut func()) {
-	c.door.checkClient(c.route, c.client.Addr(), c.named)
-	c.binding.bind(c.pool, c.request, c.choice.Member, c.DrainTimeout, cut)
-}
-
-// preamble returns the first bytes for the pod. Call it once.
-func (c *call) preamble() []byte {
-	c.received.Add(float64(len(c.early)))
-	early := c.early
-	c.early = nil
-	if c.proxyVersion == 0 {
-		return early
+// run takes a step, in which a panic costs this call alone.
+func (c *call) run(step func(*call)) {
+	defer panics.Stream.Recover(c.abort)
+	if step != nil && !c.ended {
+		step(c)
 	}
-	return append(proxyHeader(c.proxyVersion, affinity.TCP, c.client, c.local), early...)
 }
+
+// post is run for other goroutines.
+func (c *call) post(step func(*call)) { c.worker.Post(func() { c.run(step) }) }
+
+// begin is given the client's socket, or why there is none.
+func (c *call) begin(client *eventloop.Socket, err error) {
+	if err != nil {
+		c.fail(overloaded, err)
+		c.abort()
+		return
+	}
+	c.worker.calls[c] = struct{}{}
+	c.client, c.wake = client, func() { c.run(c.step) }
+	c.timer.Init(c.worker.Loop, c.wake)
+	client.Handle(c.wake)
+	switch {
+	case c.door.ctx.Err() != nil:
+		c.abort()
+	case c.serverName == "" && c.door.proxies(c.peer.Addr()):
+		c.await((*call).readProxyHeader, headerTimeout)
+	default:
+		c.run((*call).pick)
+	}
+}
+
+// await takes a step now, and again whenever there is news or its time is up.
+func (c *call) await(step func(*call), timeout time.Duration) {
+	c.step, c.deadline = step, c.worker.Now()+timeout
+	c.timer.Set(c.deadline)
+	c.run(step)
+}
+
+// readMore adds to the client's input. If it cannot, it returns [eventloop.ErrAgain] until the deadline.
+func (c *call) readMore() error {
+	err := c.client.Fill()
+	if eventloop.IsAgain(err) && c.worker.Now() >= c.deadline {
+		return errLate
+	}
+	return err
+}
+
+var errLate = errors.New("it did not come in time")
+
+func (c *call) readProxyHeader() {
+	header, err := clientaddr.ParseProxy(c.client.Input())
+	for errors.Is(err, clientaddr.ErrShort) {
+		if err = c.readMore(); err == nil {
+			header, err = clientaddr.ParseProxy(c.client.Input())
+		}
+	}
+	switch {
+	case eventloop.IsAgain(err):
+	case err != nil:
+		c.fail(badProxyHeader, fmt.Errorf("reading the PROXY header of %s: %w", c.peer.Addr(), err))
+		c.abort()
+	default:
+		if c.client.Discard(len(c.client.Input()) - len(header.Rest)); header.Client.IsValid() {
+			c.peer, c.local, c.named = header.Client, header.Local, true
+		}
+		c.pick()
+	}
+}
+
+// start follows the connection to the pod.
+func (c *call) start() {
+	c.step = (*call).relay
+	c.timer.Stop()
+	c.door.checkClient(c.route, c.peer.Addr(), c.named)
+	c.bind(c.pool, c.request, c.choice.Member, c.DrainTimeout, func() { c.post((*call).abort) })
+	if c.proxyVersion != 0 {
+		if !c.local.IsValid() {
+			c.local = c.client.LocalAddr()
+		}
+		c.pod.Write(proxyHeader(c.proxyVersion, affinity.TCP, c.peer, c.local))
+	}
+	c.relay()
+}
+
+// relay passes on bytes, half-closes and resets. A reset follows what came before it.
+func (c *call) relay() {
+	wasReset := isReset(c.client) || isReset(c.pod)
+	up, down := pass(c.pod, c.client, c.received), pass(c.client, c.pod, c.sent)
+	switch {
+	case wasReset || up == broken || down == broken:
+		_, _ = c.client.Flush(), c.pod.Flush()
+		c.abort()
+	case up == over && down == over && c.client.Flush() && c.pod.Flush():
+		c.end((*eventloop.Socket).Abort)
+	default:
+		if up == over {
+			c.pod.CloseWrite()
+		}
+		if down == over {
+			c.client.CloseWrite()
+		}
+	}
+}
+
+// isReset leaves out a peer that had finished sending: what it sent is whole, and is still passed on.
+func isReset(s *eventloop.Socket) bool {
+	return s.Err() != nil && !errors.Is(s.Err(), syscall.EPIPE)
+}
+
+// A progress is how one direction of a call stands.
+type progress uint8
+
+const (
+	flowing progress = iota
+	over
+	broken
+)
+
+func pass(to, from *eventloop.Socket, bytes prometheus.Counter) progress {
+	n, err := to.Relay(from)
+	if n > 0 {
+		bytes.Add(float64(n))
+	}
+	switch {
+	case !eventloop.IsAgain(err) && !errors.Is(err, io.EOF):
+		return broken
+	case isReset(to): // which has asked for another step
+	case !eventloop.IsAgain(err) || to.Err() != nil:
+		return over
+	}
+	return flowing
+}
+
+// abort ends the call so that neither peer can take that for the end of the data.
+func (c *call) abort() { c.end((*eventloop.Socket).Reset) }
 
 // end may be called again after a panic.
-func (c *call) end() {
+func (c *call) end(closeSocket func(*eventloop.Socket)) {
 	if c.ended {
 		return
 	}
 	c.ended = true
 	defer c.door.calls.Leave()
 	defer c.leave()
+	delete(c.worker.calls, c)
+	c.timer.Stop()
+	for _, s := range [...]*eventloop.Socket{c.client, c.pod} {
+		if s != nil {
+			closeSocket(s)
+		}
+	}
 	c.release()
-}
-
-// serve takes an accepted connection to its pod. It blocks until the engine has both.
-func (c *call) serve(conn net.Conn) {
-	defer panics.Stream.Recover(func() { reset(conn); c.end() })
-	c.local = clientaddr.AddrOf(conn.LocalAddr())
-	if c.door.proxies(c.client.Addr()) && !c.readProxyHeader(conn) {
-		reset(conn)
-		c.end()
-		return
-	}
-	c.connect(conn)
-}
-
-func (c *call) readProxyHeader(conn net.Conn) bool {
-	defer context.AfterFunc(c.door.ctx, func() { _ = conn.Close() })()
-	_ = conn.SetReadDeadline(time.Now().Add(headerTimeout))
-	header, err := clientaddr.ReadProxy(conn)
-	if err != nil {
-		c.fail(badProxyHeader, fmt.Errorf("from %s: %w", c.client.Addr(), err))
-		return false
-	}
-	if c.early = header.Rest; header.Client.IsValid() {
-		c.client, c.local, c.named = header.Client, header.Local, true
-	}
-	return true
-}
-
-func (c *call) connect(conn net.Conn) {
-	defer panics.Stream.Recover(func() { reset(conn); c.end() })
-	_ = conn.SetDeadline(time.Time{})
-	dial := c.dialSession
-	if c.Pod != nil {
-		dial = c.dialNamedPod
-	}
-	pod, err := dial(c.door.ctx)
-	if err == nil {
-		c.door.engine.relay(c, conn, pod)
-		return
-	}
-	c.failPick(err)
-	switch {
-	case c.serverName == "":
-		reset(conn)
-	case errors.Is(err, errNoSuchPod):
-		alert(conn, unrecognizedName)
-	default:
-		alert(conn, internalError)
-	}
-	c.end()
-}
-
-func (c *call) dialSession(ctx context.Context) (pod *net.TCPConn, err error) {
-	c.request = c.Policy.ForClient(c.client.Addr())
-	retry := connect.Retry{Pool: c.pool, Port: c.Port, Request: c.request}
-	switch {
-	case c.dialErr == nil:
-		c.choice, err = c.pool.Pick(ctx, c.request)
-	case len(c.choice.Member.Pod().Endpoints) == 1: // else its other addresses are still to be tried
-		c.choice, err = retry.Next(ctx, c.choice, c.dialErr)
-	}
-	if err == nil {
-		pod, c.choice, err = retry.Dial(ctx, c.choice, dialTimeout)
-	}
-	return pod, err
-}
-
-var errNoSuchPod = errors.New("the Service has no such pod")
-
-func (c *call) dialNamedPod(ctx context.Context) (*net.TCPConn, error) {
-	m, _ := c.Pod.Find(c.pool, c.serverName, "")
-	if m == nil {
-		return nil, fmt.Errorf("%.100q: %w", c.serverName, errNoSuchPod)
-	}
-	if m.Pod().State == affinity.NotReady {
-		return nil, fmt.Errorf("pod %s is not ready", m.Name())
-	}
-	c.request, c.choice = affinity.Request{Mode: affinity.Keyless}, affinity.Choice{Member: m}
-	return connect.Dial(ctx, m, c.Port, dialTimeout)
-}
-
-// reset closes a connection so that its peer cannot take that for the end of the data.
-func reset(conn net.Conn) {
-	if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
-		_ = tcp.SetLinger(0)
-	}
-	_ = conn.Close()
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -20,7 +19,6 @@ import (
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
-	"limpet.dev/limpet/internal/netio/datagram"
 )
 
 // DefaultFlowTimeout stands in for a zero [Options.FlowTimeout].
@@ -44,23 +42,13 @@ type Options struct {
 	Metrics     prometheus.Registerer
 }
 
-// An engine moves bytes. It owns the sockets that it is given, and stop returns
-// once the port is free.
-type engine interface {
-	serveTCP(*net.TCPListener, *port) (stop func(), err error)
-	serveUDP(*datagram.Socket, *flowTable) (stop func(), err error)
-	// relay ends the call when both connections are over, or the door's context is.
-	relay(c *call, client net.Conn, pod *net.TCPConn)
-	close()
-}
-
 // A Door serves a snapshot's streams and passthroughs.
 type Door struct {
 	opts    Options
-	engine  engine
+	workers []*worker
+	turn    atomic.Uint32
 	ledger  *ledger
 	doubts  *clientaddr.Reporter
-	started time.Time
 
 	mu     sync.Mutex
 	ports  map[portKey]*port
@@ -74,18 +62,18 @@ type Door struct {
 }
 
 // New returns a door without ports. End it with [Door.Shutdown].
-func New(opts Options) *Door { return newDoor(opts, fastestEngine) }
+func New(opts Options) *Door { return newDoor(opts, false) }
 
-func newDoor(opts Options, start func(*Door) engine) *Door {
+func newDoor(opts Options, portable bool) *Door {
 	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	b := budget.Process()
 	opts.MaxConnections = cmp.Or(opts.MaxConnections, b.StreamConnections)
 	opts.MaxFlows = cmp.Or(opts.MaxFlows, b.Flows)
 	opts.FlowTimeout = cmp.Or(opts.FlowTimeout, DefaultFlowTimeout)
-	d := &Door{opts: opts, ledger: newLedger(opts), started: time.Now(), ports: map[portKey]*port{}}
+	d := &Door{opts: opts, ledger: newLedger(opts), ports: map[portKey]*port{}}
 	d.doubts = clientaddr.NewReporter("stream", opts.Log, opts.Metrics)
 	d.ctx, d.cancel = context.WithCancel(context.Background())
-	d.engine = start(d)
+	d.startWorkers(portable)
 	return d
 }
 
@@ -112,7 +100,9 @@ func (d *Door) Shutdown(ctx context.Context) error {
 	d.cancel()
 	_ = d.calls.Drain(context.Background())
 	d.work.Wait()
-	d.engine.close()
+	for _, w := range d.workers {
+		w.Stop()
+	}
 	return err
 }
 

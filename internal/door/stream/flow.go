@@ -13,6 +13,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/netio/datagram"
+	"limpet.dev/limpet/internal/netio/eventloop"
 	"limpet.dev/limpet/internal/upstream/connect"
 )
 
@@ -41,11 +42,10 @@ type flow struct {
 	member *affinity.Member
 	pod    *affinity.Pod
 	addr   netip.AddrPort
-	link   link
-	expiry *time.Timer
+	link   eventloop.UDPClient
+	expiry eventloop.Timer
 	binding
 
-	lastUsed  time.Duration
 	datagrams int
 	brief     *list.Element
 	ended     bool
@@ -62,9 +62,9 @@ func (f *flow) begin() {
 	f.stopPick = cancel
 	f.table.door.work.Go(func() {
 		defer cancel()
-		defer panics.Stream.Recover(func() { f.table.carrier.post(f.end) })
+		defer panics.Stream.Recover(func() { f.table.worker.Post(f.end) })
 		m, err := f.awaitPick(ctx, choice)
-		f.table.carrier.post(func() { f.picked(m, err) })
+		f.table.worker.Post(func() { f.picked(m, err) })
 	})
 }
 
@@ -73,7 +73,7 @@ func hasPort(m *affinity.Member, port string) bool {
 	return ok
 }
 
-// awaitPick goes on from c, if there is one. It runs beside the carrier, so it
+// awaitPick goes on from c, if there is one. It runs beside the loop, so it
 // reads only what never changes.
 func (f *flow) awaitPick(ctx context.Context, c affinity.Choice) (m *affinity.Member, err error) {
 	if c.Member == nil {
@@ -98,15 +98,16 @@ func (f *flow) picked(m *affinity.Member, err error) {
 	}
 	f.member, f.pod = m, m.Pod()
 	f.addr, _ = f.pod.Addr(f.Port)
-	if f.link, err = f.table.carrier.open(f, f.addr); err != nil {
+	if f.link, err = f.table.worker.DialUDP(f.addr, f); err != nil {
 		f.fail(unreachable, err)
 		f.end()
 		return
 	}
 	t := f.table
 	// A flow has nothing to finish, and its pod's address may soon be a stranger's.
-	f.bind(f.pool, f.request, m, 0, func() { t.carrier.post(f.end) })
-	f.expiry = time.AfterFunc(t.door.opts.FlowTimeout, func() { t.carrier.post(f.expire) })
+	f.bind(f.pool, f.request, m, 0, func() { t.worker.Post(f.end) })
+	f.expiry.Init(t.worker.Loop, f.end)
+	f.expiry.Set(t.now() + t.door.opts.FlowTimeout)
 	for _, data := range f.queue {
 		if !f.ended {
 			f.send(data)
@@ -141,10 +142,10 @@ func (f *flow) send(data []byte) {
 		t.scratch = append(append(t.scratch[:0], f.outbound...), data...)
 		data = t.scratch
 	}
-	err := f.link.send(data)
+	err := f.link.Send(data)
 	if errors.Is(err, syscall.ECONNREFUSED) { // of an earlier datagram; this one was not sent
-		if f.refused(); !f.ended {
-			err = f.link.send(data)
+		if f.Refused(); !f.ended {
+			err = f.link.Send(data)
 		}
 	}
 	if err != nil {
@@ -152,12 +153,15 @@ func (f *flow) send(data []byte) {
 	}
 }
 
-// replied notes datagrams from the pod, of which the socket could not take lost.
-func (f *flow) replied(packets []datagram.Packet, lost int) {
+// Received sends the pod's datagrams back along the flow's path.
+func (f *flow) Received(packets []datagram.Packet) {
+	defer panics.Stream.Recover(f.end)
 	size := 0
-	for _, p := range packets {
-		size += len(p.Data)
+	for i := range packets {
+		packets[i].Path = f.path
+		size += len(packets[i].Data)
 	}
+	lost := f.table.socket.Send(packets)
 	f.used(f.table.now(), len(packets))
 	f.sent.Add(float64(size))
 	if lost > 0 {
@@ -165,8 +169,8 @@ func (f *flow) replied(packets []datagram.Packet, lost int) {
 	}
 }
 
-// refused moves no session: in a range for media, a closed port is usual.
-func (f *flow) refused() {
+// Refused moves no session: in a range for media, a closed port is usual.
+func (f *flow) Refused() {
 	f.errors[unreachable].Inc()
 	if f.request.Mode == affinity.Keyless || f.pod.State == affinity.NotReady {
 		f.end()
@@ -175,21 +179,16 @@ func (f *flow) refused() {
 
 func (f *flow) used(now time.Duration, datagrams int) {
 	const questionAndAnswer = 2
-	if f.lastUsed = now; f.brief == nil {
+	if f.link != nil {
+		f.expiry.Set(now + f.table.door.opts.FlowTimeout)
+	}
+	if f.brief == nil {
 		return
 	}
 	if f.datagrams += datagrams; f.datagrams > questionAndAnswer {
 		f.table.brief.Remove(f.brief)
 		f.brief = nil
 	}
-}
-
-func (f *flow) expire() {
-	if left := f.lastUsed + f.table.door.opts.FlowTimeout - f.table.now(); left > 0 && !f.ended {
-		f.expiry.Reset(left)
-		return
-	}
-	f.end()
 }
 
 func (f *flow) end() {
@@ -205,11 +204,9 @@ func (f *flow) end() {
 		f.stopPick()
 	}
 	if f.link != nil {
-		f.link.close()
+		f.link.Close()
 	}
-	if f.expiry != nil {
-		f.expiry.Stop()
-	}
+	f.expiry.Stop()
 	f.release()
 	f.leave()
 }

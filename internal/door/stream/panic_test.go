@@ -25,9 +25,9 @@ var faults = map[string]func(*route){
 
 func TestAPanicCostsOneConnectionOrFlow(t *testing.T) {
 	for name, fault := range faults {
-		for engine, start := range map[string]func(*Door) engine{"fastest": fastestEngine, "portable": func(d *Door) engine { return portable{d} }} {
+		for engine, portable := range engines {
 			t.Run(name+"/"+engine, func(t *testing.T) {
-				r := newRig(t, Options{}, start)
+				r := newRig(t, Options{}, portable)
 				r.serve(r.echoes(1)...)
 				for _, protocol := range []affinity.Protocol{affinity.UDP, affinity.TCP} {
 					bystander := r.connect(protocol, 0)

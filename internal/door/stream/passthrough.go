@@ -11,6 +11,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // A hostTable has the route of each passthrough's host. A name whose TLS ends
@@ -64,17 +65,19 @@ func (d *Door) Intercept(conn net.Conn, read []byte, client, local netip.AddrPor
 	}
 	if r.closed != "" {
 		r.fail(closedHost, errors.New(r.closed))
-		alert(conn, accessDenied)
+		turnAway(conn, accessDenied)
 		return nil, true
 	}
 	c := d.admit(r, client)
 	if c == nil {
-		alert(conn, internalError)
+		turnAway(conn, internalError)
 		return nil, true
 	}
-	c.local, c.serverName, c.early = local, name, slices.Clone(read)
+	c.local, c.serverName = local, name
 	c.named = client != clientaddr.AddrOf(conn.RemoteAddr())
-	d.work.Go(func() { c.connect(conn) })
+	_ = conn.SetDeadline(time.Time{})
+	taking := &eventloop.Conn{Conn: conn, Unread: slices.Clone(read)}
+	c.worker.Post(func() { c.begin(c.worker.Adopt(taking, nil)) })
 	return nil, true
 }
 
@@ -85,9 +88,13 @@ const (
 	unrecognizedName = 112
 )
 
-func alert(conn net.Conn, description byte) {
+func alert(description byte) []byte {
 	const recordAlert, fatal = 21, 2
+	return []byte{recordAlert, 3, 3, 0, 2, fatal, description}
+}
+
+func turnAway(conn net.Conn, description byte) {
 	_ = conn.SetWriteDeadline(time.Now().Add(time.Second))
-	_, _ = conn.Write([]byte{recordAlert, 3, 3, 0, 2, fatal, description})
+	_, _ = conn.Write(alert(description))
 	_ = conn.Close()
 }

@@ -13,6 +13,7 @@ import (
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/internal/netio/datagram"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
 // CodePortUnavailable is the finding for a port that could not be opened.
@@ -55,7 +56,7 @@ func (d *Door) applyPorts(streams []snapshot.Stream) []finding.Finding {
 		if p := d.ports[key]; p != nil {
 			if old := p.route.Swap(r); !old.sameWay(r) {
 				for _, t := range p.tables {
-					t.carrier.post(t.endStale)
+					t.worker.Post(t.endStale)
 				}
 			}
 			continue
@@ -109,14 +110,18 @@ func (d *Door) open(key portKey, r *route) (*port, error) {
 
 func (d *Door) openTCP(p *port, addr netip.AddrPort) error {
 	var config net.ListenConfig
-	config.SetMultipathTCP(false) // its sockets lack options that the engine sets
+	config.SetMultipathTCP(false) // its sockets lack options that the loop sets
 	l, err := config.Listen(d.ctx, "tcp", net.TCPAddrFromAddrPort(addr).String())
 	if err != nil {
 		return err
 	}
 	p.addr = clientaddr.AddrOf(l.Addr())
-	stop, err := d.engine.serveTCP(l.(*net.TCPListener), p)
-	p.stops = []func(){stop}
+	w := d.nextWorker()
+	accepted := func(conn eventloop.Accepted) { d.accept(w, p.route.Load(), conn) }
+	failed := func(err error) { p.route.Load().fail(overloaded, err) }
+	var stop func()
+	w.Do(func() { stop, err = w.Listen(l.(*net.TCPListener), accepted, failed) })
+	p.stops = []func(){func() { w.Do(stop) }}
 	return err
 }
 
@@ -127,8 +132,10 @@ func (d *Door) openUDP(p *port, addr netip.AddrPort) error {
 	}
 	p.addr = sockets[0].Addr()
 	for _, s := range sockets {
-		t := &flowTable{door: d, port: p, bound: s.Addr(), flows: map[datagram.Path]*flow{}}
-		stop, serveErr := d.engine.serveUDP(s, t)
+		t := &flowTable{door: d, worker: d.nextWorker(), port: p, bound: s.Addr(), flows: map[datagram.Path]*flow{}}
+		var serveErr error
+		t.worker.Do(func() { t.socket, serveErr = t.worker.ServeUDP(s, t.receive) })
+		stop := func() { t.worker.Do(func() { defer t.socket.Close(); t.endAll() }) }
 		if err = errors.Join(err, serveErr); serveErr == nil {
 			p.tables, p.stops = append(p.tables, t), append(p.stops, stop)
 		}

@@ -140,7 +140,7 @@ func TestReadersThatStallHoldUpNoOther(t *testing.T) {
 		}
 		for _, conn := range stalled[1:] { // their bytes must not turn up in another connection
 			process.Check(r, readExactly(r.connect(tcp, 0), data, 64<<10))
-			reset(conn)
+			_, _ = conn.(*net.TCPConn).SetLinger(0), conn.Close()
 		}
 		process.Check(r, readExactly(stalled[0], data[1:], 64<<10))
 	})

@@ -49,24 +49,28 @@ type rig struct {
 	registry *prometheus.Registry
 }
 
-// eachEngine runs a test on the engine of this system and on that of the others.
+const fastestEngine = false
+
+var engines = map[string]bool{"fastest": fastestEngine, "portable": true}
+
+// eachEngine runs a test with the I/O of this system and with that of the others.
 func eachEngine(t *testing.T, opts Options, test func(r *rig)) {
 	t.Parallel()
-	for name, start := range map[string]func(*Door) engine{"fastest": fastestEngine, "portable": func(d *Door) engine { return portable{d} }} {
+	for name, portable := range engines {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			test(newRig(t, opts, start))
+			test(newRig(t, opts, portable))
 		})
 	}
 }
 
-func newRig(t *testing.T, opts Options, start func(*Door) engine) *rig {
+func newRig(t *testing.T, opts Options, portable bool) *rig {
 	r := &rig{T: t, pools: pools{}, registry: prometheus.NewRegistry()}
 	opts.Pools, opts.Metrics, r.pool = r.pools, r.registry, r.pools.Pool("ns/app")
 	if !opts.Bind.IsValid() {
 		opts.Bind = loopback
 	}
-	r.Door = newDoor(opts, start)
+	r.Door = newDoor(opts, portable)
 	t.Cleanup(func() {
 		ctx, cancel := context.WithCancel(context.Background())
 		cancel()

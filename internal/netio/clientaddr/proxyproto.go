@@ -3,6 +3,7 @@ package clientaddr
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -35,22 +36,21 @@ type Proxied struct {
 // ReadProxy reads a PROXY v1 or v2 header, which must be there. The caller sets
 // the deadline, and calls it only for a trusted peer.
 func ReadProxy(r io.Reader) (Proxied, error) {
-	// The library wants the header in one read, so it is framed here first.
 	buf := make([]byte, 0, maxProxyHeader)
 	for {
 		n, readErr := r.Read(buf[len(buf):cap(buf)])
 		buf = buf[:len(buf)+n]
-		size, err := headerSize(buf)
-		switch {
-		case err != nil:
-			return Proxied{}, err
-		case size > 0 && size <= len(buf):
-			return parseProxy(buf[:size], buf[size:])
-		case readErr != nil:
+		if header, err := ParseProxy(buf); !errors.Is(err, ErrShort) {
+			return header, err
+		}
+		if readErr != nil {
 			return Proxied{}, fmt.Errorf("reading the PROXY header: %w", readErr)
 		}
 	}
 }
+
+// ErrShort means that the bytes so far may be the start of a PROXY header.
+var ErrShort = errors.New("the PROXY header is not complete")
 
 // headerSize returns zero while the size is not yet known.
 func headerSize(b []byte) (int, error) {
@@ -74,12 +74,18 @@ func headerSize(b []byte) (int, error) {
 	return size, nil
 }
 
-func parseProxy(header, rest []byte) (Proxied, error) {
-	h, err := proxyproto.Read(bufio.NewReaderSize(bytes.NewReader(header), len(header)))
+// ParseProxy is [ReadProxy] for the bytes that have come so far.
+func ParseProxy(first []byte) (Proxied, error) {
+	// The library wants the header in one read, so it is framed here first.
+	size, err := headerSize(first)
+	if size == 0 || size > len(first) {
+		return Proxied{}, cmp.Or(err, ErrShort)
+	}
+	h, err := proxyproto.Read(bufio.NewReaderSize(bytes.NewReader(first[:size]), size))
 	if err != nil {
 		return Proxied{}, fmt.Errorf("bad PROXY header: %w", err)
 	}
-	p := Proxied{Rest: rest}
+	p := Proxied{Rest: first[size:]}
 	if h.Command.IsProxy() {
 		p.Client, p.Local = AddrOf(h.SourceAddr), AddrOf(h.DestinationAddr)
 	}

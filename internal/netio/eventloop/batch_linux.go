@@ -38,7 +38,8 @@ func (e *epoll) sendAll(sockets []*Socket) {
 		return
 	}
 	for _, s := range sockets {
-		if k, ok := s.link.(*fdLink); ok && s.writable && s.spliced == nil && s.out.Len() > 0 {
+		if k, ok := s.link.(*fdLink); ok && s.writable && s.spliced == nil && s.out.Len() > 0 && s.shut == open {
+			k.beforeWrite()
 			e.ring.add(opSend, k.fd, s.out.Bytes())
 			if e.batch = append(e.batch, k); len(e.batch) == ringEntries {
 				e.sendBatch()

@@ -2,8 +2,14 @@ package eventloop
 
 import (
 	"crypto/tls"
+	"errors"
+	"io"
 	"net"
+	"net/netip"
+	"sync/atomic"
 	"time"
+
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // A Conn is a connection on its way to a loop. Until [Loop.Adopt] it blocks like
@@ -76,6 +82,8 @@ type connLink struct {
 	socket  *Socket
 	in, out *Pipe
 	sent    chan struct{}
+	unsent  atomic.Int64
+	awaited atomic.Bool // the loop waits for unsent to be zero
 }
 
 func newConnLink(conn net.Conn, s *Socket) *connLink {
@@ -94,17 +102,20 @@ func (k *connLink) send() {
 	defer close(k.sent)
 	for {
 		data, err := k.out.Take()
+		if half, ok := k.conn.(interface{ CloseWrite() error }); ok && errors.Is(err, io.EOF) {
+			_ = half.CloseWrite()
+		}
 		if err != nil {
-			break
+			return
 		}
 		if _, err := k.conn.Write(data); err != nil {
 			k.out.End(err)
 			k.socket.loop.Post(func() { k.socket.fail(err) })
 			return
 		}
-	}
-	if half, ok := k.conn.(interface{ CloseWrite() error }); ok {
-		_ = half.CloseWrite()
+		if k.unsent.Add(-int64(len(data))) == 0 && k.awaited.Swap(false) {
+			k.socket.loop.Post(k.socket.Notify)
+		}
 	}
 }
 
@@ -118,6 +129,7 @@ func (k *connLink) write(p []byte) (int, error) {
 	if k.out.Full() {
 		return 0, ErrAgain
 	}
+	k.unsent.Add(int64(len(p)))
 	k.out.Put(p)
 	return len(p), nil
 }
@@ -126,21 +138,34 @@ func (*connLink) undelivered() int64 { return 0 }
 
 func (*connLink) sinceDelivery() (time.Duration, bool) { return 0, false }
 
+func (k *connLink) busy() bool {
+	k.awaited.Store(true)
+	return k.unsent.Load() > 0
+}
+
+func (k *connLink) local() netip.AddrPort { return clientaddr.AddrOf(k.conn.LocalAddr()) }
+
 func (k *connLink) closeWrite() { k.out.End(nil) }
 
 // close lets the output drain, as the kernel does with what it has accepted.
 func (k *connLink) close(reset bool) {
 	k.in.End(net.ErrClosed)
-	if tcp, ok := k.conn.(interface{ SetLinger(int) error }); ok && reset {
-		_ = tcp.SetLinger(0)
-	}
+	patience := lingerTimeout
 	if reset {
-		_ = k.conn.Close()
+		resetOnClose(k.conn)
+		k.out.End(net.ErrClosed)
+		patience = resetTimeout
 	}
 	k.out.End(nil)
-	_ = k.conn.SetWriteDeadline(time.Now().Add(lingerTimeout))
+	_ = k.conn.SetWriteDeadline(time.Now().Add(patience))
 	go func() {
 		<-k.sent
 		_ = k.conn.Close()
 	}()
+}
+
+func resetOnClose(conn net.Conn) {
+	if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
+		_ = tcp.SetLinger(0)
+	}
 }

@@ -6,10 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (k *fdLink) undelivered() int64 {
-	n, _ := unix.IoctlGetUint32(k.fd, unix.SIOCOUTQ)
-	return int64(n)
-}
+func (k *fdLink) undelivered() int64 { return int64(queueSize(k.fd, unix.SIOCOUTQ)) }
 
 // sinceDelivery takes the older of two times: data is also sent again to a peer that has
 // gone, and one that reads nothing still acknowledges the probes of its window.

@@ -2,24 +2,20 @@ package eventloop
 
 import (
 	"fmt"
-	"io"
-	"net"
 	"os"
-	"runtime"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"limpet.dev/limpet/internal/netio/datagram"
 	"limpet.dev/limpet/internal/netio/pacing"
 	"limpet.dev/limpet/internal/netio/splice"
 )
 
 // An epoll is itself watched by the runtime's poller, so a loop sleeps as any
 // goroutine does and holds no thread. Its file's deadline is the loop's alarm.
-//
-// No system call here can block, so all are raw: the scheduler need not hear of them.
 type epoll struct {
 	fd       int
 	file     *os.File
@@ -27,9 +23,12 @@ type epoll struct {
 	harvest  func(uintptr) bool
 	deadline time.Duration // as set on file; negative after an interrupt
 	events   [ringEntries]unix.EpollEvent
-	links    []*fdLink // by descriptor
+	watches  []watch // by descriptor
+	noticed  []unix.EpollEvent
 	serial   int32
 	pipes    splice.Pool
+	reader   *datagram.Reader // nil until a datagram comes
+	writer   datagram.Writer
 
 	ring    *ring // nil if there is none
 	batch   []*fdLink
@@ -38,14 +37,14 @@ type epoll struct {
 	burst   pacing.Burst
 }
 
-// newPoller falls back on goroutines where a sandbox refuses epoll.
-func newPoller() poller {
+// newPoller returns nil where a sandbox refuses epoll.
+func newPoller(opts Options) poller {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
-		return newSleeper()
+		return nil
 	}
 	_ = unix.SetNonblock(fd, true) // if that fails, so does the deadline below
-	e := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), pipes: splice.NewPool(runtime.GOMAXPROCS(0))}
+	e := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), pipes: splice.NewPool(max(opts.Loops, 1))}
 	e.harvest = func(uintptr) bool {
 		found := e.collect() > 0
 		if !found {
@@ -56,7 +55,7 @@ func newPoller() poller {
 	}
 	if e.raw, err = e.file.SyscallConn(); err != nil || e.file.SetReadDeadline(time.Time{}) != nil {
 		_ = e.file.Close()
-		return newSleeper()
+		return nil
 	}
 	e.ring = newRing()
 	return e
@@ -74,8 +73,9 @@ func (e *epoll) poll() {
 	e.collect()
 }
 
-func (e *epoll) arm(deadline time.Duration) {
-	if deadline == e.deadline {
+// arm leaves an earlier alarm as it is: one needless turn costs less than moving it for every connection.
+func (e *epoll) arm(now, deadline time.Duration) {
+	if deadline == e.deadline || now < e.deadline && (deadline == 0 || deadline > e.deadline) {
 		return
 	}
 	var at time.Time
@@ -92,7 +92,7 @@ func (e *epoll) wait(mayNap bool) {
 	_ = e.raw.Read(e.harvest)
 }
 
-func (e *epoll) interrupt() { e.arm(-1) }
+func (e *epoll) interrupt() { e.arm(0, -1) }
 
 func (e *epoll) close() {
 	e.pipes.Close()
@@ -108,13 +108,19 @@ func (e *epoll) collect() int {
 		return 0
 	}
 	for _, event := range e.events[:n] {
-		// A child between fork and exec keeps a closed socket in the set.
-		if k := e.links[event.Fd]; k != nil && k.serial == event.Pad {
-			k.mark(event.Events)
-			e.pacer.Note(&k.counted)
-			if e.ring != nil && event.Events&^unix.EPOLLOUT == unix.EPOLLIN && k.mayReadAhead() {
-				e.batch = append(e.batch, k)
-			}
+		w := &e.watches[event.Fd]
+		if w.serial != event.Pad {
+			continue
+		}
+		e.pacer.Note(&w.counted)
+		k := w.link
+		if k == nil {
+			e.noticed = append(e.noticed, event)
+			continue
+		}
+		k.mark(event.Events)
+		if e.ring != nil && event.Events&^unix.EPOLLOUT == unix.EPOLLIN && k.mayReadAhead() && !k.socket.bulk {
+			e.batch = append(e.batch, k)
 		}
 	}
 	if len(e.batch) > 0 {
@@ -123,116 +129,47 @@ func (e *epoll) collect() int {
 	return int(n)
 }
 
-// An fdLink is a TCP socket in an edge-triggered epoll set.
-type fdLink struct {
-	epoll   *epoll
-	socket  *Socket
-	fd      int
+func (e *epoll) dispatch(l *Loop) {
+	for _, event := range e.noticed {
+		if w := e.watches[event.Fd]; w.serial == event.Pad { // an earlier one may have closed it
+			l.call(func() { w.notice(event.Events) })
+		}
+	}
+	e.noticed = e.noticed[:0]
+}
+
+// A watch is a descriptor in the epoll set: a TCP connection, or else one with a notice function.
+type watch struct {
+	link   *fdLink
+	notice func(events uint32)
+	// serial tells it from an earlier use of the descriptor, which a child between
+	// fork and exec keeps in the set. It is zero after a close.
 	serial  int32
 	counted uint32 // by the pacer
-	urgent  bool   // a read stops short at urgent data
-
-	ahead   Buffer // input that a batch has read
-	drained bool   // nothing has arrived beyond it
-	failure error  // what a batch got instead
 }
 
-// kernelLink takes a TCP socket from the runtime. For other connections it returns nil.
-func (l *Loop) kernelLink(conn net.Conn, s *Socket) (link, error) {
-	e, hasEpoll := l.poller.(*epoll)
-	tcp, isTCP := conn.(*net.TCPConn)
-	if !hasEpoll || !isTCP {
-		return nil, nil
+// add closes the descriptor if it fails.
+func (e *epoll) add(fd int, events uint32, w watch) error {
+	e.serial = max(e.serial+1, 1)
+	w.serial = e.serial
+	if err := unix.EpollCtl(e.fd, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: events, Fd: int32(fd), Pad: w.serial}); err != nil {
+		closeFD(fd)
+		return fmt.Errorf("watching a socket: %w", err)
 	}
-	raw, err := tcp.SyscallConn()
-	if err != nil {
-		return nil, err
+	if fd >= len(e.watches) {
+		e.watches = append(e.watches, make([]watch, fd+1-len(e.watches))...)
 	}
-	var fd int
-	if closed := raw.Control(func(old uintptr) { fd, err = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) }); closed != nil {
-		return nil, closed
-	}
-	if err != nil {
-		return nil, fmt.Errorf("taking over a socket: %w", err)
-	}
-	_ = tcp.Close()
-	e.serial++
-	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLPRI | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(fd), Pad: e.serial}
-	if err := unix.EpollCtl(e.fd, unix.EPOLL_CTL_ADD, fd, &event); err != nil {
-		_ = unix.Close(fd)
-		return nil, fmt.Errorf("watching a socket: %w", err)
-	}
-	if fd >= len(e.links) {
-		e.links = append(e.links, make([]*fdLink, fd+1-len(e.links))...)
-	}
-	e.links[fd] = &fdLink{epoll: e, socket: s, fd: fd, serial: e.serial}
-	return e.links[fd], nil
+	e.watches[fd] = w
+	return nil
 }
 
-func (k *fdLink) mark(events uint32) {
-	const ended = unix.EPOLLRDHUP | unix.EPOLLHUP | unix.EPOLLERR
-	s := k.socket
-	if events&unix.EPOLLOUT != 0 {
-		s.roomMade()
-	}
-	if events&(unix.EPOLLIN|unix.EPOLLPRI|ended) != 0 {
-		s.readable, k.drained = true, false
-		s.hungUp = s.hungUp || events&ended != 0
-		k.urgent = k.urgent || events&unix.EPOLLPRI != 0
-		s.Notify()
-	}
-	if events&unix.EPOLLERR != 0 {
-		s.fail(errReset)
-	}
+// modify also has the kernel look at the descriptor anew, and report what is due.
+func (e *epoll) modify(fd int, events uint32) {
+	_ = unix.EpollCtl(e.fd, unix.EPOLL_CTL_MOD, fd, &unix.EpollEvent{Events: events, Fd: int32(fd), Pad: e.watches[fd].serial})
 }
 
-func (k *fdLink) mayReadAhead() bool { return k.ahead.mem == nil && k.failure == nil }
-
-// read takes a short count to mean that the socket is drained, which saves the
-// read that would only say so. The next byte to arrive is a new edge.
-func (k *fdLink) read(p []byte) (int, error) {
-	s := k.socket
-	if k.ahead.mem != nil {
-		n := copy(p, k.ahead.Bytes())
-		k.ahead.Drop(s.loop, n)
-		s.readable = k.ahead.mem != nil || !k.drained || s.hungUp || k.urgent
-		return n, nil
-	}
-	if k.failure != nil {
-		return 0, k.failure
-	}
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(k.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), 0, 0, 0)
-	switch {
-	case errno == unix.EAGAIN:
-		s.readable = false
-		return 0, ErrAgain
-	case errno != 0:
-		return 0, errno
-	case n == 0:
-		return 0, io.EOF
-	}
-	s.readable = int(n) == len(p) || s.hungUp || k.urgent
-	return int(n), nil
-}
-
-func (k *fdLink) write(p []byte) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(k.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
-	switch {
-	case errno == unix.EAGAIN:
-		return 0, ErrAgain
-	case errno != 0:
-		return 0, errno
-	}
-	return int(n), nil
-}
-
-func (k *fdLink) closeWrite() { _ = unix.Shutdown(k.fd, unix.SHUT_WR) }
-
-func (k *fdLink) close(reset bool) {
-	if reset {
-		_ = unix.SetsockoptLinger(k.fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-	}
-	k.epoll.links[k.fd] = nil
-	k.ahead.Free(k.socket.loop)
-	_ = unix.Close(k.fd)
+// remove closes the descriptor, which takes it out of the set.
+func (e *epoll) remove(fd int) {
+	e.watches[fd] = watch{}
+	closeFD(fd)
 }

@@ -1,9 +1,9 @@
-// Package eventloop serves many sockets from one goroutine. It reads a socket only
-// when the kernel says that there is input, gathers each turn's writes, and holds
-// no buffer for a socket that is idle.
+// Package eventloop serves many sockets from one goroutine, for the HTTP and stream
+// doors. It reads a socket only when the kernel says that there is input, gathers
+// each turn's writes, and holds no buffer for a socket that is idle.
 //
 // On Linux it uses epoll. Elsewhere, and for connections that are not TCP sockets,
-// goroutines do the I/O behind the same [Socket].
+// goroutines do the I/O behind the same types.
 //
 // Unless a method says otherwise, call it on the loop's goroutine and never block there.
 package eventloop
@@ -12,6 +12,8 @@ import (
 	"runtime"
 	"sync"
 	"time"
+
+	"limpet.dev/limpet/internal/limits/panics"
 )
 
 var epoch = time.Now()
@@ -24,11 +26,13 @@ func Now() time.Duration { return time.Since(epoch) + 1 }
 type poller interface {
 	// poll does not wait.
 	poll()
-	// arm sets when the next wait ends; zero is never. A later interrupt ends it at once.
-	arm(deadline time.Duration)
+	// arm sets when the next wait ends at the latest; zero is never. A later interrupt ends it at once.
+	arm(now, deadline time.Duration)
 	// wait may put off its end by a moment if mayNap, to gather more events.
 	wait(mayNap bool)
 	interrupt()
+	// dispatch serves the listeners and UDP sockets that have news.
+	dispatch(*Loop)
 	// sendAll may send some of the sockets' output, if it can do so more cheaply than they.
 	sendAll([]*Socket)
 	close()
@@ -45,6 +49,7 @@ type Loop struct {
 	dirty   queue[*Socket] // they have output to flush
 	sockets map[*Socket]struct{}
 	owner   Owner // of what it is doing
+	place   panics.Place
 
 	// Every read goes to input, and the borrower's unread rest is moved out only
 	// when another socket reads. Most input is used up by then.
@@ -60,14 +65,29 @@ type Loop struct {
 	done     chan struct{}
 }
 
-// Start starts a loop. While its sockets hold more than budget bytes of buffers,
-// they move data in smaller pieces.
-func Start(budget int) *Loop { return start(newPoller(), budget) }
+// Options are a loop's fixed settings.
+type Options struct {
+	// Buffers is the bytes of buffers beyond which its sockets move data in smaller pieces.
+	Buffers int
+	// Loops is how many loops the door has. They share its kernel pipes.
+	Loops int
+	// Place is where panics are counted.
+	Place panics.Place
+	// Portable has goroutines do the I/O, as on systems without epoll.
+	Portable bool
+}
 
-func start(p poller, budget int) *Loop {
+// Start starts a loop.
+func Start(opts Options) *Loop {
 	l := &Loop{
-		poller: p, now: Now(), buffers: buffers{budget: budget},
+		now: Now(), buffers: buffers{budget: opts.Buffers}, place: opts.Place,
 		sockets: map[*Socket]struct{}{}, input: make([]byte, readSize), done: make(chan struct{}),
+	}
+	if !opts.Portable {
+		l.poller = newPoller(opts)
+	}
+	if l.poller == nil {
+		l.poller = newSleeper()
 	}
 	go l.run()
 	return l
@@ -92,6 +112,16 @@ func (l *Loop) Post(f func()) bool {
 	l.posted.push(f)
 	l.rouse()
 	return true
+}
+
+// Do is Post, and waits for f. Call it from another goroutine.
+func (l *Loop) Do(f func()) bool {
+	done := make(chan struct{})
+	posted := l.Post(func() { defer close(done); f() })
+	if posted {
+		<-done
+	}
+	return posted
 }
 
 // Stop runs what has been posted, closes the sockets that are left and waits for
@@ -120,6 +150,7 @@ func (l *Loop) run() {
 		for _, f := range posted {
 			l.call(f)
 		}
+		l.poller.dispatch(l)
 		for _, s := range l.ready.take() {
 			s.call((*Socket).dispatch)
 		}
@@ -148,7 +179,7 @@ func (l *Loop) await() (posted []func(), stopping bool) {
 	l.mu.Lock()
 	sleep := l.ready.empty() && l.dirty.empty() && l.posted.empty() && !l.stopping
 	if l.asleep = sleep; sleep {
-		l.poller.arm(l.timers.next())
+		l.poller.arm(l.now, l.timers.next())
 	}
 	l.mu.Unlock()
 	if sleep {
@@ -190,7 +221,9 @@ func (s *sleeper) poll() { runtime.Gosched() }
 
 func (s *sleeper) sendAll([]*Socket) {}
 
-func (s *sleeper) arm(deadline time.Duration) {
+func (s *sleeper) dispatch(*Loop) {}
+
+func (s *sleeper) arm(_, deadline time.Duration) {
 	if s.timer.Stop(); deadline != 0 {
 		s.timer.Reset(deadline - Now())
 	}

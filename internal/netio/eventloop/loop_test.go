@@ -11,9 +11,9 @@ import (
 
 // everyPoller runs a test on this system's poller, and on that of systems without epoll.
 func everyPoller(t *testing.T, budget int, test func(*testing.T, *Loop)) {
-	for name, p := range map[string]func() poller{"native": newPoller, "portable": func() poller { return newSleeper() }} {
+	for name, portable := range map[string]bool{"native": false, "portable": true} {
 		t.Run(name, func(t *testing.T) {
-			l := start(p(), budget)
+			l := Start(Options{Buffers: budget, Portable: portable})
 			test(t, l)
 			l.Stop()
 			if l.retired.Free(l); l.buffers.lent != 0 {

@@ -21,6 +21,8 @@ const (
 	flushTimeout = 60 * time.Second
 	// lingerTimeout is how long it then goes on reading, if it lingers.
 	lingerTimeout = 5 * time.Second
+	// resetTimeout is how long a goroutine may take to send what precedes a reset.
+	resetTimeout = 50 * time.Millisecond
 )
 
 var errBacklog = errors.New("the peer does not read")
@@ -105,6 +107,15 @@ func (s *Socket) Queued() int { return s.plain.Len() + s.out.Len() }
 
 // Flushed reports whether all output has been sent.
 func (s *Socket) Flushed() bool { return s.Queued() == 0 && s.spliced == nil }
+
+// Flush sends the output now, and reports whether the socket can be closed without
+// losing any. If not, the handler is called when that may have changed.
+func (s *Socket) Flush() bool {
+	s.seal()
+	flushed := s.err != nil || s.flush() && !s.link.busy()
+	s.wantsRoom = s.wantsRoom || !flushed
+	return flushed
+}
 
 func (s *Socket) markDirty() {
 	if !s.isDirty {

@@ -1,10 +1,6 @@
 package eventloop
 
-import (
-	"errors"
-
-	"limpet.dev/limpet/internal/limits/panics"
-)
+import "errors"
 
 var errPanic = errors.New("a panic interrupted the connection's handler")
 
@@ -25,7 +21,7 @@ func (l *Loop) WorkFor(o Owner) { l.owner = o }
 // call runs a post or a timer's function.
 func (l *Loop) call(f func()) {
 	l.owner = nil
-	defer panics.HTTP.Recover(l.abandon)
+	defer l.place.Recover(l.abandon)
 	f()
 }
 
@@ -38,8 +34,8 @@ func (l *Loop) abandon() {
 // call runs a step of the socket's. After a panic its handler gets one chance to see it fail.
 func (s *Socket) call(step func(*Socket)) {
 	s.loop.owner = s.owner
-	defer panics.HTTP.Recover(func() {
-		panics.HTTP.Catch(s.loop.abandon)
+	defer s.loop.place.Recover(func() {
+		s.loop.place.Catch(s.loop.abandon)
 		switch {
 		case s.err != nil:
 			s.Reset()

@@ -2,8 +2,8 @@ package eventloop
 
 import (
 	"crypto/tls"
-	"errors"
 	"net"
+	"net/netip"
 	"time"
 )
 
@@ -20,8 +20,6 @@ func (again) Temporary() bool { return true }
 // IsAgain reports whether err is [ErrAgain], which is never wrapped.
 func IsAgain(err error) bool { return err == ErrAgain } //nolint:errorlint // on every request's path
 
-var errReset = errors.New("the connection was reset")
-
 // A link moves a socket's bytes without blocking. It keeps the socket's flags.
 type link interface {
 	read(p []byte) (int, error)
@@ -31,6 +29,9 @@ type link interface {
 	// sinceDelivery how long ago the peer last got more. Only Linux tells.
 	undelivered() int64
 	sinceDelivery() (ago time.Duration, known bool)
+	// busy reports whether closing now could lose output that it has taken. If so, it notifies later.
+	busy() bool
+	local() netip.AddrPort
 	closeWrite()
 	close(reset bool)
 }
@@ -59,6 +60,8 @@ type Socket struct {
 	readable, writable bool
 	decrypted          bool // crypto/tls holds no whole record
 	hungUp             bool
+	connecting         bool
+	bulk               bool // its last read for [Socket.Relay] was large
 	isReady, isDirty   bool
 	wantsRoom          bool
 	shut               shutState
@@ -84,10 +87,17 @@ func (s *Socket) dispatch() {
 	}
 }
 
+// LocalAddr returns the address of this end of an open socket.
+func (s *Socket) LocalAddr() netip.AddrPort { return s.link.local() }
+
+// Connecting reports whether a socket from [Loop.Dial] still waits for its peer's answer.
+func (s *Socket) Connecting() bool { return s.connecting }
+
 // HungUp reports whether the peer has stopped sending. Input may remain.
 func (s *Socket) HungUp() bool { return s.hungUp }
 
-// Err returns why output no longer reaches the peer. Input may remain.
+// Err returns why output no longer reaches the peer. Input may remain. EPIPE is a
+// reset from a peer that had finished sending, so that its input is whole.
 func (s *Socket) Err() error { return s.err }
 
 // Quiet reports whether the handler will be called before there is anything to read.

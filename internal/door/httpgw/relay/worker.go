@@ -9,6 +9,7 @@ package relay
 import (
 	"crypto/tls"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/limits/connlimit"
 	"limpet.dev/limpet/internal/limits/fairshare"
+	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
@@ -75,7 +77,8 @@ type Worker struct {
 // Start starts a worker. Start all that have the same shares before any serves.
 func Start(limits Limits, shares *Shares) *Worker {
 	w := &Worker{
-		loop: eventloop.Start(limits.Buffers), limits: limits, shares: shares, overdue: fairshare.New(limits.Connections * 3 / 4),
+		loop:   eventloop.Start(eventloop.Options{Buffers: limits.Buffers, Loops: runtime.GOMAXPROCS(0), Place: panics.HTTP}),
+		limits: limits, shares: shares, overdue: fairshare.New(limits.Connections * 3 / 4),
 		frames: http2.NewScratch(), pods: map[*affinity.Member]*pod{}, muxes: map[*clientMux]struct{}{},
 	}
 	shares.workers = append(shares.workers, w)

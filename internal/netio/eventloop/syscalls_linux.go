@@ -1,9 +1,8 @@
-package stream
+package eventloop
 
 import (
-	"errors"
+	"cmp"
 	"io"
-	"net"
 	"net/netip"
 	"os"
 	"syscall"
@@ -18,39 +17,29 @@ import (
 // hand a loop's processor to another thread whenever the kernel takes a while, and
 // wake its monitor thread to watch for that.
 
-type socket interface {
+// takeOver closes a socket of the runtime's, and returns a descriptor of it that Go's poller does not watch.
+func takeOver(s interface {
 	syscall.Conn
 	io.Closer
-}
-
-// duplicate returns a descriptor of the socket that Go's poller does not watch, or -1.
-func duplicate(s syscall.Conn) (int, error) {
+}) (fd int, err error) {
+	defer s.Close()
 	raw, err := s.SyscallConn()
 	if err != nil {
 		return -1, err
 	}
-	copied := -1
-	var dupErr error
-	err = raw.Control(func(fd uintptr) { copied, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	return copied, errors.Join(err, dupErr)
+	closed := raw.Control(func(old uintptr) { fd, err = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, cmp.Or(closed, os.NewSyscallError("dup", err))
 }
 
-// asConn trades a descriptor for a connection, or closes it.
-func asConn(fd int) (net.Conn, error) {
-	file := os.NewFile(uintptr(fd), "client")
-	defer file.Close()
-	return net.FileConn(file)
-}
+func closeFD(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0) }
 
-func closeFD(fd int) {
-	if fd >= 0 {
-		_, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
-	}
+// lingerNot makes closing the socket reset it.
+func lingerNot(fd int) {
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
 }
 
 func resetFD(fd int) {
-	abort := unix.Linger{Onoff: 1}
-	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_LINGER, uintptr(unsafe.Pointer(&abort)), unix.SizeofLinger, 0)
+	lingerNot(fd)
 	closeFD(fd)
 }
 
@@ -64,9 +53,9 @@ func socketError(fd int) unix.Errno {
 	return unix.Errno(code)
 }
 
-// unsent returns how many of the bytes that a socket has taken have never left it.
-func unsent(fd int) (n int32) {
-	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCOUTQNSD, uintptr(unsafe.Pointer(&n)))
+// queueSize returns how much of a socket's output is unacknowledged (SIOCOUTQ) or has never left (SIOCOUTQNSD).
+func queueSize(fd int, request uintptr) (n int32) {
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&n)))
 	return n
 }
 
@@ -114,36 +103,8 @@ func dial(kind int, to netip.AddrPort, hasBytes bool) (int, error) {
 	return int(fd), nil
 }
 
-func receive(fd int, b []byte, flags int) (int, unix.Errno) {
-	return transfer(unix.SYS_RECVFROM, fd, b, flags)
-}
-
-func send(fd int, b []byte, flags int) (int, unix.Errno) {
-	return transfer(unix.SYS_SENDTO, fd, b, flags|unix.MSG_NOSIGNAL)
-}
-
+// transfer sends or receives.
 func transfer(trap uintptr, fd int, b []byte, flags int) (int, unix.Errno) {
-	for {
-		n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), uintptr(flags), 0, 0)
-		if errno != unix.EINTR {
-			return max(int(n), 0), errno
-		}
-	}
-}
-
-// signal adds one to an eventfd.
-func signal(fd int) {
-	one := uint64(1)
-	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(fd), uintptr(unsafe.Pointer(&one)), unsafe.Sizeof(one))
-}
-
-func closeWrite(fd int) { _, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(fd), unix.SHUT_WR, 0) }
-
-func poll(epoll int, events []unix.EpollEvent) []unix.EpollEvent {
-	for {
-		n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
-		if errno != unix.EINTR {
-			return events[:max(int(n), 0)]
-		}
-	}
+	n, _, errno := unix.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), uintptr(flags), 0, 0)
+	return int(n), errno
 }

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package stream
-
-func fastestEngine(d *Door) engine { return portable{d} }
