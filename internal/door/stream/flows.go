@@ -12,37 +12,24 @@ import (
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/internal/netio/datagram"
+	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
-// A carrier is an engine's side of one UDP socket. It calls the methods of the
-// socket's table and flows one at a time.
-type carrier interface {
-	// post has f called soon, as one of those. It does not block.
-	post(f func())
-	// open returns a socket to a pod, whose datagrams go back along the flow's path.
-	open(f *flow, pod netip.AddrPort) (link, error)
-}
-
-// A link is a flow's socket to its pod.
-type link interface {
-	send(data []byte) error
-	close()
-}
-
-// A flowTable is the flows of one listening socket.
+// A flowTable is the flows of one listening socket. They are all on its worker.
 type flowTable struct {
-	door    *Door
-	port    *port
-	bound   netip.AddrPort
-	carrier carrier
-	flows   map[datagram.Path]*flow
+	door   *Door
+	port   *port
+	bound  netip.AddrPort
+	worker *worker
+	socket eventloop.UDPServer
+	flows  map[datagram.Path]*flow
 	// brief has, from the oldest, the flows that are no more than a question and
 	// an answer. They make room for new ones; the others never do.
 	brief   list.List
 	scratch []byte
 }
 
-func (t *flowTable) now() time.Duration { return time.Since(t.door.started) }
+func (t *flowTable) now() time.Duration { return t.worker.Now() }
 
 // receive passes on datagrams from clients. It never waits.
 func (t *flowTable) receive(packets []datagram.Packet) {
@@ -82,8 +69,7 @@ func (t *flowTable) flowFor(f *flow, p datagram.Packet) (*flow, []byte) {
 			return f, payload
 		}
 	}
-	reader := bytes.NewReader(p.Data)
-	header, err := clientaddr.ReadProxy(reader)
+	header, err := clientaddr.ParseProxy(p.Data)
 	if err == nil && !bytes.HasPrefix(p.Data, []byte(clientaddr.V2Start)) {
 		err = errors.New("UDP needs version 2 of the PROXY header")
 	}
@@ -91,7 +77,7 @@ func (t *flowTable) flowFor(f *flow, p datagram.Packet) (*flow, []byte) {
 		t.port.route.Load().fail(badProxyHeader, fmt.Errorf("from %s: %w", client.Addr(), err))
 		return nil, nil
 	}
-	size := len(p.Data) - reader.Len() - len(header.Rest)
+	size := len(p.Data) - len(header.Rest)
 	if header.Client.IsValid() {
 		client, local = header.Client, header.Local
 	}
