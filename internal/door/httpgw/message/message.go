@@ -4,7 +4,7 @@ package message
 
 import (
 	"net/netip"
-	"slices"
+	"unsafe"
 )
 
 // A Request is a request's head. Its bytes belong to the connection, which
@@ -102,7 +102,39 @@ func (h Header) Get(name string) ([]byte, bool) {
 // Add appends a field.
 func (h *Header) Add(name, value []byte) { *h = append(*h, Field{name, value}) }
 
+// Set replaces every field of that name with one.
+func (h *Header) Set(name string, value []byte) {
+	h.Del(name)
+	h.Add(unsafe.Slice(unsafe.StringData(name), len(name)), value) // nothing writes into a field
+}
+
 // Del removes every field of that name.
-func (h *Header) Del(name string) {
-	*h = slices.DeleteFunc(*h, func(f Field) bool { return f.Is(name) })
+func (h *Header) Del(name string) { h.DelFunc(func(f *Field) bool { return f.Is(name) }) }
+
+// DelFunc removes the fields for which del returns true. Unlike slices.DeleteFunc it copies no field to ask.
+func (h *Header) DelFunc(del func(*Field) bool) {
+	fields, kept := *h, 0
+	for i := range fields {
+		if del(&fields[i]) {
+			continue
+		}
+		if kept != i {
+			fields[kept] = fields[i]
+		}
+		kept++
+	}
+	*h = fields[:kept]
+}
+
+// SameName compares header names as a CGI program may see them, with all punctuation alike.
+func SameName(a, b string) bool {
+	if len(a) != len(b) {
+		return false
+	}
+	for i := range len(a) {
+		if p, q := Lower(a[i]), Lower(b[i]); p != q && (IsAlphanumeric(p) || IsAlphanumeric(q)) {
+			return false
+		}
+	}
+	return true
 }

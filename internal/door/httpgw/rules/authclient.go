@@ -8,12 +8,14 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/text"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/upstream"
 	"limpet.dev/limpet/internal/upstream/connect"
@@ -62,7 +64,7 @@ func (c *authClient) toPod(ctx context.Context, sub *Exchange) (*http.Response, 
 		})
 	}
 	c.mu.Unlock()
-	return c.send(ctx, sub.req, authPeer{member: m, port: sub.Port, protocol: sub.Protocol}, sub.TLS())
+	return c.send(ctx, sub.req.Head, authPeer{member: m, port: sub.Port, protocol: sub.Protocol}, sub.TLS())
 }
 
 // send asks once more if the connection ends without an answer, as one does that the
@@ -127,3 +129,22 @@ func (p authPeer) permit(_, address string, _ syscall.RawConn) error {
 }
 
 func (c *authClient) closeIdle() { c.conns.CloseIdle(func(authPeer) bool { return true }) }
+
+// standardRequest copies every byte: a transport may use them after it has returned.
+func standardRequest(ctx context.Context, req *message.Request, useTLS bool) *http.Request {
+	u := &url.URL{Scheme: "http", Host: "auth", RawPath: string(req.Path), RawQuery: strings.TrimPrefix(string(req.Query), "?")}
+	if u.Path = string(text.AppendDecoded(nil, u.RawPath, text.Everything)); useTLS {
+		u.Scheme = "https"
+	}
+	header := http.Header{}
+	for _, f := range req.Header {
+		header.Add(string(f.Name), string(f.Value))
+	}
+	if cookies := header.Values("Cookie"); len(cookies) > 1 {
+		header.Set("Cookie", strings.Join(cookies, "; "))
+	}
+	if header["User-Agent"] == nil {
+		header.Set("User-Agent", "") // else Go names itself
+	}
+	return (&http.Request{Method: string(req.Method), URL: u, Host: string(req.Host), Header: header}).WithContext(ctx)
+}

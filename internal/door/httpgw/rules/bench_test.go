@@ -27,7 +27,7 @@ func (g *gateway) repeat(request string, fields ...string) func() {
 
 func TestCommonPathsDoNotAllocate(t *testing.T) {
 	g := newGateway(t, Options{Trusted: trusted})
-	g.serve(to("/rooms", "web", keyed(snapshot.Path, "/rooms/{key}")), to("/q", "web", keyed(snapshot.Query, "room")), to("/", "web", sticky()))
+	g.serve(to("/rooms", "web", keyed(snapshot.Path, "/rooms/{key}")), to("/q", "web", keyed(snapshot.Query, "room")), to("/", "web", byCookie()))
 	cookie := g.get("/").cookie()
 	g.peer = "10.0.0.1:1"
 	for name, send := range map[string]func(){
@@ -47,7 +47,7 @@ func BenchmarkExchange(b *testing.B) {
 	for name, log := range map[string]io.Writer{"cookie": nil, "cookie-logged": io.Discard} {
 		b.Run(name, func(b *testing.B) {
 			g := newGateway(b, Options{AccessLog: log})
-			g.serve(to("/", "web", sticky()))
+			g.serve(to("/", "web", byCookie()))
 			send := g.repeat("/", "Cookie: "+g.get("/").cookie(), "Accept: */*")
 			for b.Loop() {
 				send()

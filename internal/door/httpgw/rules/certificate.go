@@ -15,7 +15,7 @@ import (
 // of that name's that the client supports, else the site's default, else a
 // self-signed one, so that a client can at least be told what is wrong.
 func (r *Router) Certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	pairs := r.certificates.find(strings.ToLower(strings.TrimSuffix(hello.ServerName, ".")))
+	pairs := r.certificates.Find(strings.ToLower(strings.TrimSuffix(hello.ServerName, ".")))
 	if len(pairs) == 0 || pairs[0] == nil {
 		return r.rules.selfSigned()
 	}
@@ -27,6 +27,12 @@ func (r *Router) Certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, erro
 		}
 	}
 	return pairs[0], nil
+}
+
+// hasTLS reports whether a host has a certificate other than the default.
+func (r *Router) hasTLS(host string) bool {
+	own, fallback := r.certificates.Find(host), r.certificates.Find("")
+	return len(own) > 0 && (len(fallback) == 0 || &own[0] != &fallback[0])
 }
 
 func selfSigned() (*tls.Certificate, error) {

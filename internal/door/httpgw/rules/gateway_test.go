@@ -79,7 +79,7 @@ func keyed(kind snapshot.SourceKind, name string) snapshot.Policy {
 	return snapshot.Policy{Sources: []snapshot.Source{{Kind: kind, Name: name}}}
 }
 
-func sticky() snapshot.Policy {
+func byCookie() snapshot.Policy {
 	p := keyed(snapshot.IssuedCookie, "")
 	p.Cookie = snapshot.Cookie{Name: "s", Path: "/"}
 	return p

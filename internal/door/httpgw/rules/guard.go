@@ -1,139 +1,90 @@
 package rules
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
-	"encoding/base64"
-	"strings"
-	"sync"
+	"context"
+	"slices"
 
-	"limpet.dev/limpet/internal/model/htpasswd"
+	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/text"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
-// A verdict is what one part of a guard says.
-type verdict uint8
+// A guard is up to three checks, the cheapest first. Each is a stage that lets the request go on or refuses it.
 
-const (
-	denied verdict = iota // the reply has been filled in
-	passed
-	undecided // the check has to block
-)
-
-// guard runs the rule's checks, the cheapest first, and goes on to choose a pod.
-// It runs again from the start when it may block.
-func (x *Exchange) guard() Step {
-	g := x.rule.Filters.Guard
-	checks := make([]func(*Exchange, *snapshot.Guard) verdict, 0, 3)
-	// Where one check is enough, not being on a deny list is not that one.
-	if len(g.Allow) > 0 || len(g.Deny) > 0 && (!g.AnyOne || g.Basic == nil && g.External == nil) {
-		checks = append(checks, (*Exchange).checkAddress)
-	}
-	if g.Basic != nil {
-		checks = append(checks, (*Exchange).checkPassword)
-	}
-	if g.External != nil {
-		checks = append(checks, (*Exchange).checkExternally)
-	}
-	last := passed
-	for _, check := range checks {
-		if last = check(x, g); last == undecided {
-			return Wait
-		}
-		if (last == passed) == g.AnyOne {
-			break
-		}
-	}
-	if last == denied {
-		if g.Basic != nil && x.refused == unauthorized && !x.basicPassed {
-			x.addReplyField("WWW-Authenticate", g.Basic.Challenge)
-		}
-		return Reply
-	}
-	x.refused, x.detail = nil, ""
-	if g.Basic != nil {
-		x.req.Header.Del("Authorization")
-	}
-	if g.External != nil {
-		x.passAuthHeaders(g.External)
-	}
-	return x.admit()
+// An alternative is a check of a guard for which any one is enough, unless it is the last.
+type alternative struct {
+	check stage
+	later int // checks
 }
 
-func (x *Exchange) deny(r *refusal, err error) verdict {
-	x.refuse(r, err)
-	return denied
+// orLater makes a check an alternative to the later ones that the guard has, if one is enough.
+func orLater(g *snapshot.Guard, check stage, has ...bool) stage {
+	later := len(slices.DeleteFunc(has, func(is bool) bool { return !is }))
+	if !g.AnyOne || later == 0 {
+		return check
+	}
+	return alternative{check, later}
+}
+
+func (a alternative) run(x *Exchange) Step { return a.settle(x, a.check.run(x)) }
+
+func (a alternative) settle(x *Exchange, step Step) Step {
+	if rest := x.waiting; step == Wait {
+		return x.wait(func(ctx context.Context) Step { return a.settle(x, rest(ctx)) })
+	}
+	if step == next {
+		x.todo = x.todo[a.later:]
+	}
+	x.refused = nil
+	return next
 }
 
 var clientUnknown = &refusal{403, "client-unknown", "this route is open only to some addresses, and the client's is not known"}
 
-// checkAddress passes no proxy's address: it would stand for every client, also on a deny list.
-func (x *Exchange) checkAddress(g *snapshot.Guard) verdict {
-	if !x.useClient() {
-		return x.deny(clientUnknown, nil)
+// An addressCheck passes no proxy's address: it would stand for every client, also on a deny list.
+type addressCheck struct{ allow, deny clientaddr.Trusted }
+
+func newAddressCheck(r *rule) stage {
+	g := r.Filters.Guard
+	// Where one check is enough, not being on a deny list is not that one.
+	if g == nil || len(g.Allow) == 0 && (len(g.Deny) == 0 || g.AnyOne && (g.Basic != nil || g.External != nil)) {
+		return nil
 	}
-	if clientaddr.Trusted(g.Deny).Contains(x.client) || len(g.Allow) > 0 && !clientaddr.Trusted(g.Allow).Contains(x.client) {
-		return x.deny(forbidden, nil)
-	}
-	return passed
+	return orLater(g, &addressCheck{g.Allow, g.Deny}, g.Basic != nil, g.External != nil)
 }
 
-// maxPasswords bounds what a long run of changed Secrets leaves behind.
-const maxPasswords = 1 << 16
-
-// passwords remembers, for a stored hash, a digest of the password that matched it,
-// so that only a user's first request pays for the hash, whatever the rule or snapshot.
-type passwords struct {
-	mu   sync.RWMutex
-	good map[string][sha256.Size]byte
+func (c *addressCheck) run(x *Exchange) Step {
+	if !x.req.UseClient() {
+		return x.refuse(clientUnknown, nil)
+	}
+	if c.deny.Contains(x.req.Client) || len(c.allow) > 0 && !c.allow.Contains(x.req.Client) {
+		return x.refuse(forbidden, nil)
+	}
+	return next
 }
 
-func (p *passwords) has(hash string, digest [sha256.Size]byte) bool {
-	p.mu.RLock()
-	good := p.good[hash]
-	p.mu.RUnlock()
-	return subtle.ConstantTimeCompare(good[:], digest[:]) == 1
-}
+// guardPassed keeps the password from the pod, and tells it what the auth service said. The
+// client's own fields of those names go, even where the service gave none or was not asked.
+type guardPassed struct{ *snapshot.Guard }
 
-func (p *passwords) add(hash string, digest [sha256.Size]byte) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.good == nil || len(p.good) == maxPasswords {
-		p.good = map[string][sha256.Size]byte{}
-	}
-	p.good[strings.Clone(hash)] = digest // a part of its Secret would keep the whole
-}
+func newGuardPassed(r *rule) stage { return when(r.Filters.Guard != nil, guardPassed{r.Filters.Guard}) }
 
-func (x *Exchange) checkPassword(g *snapshot.Guard) verdict {
-	header, _ := x.req.Header.Get("Authorization")
-	scheme, encoded := cut(view(header), ' ')
-	decoded, err := base64.StdEncoding.DecodeString(trim(encoded))
-	user, password, ok := strings.Cut(view(decoded), ":")
-	if err != nil || !ok || !strings.EqualFold(scheme, "Basic") || len(password) > htpasswd.MaxPassword {
-		return x.deny(unauthorized, nil)
+func (g guardPassed) run(x *Exchange) Step {
+	h := &x.req.Head.Header
+	if g.Basic != nil {
+		h.Del("Authorization")
 	}
-	hash, known := g.Basic.Users[user]
-	if !known {
-		hash = x.rule.decoy
+	if g.External == nil {
+		return next
 	}
-	passwords, digest := &x.router.rules.passwords, sha256.Sum256(bytesOf(password))
-	if x.basicPassed = passwords.has(hash, digest) && known; x.basicPassed {
-		return passed
+	for _, name := range g.External.Headers {
+		h.DelFunc(func(f *message.Field) bool { return message.SameName(text.View(f.Name), name) })
 	}
-	if x.ctx == nil {
-		return undecided
+	for _, name := range g.External.Headers {
+		for _, value := range x.auth.Values(name) {
+			h.Add(text.Bytes(name), text.Bytes(value))
+		}
 	}
-
-	select { // guessers must not take every core from other routes
-	case x.router.rules.hashing <- struct{}{}:
-		defer func() { <-x.router.rules.hashing }()
-	case <-x.ctx.Done():
-		return x.deny(clientLeft, nil)
-	}
-	if x.basicPassed = htpasswd.Matches(hash, password) && known; !x.basicPassed {
-		return x.deny(unauthorized, nil)
-	}
-	passwords.add(hash, digest)
-	return passed
+	return next
 }

@@ -7,13 +7,14 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/text"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // LogsIn reports whether a request's header has credentials for its whole connection.
 func LogsIn(h message.Header) bool {
 	for i := range h {
-		if h[i].Is("Authorization") && isConnectionScheme(view(h[i].Value)) {
+		if h[i].Is("Authorization") && isConnectionScheme(text.View(h[i].Value)) {
 			return true
 		}
 	}
@@ -23,8 +24,8 @@ func LogsIn(h message.Header) bool {
 // ContinuesLogin reports whether a WWW-Authenticate value is the next step of such a
 // login, and not just the offer of one.
 func ContinuesLogin(challenges []byte) bool {
-	for challenge := range strings.SplitSeq(view(challenges), ",") {
-		if scheme, token := cut(trim(challenge), ' '); token != "" && isConnectionScheme(scheme) {
+	for challenge := range strings.SplitSeq(text.View(challenges), ",") {
+		if scheme, token := text.Cut(text.Trim(challenge), ' '); token != "" && isConnectionScheme(scheme) {
 			return true
 		}
 	}
@@ -34,17 +35,17 @@ func ContinuesLogin(challenges []byte) bool {
 var connectionSchemes = []string{"NTLM", "Nego", "Kerberos"} // Nego starts Negotiate and Nego2
 
 // isConnectionScheme asks for no space after the name, since not every server does.
-func isConnectionScheme(text string) bool {
+func isConnectionScheme(s string) bool {
 	return slices.ContainsFunc(connectionSchemes, func(scheme string) bool {
-		return len(text) >= len(scheme) && strings.EqualFold(text[:len(scheme)], scheme)
+		return len(s) >= len(scheme) && strings.EqualFold(s[:len(scheme)], scheme)
 	})
 }
 
 // Sender returns the client's address, and whether its connection may carry other users'
 // requests too. Browsers leave HTTP/2 to log in a connection, and proxies do not.
 func (x *Exchange) Sender() (client netip.Addr, shared bool) {
-	_, via := x.req.Header.Get("Via")
-	return x.client, x.trusted || x.doubt() != clientaddr.NoDoubt || via || x.req.Proto == "HTTP/2.0"
+	_, via := x.req.Head.Header.Get("Via")
+	return x.req.Client, x.req.Trusted || x.req.Doubt() != clientaddr.NoDoubt || via || x.req.Head.Proto == "HTTP/2.0"
 }
 
 // Prefer makes m the Member of a forwarded request that has no session, if m can serve

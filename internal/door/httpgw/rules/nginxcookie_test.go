@@ -12,7 +12,7 @@ import (
 
 func TestAnAdoptedCookieLeavesAPodThatIsNotReady(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, policy := newGateway(t, Options{}), sticky()
+		g, policy := newGateway(t, Options{}), byCookie()
 		policy.Cookie.Adopt = &snapshot.NginxCookie{Name: "route", Upstreams: []string{"ns-web-80"}}
 		g.serve(to("/", "web", policy))
 		g.setPods("web", "web-0", "web-1")

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/observe"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -54,7 +55,7 @@ func TestAccessLog(t *testing.T) {
 func TestTunnelOutlivesItsExchange(t *testing.T) {
 	var log bytes.Buffer
 	g := newGateway(t, Options{AccessLog: &log})
-	g.serve(to("/", "web", sticky()))
+	g.serve(to("/", "web", byCookie()))
 	g.do(&g.x, g.request("/socket"), false)
 	g.x.Hold(func() {})
 	member := g.x.Member
@@ -94,8 +95,8 @@ func TestStalledLogReaderStallsNothing(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	g := newGateway(t, Options{AccessLog: writer, Metrics: registry})
 	g.serve(to("/", "web"))
-	send := g.repeat("/" + strings.Repeat("x", maxLogged))
-	for range 2 * maxBacklog / maxLogged {
+	send := g.repeat("/" + strings.Repeat("x", observe.MaxLogged))
+	for range 2 * observe.MaxBacklog / observe.MaxLogged {
 		send()
 	}
 	if strings.Contains(scrape(t, registry), "limpet_http_access_log_dropped_total 0") {
@@ -136,7 +137,7 @@ func FuzzRequest(f *testing.F) {
 	f.Add("Example.com:80", "/rooms/%37/x", "?room=a+b", `a=b; s="x"`, "[::1]:1, 10.0.0.2", `private="a,b", x`)
 	g := newGateway(f, Options{Trusted: trusted})
 	g.peer = "10.0.0.1:1"
-	policy := sticky()
+	policy := byCookie()
 	policy.Sources = append([]snapshot.Source{{Kind: snapshot.Query, Name: "room"}, {Kind: snapshot.Path, Name: "/rooms/{key}"}, {Kind: snapshot.LearnCookie, Name: "a"}}, policy.Sources...)
 	policy.Cookie.Adopt = &snapshot.NginxCookie{Name: "s"}
 	g.serve(to("/", "web", policy), to("/", "web", keyed(snapshot.Path, "/*/{key}/x")))

@@ -17,7 +17,7 @@ func (x *Exchange) DialFailed(ctx context.Context, err error) Step {
 		return x.refuse(podUnreachable, err)
 	}
 	x.release() // or the move that this request makes would close its own connection
-	choice, err := x.next(ctx, err)
+	choice, err := x.nextPod(ctx, err)
 	if err != nil {
 		return x.refuse(refusalOf(err), err)
 	}
@@ -32,9 +32,9 @@ const (
 	keptPause = 100 * time.Millisecond
 )
 
-func (x *Exchange) next(ctx context.Context, dialErr error) (affinity.Choice, error) {
+func (x *Exchange) nextPod(ctx context.Context, dialErr error) (affinity.Choice, error) {
 	b := x.backend
-	if !b.Policy.KeepWhileReady || x.session.ticket.Pod != x.Member.ID() {
+	if !b.Policy.KeepWhileReady || x.session.Ticket.Pod != x.Member.ID() {
 		return x.retry.Next(ctx, x.choice, dialErr)
 	}
 	if x.dials++; x.dials == keptDials || refusalOf(dialErr) == podSlow && x.Member.Context().Err() == nil {

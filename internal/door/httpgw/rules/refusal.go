@@ -7,6 +7,10 @@ import (
 	"strconv"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/request"
+	"limpet.dev/limpet/internal/door/httpgw/route"
+	"limpet.dev/limpet/internal/door/httpgw/text"
 	"limpet.dev/limpet/internal/upstream"
 )
 
@@ -24,7 +28,7 @@ var (
 	badHost       = &refusal{400, "bad-host", "the Host header is not a host name"}
 	badPath       = &refusal{400, "bad-path", "the path has a broken percent-escape or a forbidden character"}
 	ambiguousPath = &refusal{400, "ambiguous-path", "servers would read this path in different ways"}
-	keyTooLong    = &refusal{400, "key-too-long", "the session key is longer than " + strconv.Itoa(MaxKey) + " bytes"}
+	keyTooLong    = &refusal{400, "key-too-long", "the session key is longer than " + strconv.Itoa(request.MaxKey) + " bytes"}
 	badRequest    = &refusal{400, "bad-request", "the request cannot be served"}
 	unauthorized  = &refusal{401, "unauthorized", "this route needs credentials"}
 	forbidden     = &refusal{403, "forbidden", "this route is not open to this client"}
@@ -51,10 +55,16 @@ var (
 	tooManyWaiting     = &refusal{503, "too-many-waiting", "too many requests are waiting for a pod"}
 )
 
-// refusalOf explains the error of a pick or a dial.
+// refusalOf explains the error of routing, a pick or a dial.
 func refusalOf(err error) *refusal {
 	var timeout net.Error
 	switch {
+	case errors.Is(err, route.ErrNoRule):
+		return noRoute
+	case errors.Is(err, route.ErrBadPath):
+		return badPath
+	case errors.Is(err, route.ErrAmbiguous):
+		return ambiguousPath
 	case errors.Is(err, affinity.ErrNoPod):
 		return noPod
 	case errors.Is(err, affinity.ErrFull):
@@ -88,7 +98,7 @@ func (x *Exchange) Failed(status int, err error) {
 	}
 	x.refuseWith(status, r, err)
 	if network := net.Error(nil); r == badRequest && err != nil && !errors.As(err, &network) { // those name addresses
-		x.Body = x.join("limpet: ", r.text, ": ", x.detail, "\n")
+		x.Body = x.req.Join("limpet: ", r.text, ": ", x.detail, "\n")
 	}
 }
 
@@ -96,11 +106,6 @@ func (x *Exchange) Failed(status int, err error) {
 func (x *Exchange) Crowded() { x.refuse(poolCrowded, nil) }
 
 func (x *Exchange) refuse(r *refusal, err error) Step { return x.refuseWith(r.status, r, err) }
-
-func (x *Exchange) closed(status int, cause string) Step {
-	x.detail = cause
-	return x.refuseWith(status, routeClosed, nil)
-}
 
 func (x *Exchange) refuseWith(status int, r *refusal, err error) Step {
 	if x.refused = r; err != nil {
@@ -112,19 +117,33 @@ func (x *Exchange) refuseWith(status int, r *refusal, err error) Step {
 	x.addReplyField("Limpet-Error", r.code)
 	switch r {
 	case sessionLost:
-		x.withdraw(&x.Header)
+		x.session.Withdraw(&x.Header)
 	case podNotReady, noPod, podsFull, sessionUnavailable, replicaBehind, poolCrowded, tooManyWaiting:
 		x.addReplyField("Retry-After", "1")
 	}
-	x.Body = x.join("limpet: ", r.text, "\n")
+	x.Body = x.req.Join("limpet: ", r.text, "\n")
 	return Reply
 }
 
 func (x *Exchange) reply(status int) Step {
 	x.Status, x.Header, x.Body = status, x.Header[:0], nil
-	x.addCORS(&x.Header)
-	x.addAuthCookies(status, &x.Header)
+	if x.rule != nil {
+		marks{x.rule}.respond(x, status, &x.Header)
+	}
 	return Reply
 }
 
-func (x *Exchange) addReplyField(name, value string) { x.Header.Add(bytesOf(name), bytesOf(value)) }
+func (x *Exchange) addReplyField(name, value string) {
+	x.Header.Add(text.Bytes(name), text.Bytes(value))
+}
+
+// marks are those of a rule's stages that edit every response, whoever makes it.
+type marks struct{ *rule }
+
+func newMarks(b *backend) responseStage { return whenResponding(len(b.rule.marks) > 0, marks{b.rule}) }
+
+func (m marks) respond(x *Exchange, status int, h *message.Header) {
+	for _, s := range m.marks {
+		s.respond(x, status, h)
+	}
+}

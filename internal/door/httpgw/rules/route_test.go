@@ -10,6 +10,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"limpet.dev/limpet/internal/door/httpgw/request"
+	"limpet.dev/limpet/internal/door/httpgw/route"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -92,14 +94,14 @@ func TestTreeFindsTheFirstMatch(t *testing.T) {
 		}
 		g.serve(specs...)
 		p := paths.Draw(t, "path")
-		x := &Exchange{state: state{req: g.request(p), site: g.router.hosts.find("")}}
+		req := &request.Request{Head: g.request(p)}
 		var got, want *snapshot.Rule
 		for _, spec := range specs {
-			if r := (&rule{Rule: spec, path: spec.Match.Path}); want == nil && r.matches(x, p) {
+			if m := route.NewMatch(&spec.Match); want == nil && m.Holds(req, p) {
 				want = spec
 			}
 		}
-		if r := x.match(p); r != nil {
+		if r := g.router.hosts.Find("").paths.Match(req, p); r != nil {
 			got = r.Rule
 		}
 		if got != want {

@@ -7,6 +7,9 @@ import (
 	"sync/atomic"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/observe"
+	"limpet.dev/limpet/internal/door/httpgw/route"
+	"limpet.dev/limpet/internal/door/httpgw/sticky"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -15,15 +18,15 @@ import (
 // A Router is one site, ready to serve. It never changes.
 type Router struct {
 	rules        *Rules
-	hosts        names[*host]
-	certificates names[[]*tls.Certificate]
-	meters       map[string]*meter // by pool
+	hosts        route.Names[*host]
+	certificates route.Names[[]*tls.Certificate]
+	meters       map[string]*observe.Meter // by pool
 	// Broken are the owners of the rules that answer 503 because preparing them panicked.
 	Broken []finding.Ref
 }
 
 type host struct {
-	paths pathTree
+	paths route.Paths[rule]
 	// keyPaths are the patterns whose {key} stays out of the log, whichever rule serves.
 	keyPaths []string
 }
@@ -31,11 +34,11 @@ type host struct {
 type rule struct {
 	*snapshot.Rule
 	owner    string
-	path     string // Match.Path, decoded as a request's is
-	backends []backend
+	match    route.Match
+	stages   []stage
+	marks    []responseStage
+	backends []*backend
 	weight   uint64
-	// decoy is a hash to try for unknown users, who would otherwise be refused sooner.
-	decoy string
 	// authRule leads to the service of Filters.Guard.External, if any does.
 	authRule *rule
 	// faultLogged is when a failure was last logged, in Unix nanoseconds.
@@ -44,26 +47,29 @@ type rule struct {
 
 type backend struct {
 	*snapshot.Backend
-	pool   *affinity.Pool
-	issuer *issuer // nil unless the policy hands out Limpet's cookie or header
-	learns bool
-	meter  *meter
+	rule           *rule
+	stages         []stage
+	responseStages []responseStage
+	pool           *affinity.Pool
+	issuer         *sticky.Issuer // nil unless the policy hands out Limpet's cookie or header
+	meter          *observe.Meter
 }
 
 // Compile prepares a site, which must not change afterwards.
 func (r *Rules) Compile(site *snapshot.Site) *Router {
-	router := &Router{rules: r, meters: map[string]*meter{}}
-	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, issuers: newIssuers(), metered: router.meters}
+	router := &Router{rules: r, meters: map[string]*observe.Meter{}}
+	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, metered: router.meters}
+	c.issuers = &sticky.Site{Keys: r.opts.Cookies, AppCookies: &r.appCookies, HasTLS: router.hasTLS}
 	for i := range site.Hosts {
 		h := &site.Hosts[i]
-		if _, taken := router.hosts.get(h.Name, h.AnyDepth); !taken {
-			router.hosts.set(h.Name, h.AnyDepth, c.host(h))
+		if _, taken := router.hosts.Get(h.Name, h.AnyDepth); !taken {
+			router.hosts.Set(h.Name, h.AnyDepth, c.host(h))
 		}
 	}
 	router.Broken = c.broken
 	for _, cert := range site.Certificates {
-		pairs, _ := router.certificates.get(cert.Host, cert.AnyDepth)
-		router.certificates.set(cert.Host, cert.AnyDepth, append(pairs, cert.Pair))
+		pairs, _ := router.certificates.Get(cert.Host, cert.AnyDepth)
+		router.certificates.Set(cert.Host, cert.AnyDepth, append(pairs, cert.Pair))
 	}
 	return router
 }
@@ -72,15 +78,16 @@ func (r *Rules) Compile(site *snapshot.Site) *Router {
 type compiler struct {
 	*Rules
 	compiled map[*snapshot.Rule]*rule
-	issuers
-	metered map[string]*meter
-	broken  []finding.Ref
+	issuers  *sticky.Site
+	metered  map[string]*observe.Meter
+	broken   []finding.Ref
 }
 
 func (c *compiler) host(spec *snapshot.Host) *host {
 	h := &host{}
 	for rank, r := range spec.Rules {
-		h.paths.add(rank, c.ruleOrClosed(r))
+		compiled := c.ruleOrClosed(r)
+		h.paths.Add(rank, &compiled.match, compiled)
 		for i := range r.Backends {
 			for _, source := range r.Backends[i].Policy.Sources {
 				if source.Kind == snapshot.Path {
@@ -106,38 +113,32 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 	if r := c.compiled[spec]; r != nil {
 		return r
 	}
-	r := &rule{Rule: spec, owner: spec.Owner.String(), path: string(appendDecoded(nil, spec.Match.Path, keepSlashes))}
+	r := &rule{Rule: spec, owner: spec.Owner.String(), match: route.NewMatch(&spec.Match)}
 	for i := range spec.Backends {
-		r.backends = append(r.backends, c.backend(spec, i))
+		r.backends = append(r.backends, c.backend(r, i))
 		r.weight += uint64(max(spec.Backends[i].Weight, 0))
 	}
 	c.compiled[spec] = r
-	if g := spec.Filters.Guard; g != nil && g.Basic != nil {
-		for _, r.decoy = range g.Basic.Users {
-			break
-		}
-	}
 	if g := spec.Filters.Guard; g != nil && g.External != nil && g.External.Rule != nil {
 		r.authRule = c.rule(g.External.Rule)
+	}
+	r.stages, r.marks = needed(ruleStages, r), needed(markStages, r)
+	for _, b := range r.backends {
+		b.stages, b.responseStages = needed(backendStages, b), needed(responseStages, b)
 	}
 	return r
 }
 
-func (c *compiler) backend(r *snapshot.Rule, index int) backend {
+func (c *compiler) backend(r *rule, index int) *backend {
 	spec := &r.Backends[index]
-	b := backend{Backend: spec, meter: c.meters.none}
+	b := &backend{Backend: spec, rule: r, meter: c.meters.None}
 	if spec.Status != 0 {
 		return b
 	}
-	b.pool, b.meter = c.opts.Pools.Pool(spec.Pool), c.meters.of(spec.Pool)
+	b.pool, b.meter = c.opts.Pools.Pool(spec.Pool), c.meters.Of(spec.Pool)
 	c.metered[spec.Pool] = b.meter
-	if spec.Pod != nil {
-		return b
-	}
-	policy := &spec.Policy
-	b.learns = policy.Has(snapshot.LearnHeader) || policy.Has(snapshot.LearnCookie)
-	if policy.Has(snapshot.IssuedCookie) || policy.Has(snapshot.IssuedHeader) {
-		b.issuer = c.issuer(r, index)
+	if spec.Pod == nil && (spec.Policy.Has(snapshot.IssuedCookie) || spec.Policy.Has(snapshot.IssuedHeader)) {
+		b.issuer = c.issuers.Issuer(r.Rule, index, b.pool)
 	}
 	return b
 }

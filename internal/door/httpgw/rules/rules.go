@@ -1,6 +1,6 @@
-// Package rules decides what the HTTP door does with a request: its route, its
-// pod, and the changes to its head and to that of the response. It does no I/O
-// on the common path and knows no wire format, so every HTTP version shares it.
+// Package rules decides what the HTTP door does with a request, by taking it through
+// the stages that stages.go lists. It does no I/O on the common path and knows no wire
+// format, so every HTTP version shares it.
 package rules
 
 import (
@@ -8,11 +8,14 @@ import (
 	"crypto/tls"
 	"io"
 	"log/slog"
+	"maps"
 	"runtime"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"limpet.dev/limpet/internal/door/httpgw/observe"
+	"limpet.dev/limpet/internal/door/httpgw/request"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/internal/session/cookie"
@@ -32,14 +35,12 @@ type Options struct {
 
 // Rules compile sites into routers, which share its log and metrics.
 type Rules struct {
-	opts      Options
-	meters    *meters
-	access    *accessLog // nil when off
-	auth      *authClient
-	passwords passwords
-	doubts    *clientaddr.Reporter
-	// hashing has a slot for each password that may be hashed at one time.
-	hashing    chan struct{}
+	opts       Options
+	meters     *observe.Meters
+	access     *observe.AccessLog // nil when off
+	auth       *authClient
+	passwords  passwords
+	clients    request.Clients
 	selfSigned func() (*tls.Certificate, error)
 	// appCookies has the id of each issuer whose cookie a pod has set itself.
 	appCookies sync.Map
@@ -53,14 +54,15 @@ func New(opts Options) *Rules {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
-	r := &Rules{opts: opts, meters: newMeters(), selfSigned: sync.OnceValues(selfSigned)}
-	r.auth, r.hashing = newAuthClient(), make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
-	r.doubts = clientaddr.NewReporter("http", opts.Log, opts.Metrics)
+	r := &Rules{opts: opts, meters: observe.NewMeters(), selfSigned: sync.OnceValues(selfSigned)}
+	r.auth, r.passwords.hashing = newAuthClient(), make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
+	r.clients.Trusted, r.clients.Direct = opts.Trusted, opts.Direct
+	r.clients.Doubts = clientaddr.NewReporter("http", opts.Log, opts.Metrics)
 	if opts.AccessLog != nil {
-		r.access = &accessLog{out: opts.AccessLog, log: opts.Log, dropped: r.meters.dropped}
+		r.access = observe.NewAccessLog(opts.AccessLog, opts.Log, r.meters)
 	}
 	if opts.Metrics != nil {
-		opts.Metrics.MustRegister(r.meters, r.meters.dropped)
+		opts.Metrics.MustRegister(r.meters)
 	}
 	return r
 }
@@ -72,5 +74,14 @@ func (r *Rules) Flush(ctx context.Context) error {
 	if r.access == nil {
 		return nil
 	}
-	return r.access.flush(ctx)
+	return r.access.Flush(ctx)
+}
+
+// Retain ends the series of the pools that none of these routers has a route to.
+func (r *Rules) Retain(routers ...*Router) {
+	kept := map[string]*observe.Meter{}
+	for _, router := range routers {
+		maps.Copy(kept, router.meters)
+	}
+	r.meters.Retain(kept)
 }

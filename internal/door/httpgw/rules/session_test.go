@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/request"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/session/cookie"
 )
@@ -37,8 +38,8 @@ func TestKeySourcesMeet(t *testing.T) {
 	}
 	equal(t, "pods of requests without a key", len(pods), 3)
 	equal(t, "pins", g.Pool("web").Stats().Pins, 10)
-	equal(t, "longest key", g.get("/?room="+strings.Repeat("x", MaxKey)).status, 200)
-	equal(t, "longer key", g.get("/?room="+strings.Repeat("x", MaxKey+1)).outcome(), "400 key-too-long")
+	equal(t, "longest key", g.get("/?room="+strings.Repeat("x", request.MaxKey)).status, 200)
+	equal(t, "longer key", g.get("/?room="+strings.Repeat("x", request.MaxKey+1)).outcome(), "400 key-too-long")
 }
 
 // An HTTP/2 client may send each cookie as a field of its own, and names in lower case.
@@ -75,8 +76,8 @@ func TestLearnedKeys(t *testing.T) {
 func TestCookieHoldsItsPod(t *testing.T) {
 	keys := cookie.Random()
 	g, replica := newGateway(t, Options{Cookies: keys}), newGateway(t, Options{Cookies: keys})
-	g.serve(to("/other", "other", sticky()), to("/", "web", sticky()))
-	replica.serve(to("/", "web", sticky()))
+	g.serve(to("/other", "other", byCookie()), to("/", "web", byCookie()))
+	replica.serve(to("/", "web", byCookie()))
 	replica.setPods("web", "web-0", "web-1", "web-2", "web-3", "web-4")
 	foreign := g.get("/other").cookie()
 	for range 20 {
@@ -94,7 +95,7 @@ func TestCookieHoldsItsPod(t *testing.T) {
 
 func TestCookieMovesOnceAndNotBack(t *testing.T) {
 	g := newGateway(t, Options{})
-	g.serve(to("/", "web", sticky()))
+	g.serve(to("/", "web", byCookie()))
 	g.setPods("web", "web-0")
 	old := g.get("/").cookie()
 	var socket Exchange
@@ -109,14 +110,14 @@ func TestCookieMovesOnceAndNotBack(t *testing.T) {
 	socket.End(101, 0, 0, nil)
 
 	g.pools = map[string]*affinity.Pool{} // a restart, with web-0 back
-	g.serve(to("/", "web", sticky()))
+	g.serve(to("/", "web", byCookie()))
 	equal(t, "with a stale copy first", g.get("/", "Cookie: "+old+"; "+moved.cookie()).pod, moved.pod)
 }
 
 func TestOnFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := func(edit func(*snapshot.Policy)) (*gateway, string) {
-			g, policy := newGateway(t, Options{}), sticky()
+			g, policy := newGateway(t, Options{}), byCookie()
 			edit(&policy)
 			g.serve(to("/", "web", policy))
 			g.setPods("web", "web-0")
@@ -164,7 +165,7 @@ func TestOnFailure(t *testing.T) {
 
 func TestCookieExpiry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, policy := newGateway(t, Options{}), sticky()
+		g, policy := newGateway(t, Options{}), byCookie()
 		policy.Cookie.MaxAge, policy.Cookie.Idle, policy.Cookie.Lifetime = 100*time.Second, 100*time.Second, 1000*time.Second
 		g.serve(to("/", "web", policy))
 		keyOf := func(pair string) affinity.Key {
@@ -199,7 +200,7 @@ func TestCookieExpiry(t *testing.T) {
 }
 
 func TestCookieAttributesAndCaches(t *testing.T) {
-	g, policy := newGateway(t, Options{}), sticky()
+	g, policy := newGateway(t, Options{}), byCookie()
 	policy.Cookie = snapshot.Cookie{Name: "s", Path: "/a", Domain: "example.com", SameSite: "None", SecureOnTLS: true, HTTPOnly: true, Partitioned: true}
 	g.serve(to("/", "web", policy))
 	g.response = []string{`Cache-Control: Public, private="a, b", max-age=60`, "Cache-Control: s-maxage=600", "CDN-Cache-Control: max-age=600"}
@@ -212,7 +213,7 @@ func TestCookieAttributesAndCaches(t *testing.T) {
 func TestSessionOutranksWeights(t *testing.T) {
 	inHeader := keyed(snapshot.IssuedHeader, "")
 	inHeader.Cookie.Name = "Session"
-	for name, policy := range map[string]snapshot.Policy{"cookie": sticky(), "issued header": inHeader, "key": keyed(snapshot.Header, "User")} {
+	for name, policy := range map[string]snapshot.Policy{"cookie": byCookie(), "issued header": inHeader, "key": keyed(snapshot.Header, "User")} {
 		g := newGateway(t, Options{})
 		weigh := func(a, b int32) {
 			g.serve(&snapshot.Rule{Match: snapshot.Match{Path: "/"}, Backends: []snapshot.Backend{backendOf("a", a, policy), backendOf("b", b, policy)}})

@@ -6,24 +6,26 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/observe"
+	"limpet.dev/limpet/internal/door/httpgw/text"
 )
 
 // A Tunnel is the little that an upgraded connection keeps of its exchange.
 type Tunnel struct {
 	hold   *affinity.Hold
-	meter  *meter
+	meter  *observe.Meter
 	reason affinity.Reason
 	start  time.Time
-	access *accessLog
+	access *observe.AccessLog
 	head   []byte // of its line in the log
 }
 
 // Detach takes the place of [Exchange.End] for a forwarded exchange that has been
 // held and answered with 101. The exchange and the request's bytes are free again.
 func (x *Exchange) Detach() *Tunnel {
-	t := &Tunnel{hold: x.hold, meter: x.backend.meter, reason: x.choice.Reason, start: x.start, access: x.router.rules.access}
+	t := &Tunnel{hold: x.hold, meter: x.backend.meter, reason: x.choice.Reason, start: x.req.Start, access: x.router.rules.access}
 	if t.access != nil {
-		t.head = slices.Clone(x.since(x.logHead(http.StatusSwitchingProtocols)))
+		t.head = slices.Clone(x.req.Since(x.logHead(http.StatusSwitchingProtocols)))
 	}
 	x.reset()
 	return t
@@ -36,10 +38,10 @@ func (t *Tunnel) End(received, sent int64, err error) {
 		t.hold = nil // a panic below leads to a second call
 	}
 	took := time.Since(t.start)
-	t.meter.count(http.StatusSwitchingProtocols, t.reason, nil, took, received, sent)
+	t.meter.Count(http.StatusSwitchingProtocols, t.reason, "", took, received, sent)
 	if t.access != nil {
-		line := Exchange{buf: t.head}
-		line.logTail(took, received, sent, err)
-		t.access.write(line.buf)
+		line := text.Buffer{Buf: t.head}
+		observe.AppendTail(&line, textOf(err), took, received, sent)
+		t.access.Write(line.Buf)
 	}
 }

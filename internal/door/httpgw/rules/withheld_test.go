@@ -54,7 +54,7 @@ func setCookies(r result) string {
 }
 
 func withCookie(c snapshot.Cookie) snapshot.Policy {
-	p := sticky()
+	p := byCookie()
 	p.Cookie = c
 	return p
 }
@@ -72,7 +72,7 @@ func TestAWithheldCookieIsNotReplaced(t *testing.T) {
 		"fetch":               {lax, secure, "https://example.com/shop | Sec-Fetch-Site: cross-site | Sec-Fetch-Mode: cors"},
 		"WebSocket":           {lax, secure, "https://example.com/shop | Origin: https://other.test"},
 		"link":                {strict, secure, "https://example.com/shop | " + fromOther},
-		"plain POST":          {sticky().Cookie, plain, "POST " + plain + " | Origin: null"},
+		"plain POST":          {byCookie().Cookie, plain, "POST " + plain + " | Origin: null"},
 		"plain link":          {strict, plain, plain + " | Referer: http://other.test/"},
 		"plain link from TLS": {strict, plain, plain + " | Upgrade-Insecure-Requests: 1"},
 		"favicon":             {snapshot.Cookie{Name: "s", Path: "/shop"}, plain, "http://plain.test/favicon.ico"},
@@ -105,7 +105,7 @@ func TestWhichCookiesAreSet(t *testing.T) {
 	const main, spare = "s; Path=/", "s-spare; Path=/; Secure; SameSite=None"
 	g := newGateway(t, Options{})
 	g.serve(to("/lax", "lax", withCookie(snapshot.Cookie{Name: "s", Path: "/lax", SameSite: "Lax"})),
-		to("/domain", "domain", withCookie(snapshot.Cookie{Name: "s", Path: "/", Domain: "example.org"})), to("/", "web", sticky()))
+		to("/domain", "domain", withCookie(snapshot.Cookie{Name: "s", Path: "/", Domain: "example.org"})), to("/", "web", byCookie()))
 	for request, want := range map[string]string{
 		"https://example.com/":                                              main,
 		"https://example.com/ | " + typed:                                   main + " | " + spare,
@@ -128,7 +128,7 @@ func TestWhichCookiesAreSet(t *testing.T) {
 func TestTheSpareFollowsItsSession(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const page, callback = "https://example.com/ | " + typed, "POST https://example.com/ | " + fromOther
-		g, c, policy := newGateway(t, Options{}), newClient(), sticky()
+		g, c, policy := newGateway(t, Options{}), newClient(), byCookie()
 		policy.Cookie.Idle = time.Hour
 		g.serve(to("/", "web", policy))
 		g.setPods("web", "web-0")
@@ -157,7 +157,7 @@ func TestTheSpareFollowsItsSession(t *testing.T) {
 }
 
 func TestACookieThatLimpetCannotClearFailsNoSession(t *testing.T) {
-	g, c, policy := newGateway(t, Options{}), newClient(), sticky()
+	g, c, policy := newGateway(t, Options{}), newClient(), byCookie()
 	g.serve(to("/", "web", policy))
 	g.setPods("web", "web-0")
 	c.send(g, "http://example.com/")
@@ -237,10 +237,10 @@ func TestTheApplicationsHeaderIsLeftAlone(t *testing.T) {
 
 func TestABrowsersRequestDoesNotAllocate(t *testing.T) {
 	g := newGateway(t, Options{})
-	g.serve(to("/", "web", sticky()))
+	g.serve(to("/", "web", byCookie()))
 	fields := strings.Split(fromOwn, " | ")
 	for _, line := range g.get("https://example.com/", fields...).got["Set-Cookie"] {
-		pair, _ := cut(line, ';')
+		pair, _, _ := strings.Cut(line, ";")
 		fields = append(fields, "Cookie: "+pair)
 	}
 	equal(t, "with both cookies", testing.AllocsPerRun(100, g.repeat("https://example.com/", fields...)), 0)
@@ -252,7 +252,7 @@ func FuzzCookies(f *testing.F) {
 	f.Add(`;;s="";=;s`, "null", `"`)
 	f.Fuzz(func(t *testing.T, cookies, origin, value string) {
 		g := newGateway(t, Options{})
-		g.serve(to("/", "web", sticky()))
+		g.serve(to("/", "web", byCookie()))
 		g.response = []string{"Set-Cookie: s=" + value}
 		r := g.get("POST /", "Cookie: "+cookies, "Origin: "+origin)
 		equal(t, "status", r.status, http.StatusOK)

@@ -1,10 +1,13 @@
-package rules
+// Package sticky reads and issues Limpet's cookie, or the same value in a header, without
+// ever writing over the application's cookie or over one that a browser has withheld.
+package sticky
 
 import (
 	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,9 +18,12 @@ import (
 	"limpet.dev/limpet/internal/session/cookie"
 )
 
-// An issuer hands out Limpet's cookie, or the same value in a header.
-type issuer struct {
+// An Issuer hands out Limpet's cookie, or the same value in a header.
+type Issuer struct {
 	*snapshot.Cookie
+	site     *Site
+	backend  *snapshot.Backend
+	pool     *affinity.Pool
 	seal     *cookie.Seal
 	inHeader bool
 	// id is the pool and the name, and wellKnown says that the name is a framework's.
@@ -36,8 +42,8 @@ type issuer struct {
 
 	// refresh is the age at which a value in use is replaced, or zero for never.
 	refresh time.Duration
-	// pinTimeout is that of the application's own values.
-	pinTimeout time.Duration
+	// PinTimeout is that of the application's own values.
+	PinTimeout time.Duration
 	// nginxPods is an index of the pool, made when a cookie is to be adopted.
 	nginxPods atomic.Pointer[nginxIndex]
 }
@@ -53,25 +59,30 @@ type spareNames struct {
 	wide bool
 }
 
-// issuers is what the issuers of one site share.
-type issuers struct {
+// A Site is what the issuers of one site share. Set its exported fields.
+type Site struct {
+	Keys *cookie.Keys
+	// AppCookies has the id of each issuer whose cookie a pod has set itself. It outlives the site.
+	AppCookies *sync.Map
+	// HasTLS reports whether a host has a certificate other than the default.
+	HasTLS func(host string) bool
+
 	seals  map[[2]string]*cookie.Seal // by pool and scope
 	scopes map[string]map[uint64]bool // by pool
 	names  map[[3]string]*spareNames  // by pool, name and path
 }
 
-func newIssuers() issuers {
-	return issuers{map[[2]string]*cookie.Seal{}, map[string]map[uint64]bool{}, map[[3]string]*spareNames{}}
-}
-
-// issuer returns that of a rule's backend.
-func (c *compiler) issuer(r *snapshot.Rule, index int) *issuer {
+// Issuer returns that of a rule's backend.
+func (c *Site) Issuer(r *snapshot.Rule, index int, pool *affinity.Pool) *Issuer {
+	if c.seals == nil {
+		c.seals, c.scopes, c.names = map[[2]string]*cookie.Seal{}, map[string]map[uint64]bool{}, map[[3]string]*spareNames{}
+	}
 	b := &r.Backends[index]
 	policy := &b.Policy
-	is := &issuer{Cookie: &policy.Cookie, inHeader: !policy.Has(snapshot.IssuedCookie), port: uint32(xxhash.Sum64String(b.Port))}
+	is := &Issuer{Cookie: &policy.Cookie, site: c, backend: b, pool: pool, inHeader: !policy.Has(snapshot.IssuedCookie), port: uint32(xxhash.Sum64String(b.Port))}
 	is.id, is.wellKnown = b.Pool+" "+is.Name, cookie.IsFrameworkName(is.Name)
 	is.anySite = is.SameSite == "" || policy.DefaultSameSite
-	is.pinTimeout = max(policy.Timeout, is.MaxAge, is.Expires)
+	is.PinTimeout = max(policy.Timeout, is.MaxAge, is.Expires)
 	for _, term := range []time.Duration{is.MaxAge, is.Expires, is.Idle} {
 		slides := term > 0 && (is.Lifetime == 0 || term < is.Lifetime)
 		if step := min(term/10, time.Hour); slides && (is.refresh == 0 || step < is.refresh) {
@@ -86,7 +97,7 @@ func (c *compiler) issuer(r *snapshot.Rule, index int) *issuer {
 	}
 	binding := [2]string{b.Pool, scope}
 	if c.seals[binding] == nil {
-		c.seals[binding] = c.opts.Cookies.For(b.Pool, scope)
+		c.seals[binding] = c.Keys.For(b.Pool, scope)
 	}
 	if c.scopes[b.Pool] == nil {
 		c.scopes[b.Pool] = map[uint64]bool{}
@@ -117,19 +128,12 @@ func newSpareNames(c *snapshot.Cookie) *spareNames {
 	return &spareNames{secure: stem + "-spare", plain: stem + "-http", first: stem + "-new"}
 }
 
-func (x *Exchange) spareName(is *issuer, j *jar) string {
-	if x.secure || j.browser {
-		return is.names.secure
-	}
-	return is.names.plain
-}
-
-// newKey returns a new session's key. It shows the session's port, for the day
+// NewKey returns a new session's key. It shows the session's port, for the day
 // that its rule gets a second port of the same Service.
-func (is *issuer) newKey() affinity.Key {
+func (is *Issuer) NewKey() affinity.Key {
 	key := affinity.RandomKey()
 	binary.BigEndian.PutUint32(key[8:], is.port)
 	return key
 }
 
-func (is *issuer) madeKey(key affinity.Key) bool { return binary.BigEndian.Uint32(key[8:]) == is.port }
+func (is *Issuer) madeKey(key affinity.Key) bool { return binary.BigEndian.Uint32(key[8:]) == is.port }

@@ -1,10 +1,12 @@
-package rules
+package sticky
 
 import (
 	"slices"
 	"strings"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/request"
+	"limpet.dev/limpet/internal/door/httpgw/text"
 	"limpet.dev/limpet/internal/session/cookie"
 )
 
@@ -59,88 +61,121 @@ type jar struct {
 	crossSite bool
 }
 
-// carried returns the session that a request brings to a backend with an issuer.
-func (x *Exchange) carried(b *backend) claim {
-	is, c := b.issuer, claim{mode: affinity.Carried, issued: true}
+// A Session is what a request says of its session, read by one backend's policy.
+// For a key that Limpet did not issue, only Mode and Key are set.
+type Session struct {
+	Mode affinity.Mode
+	Key  affinity.Key
+	// Ticket names the pod that an issuer's session has, if any.
+	Ticket affinity.Ticket
+
+	issuer  *Issuer
+	req     *request.Request
+	scratch *cookie.Scratch
+	jar
+}
+
+// Read fills in an empty session with what a request brings to the issuer's backend.
+func (is *Issuer) Read(s *Session, req *request.Request, scratch *cookie.Scratch) {
+	s.Mode, s.issuer, s.req, s.scratch = affinity.Carried, is, req, scratch
 	if is.inHeader {
-		value, _ := x.req.Header.Get(is.Name)
-		c.hasOther = len(value) > 0 && !cookie.IsValue(view(value))
-		x.consider(b, &c.jar, is.Name, view(value), matchName)
+		value := req.Field(is.Name)
+		s.hasOther = value != "" && !cookie.IsValue(value)
+		s.consider(&s.jar, is.Name, value, matchName)
 	} else {
-		site, browser := x.req.Header.Get("Sec-Fetch-Site")
-		c.browser = browser
-		if x.readOwnCookies(b, &c.jar); c.match < matchSpare {
-			x.readOtherCookies(b, &c.jar)
+		site, browser := req.Head.Header.Get("Sec-Fetch-Site")
+		s.browser = browser
+		if s.readOwnCookies(); s.match < matchSpare {
+			s.readOtherCookies()
 		}
-		c.crossSite = c.from != is.Name && x.isCrossSite(is.SameSite, view(site))
+		s.crossSite = s.from != is.Name && s.isCrossSite(is.SameSite, text.View(site))
 	}
-	if c.match == noMatch && is.Adopt != nil {
-		x.adopt(b, &c.jar)
+	if s.match == noMatch && is.Adopt != nil {
+		s.adopt()
 	}
-	c.key, c.ticket = c.held.Key, c.held.Ticket
-	if c.hasOther {
-		x.followApp(b, &c)
+	s.Key, s.Ticket = s.held.Key, s.held.Ticket
+	if s.hasOther {
+		s.followApp()
 	}
-	if c.key == (affinity.Key{}) && x.omitsCredentials() {
-		return claim{mode: affinity.Keyless}
+	if s.Key == (affinity.Key{}) && s.omitsCredentials() {
+		*s = Session{Mode: affinity.Keyless}
 	}
-	return c
+}
+
+// Issued reports whether an issuer has read the session.
+func (s *Session) Issued() bool { return s.issuer != nil }
+
+// Rank orders the issued sessions that one request has on several backends: the greatest is its home.
+// Of two that match alike the newer counts, since the older was left behind.
+func (s *Session) Rank() [3]int64 {
+	rank := [3]int64{int64(s.match), s.Ticket.Placed}
+	if s.ownScope || s.issuer.madeKey(s.held.Key) { // two ports of one Service find the same session
+		rank[2] = 1
+	}
+	return rank
+}
+
+func (s *Session) spareName() string {
+	if s.req.Secure || s.browser {
+		return s.issuer.names.secure
+	}
+	return s.issuer.names.plain
 }
 
 // readOwnCookies reads the cookie and its spare, which mostly have one value.
-func (x *Exchange) readOwnCookies(b *backend, j *jar) {
-	is := b.issuer
+func (s *Session) readOwnCookies() {
+	is := s.issuer
 	var main string
 	var spares [2]string // one on the cookie's path, and one on /
-	tried, n, spareName := 0, 0, x.spareName(is, j)
-	for name, value := range x.cookiePairs {
+	tried, n, spareName := 0, 0, s.spareName()
+	for name, value := range s.req.CookiePairs {
 		switch named := name == is.Name; {
 		case named && len(value) != cookie.Len:
-			j.hasOther = true
+			s.hasOther = true
 		case named && tried < maxValues:
 			tried++
-			ours := x.consider(b, j, is.Name, value, matchName) || cookie.IsValue(value)
-			if j.hasMain, j.hasOther = j.hasMain || ours, j.hasOther || !ours; tried == 1 && j.match == matchName {
+			ours := s.consider(&s.jar, is.Name, value, matchName) || cookie.IsValue(value)
+			if s.hasMain, s.hasOther = s.hasMain || ours, s.hasOther || !ours; tried == 1 && s.match == matchName {
 				main = value
 			}
 		case name == spareName && n < len(spares):
 			spares[n], n = value, n+1
 		}
 	}
-	j.hasSpare = n > 0
+	s.hasSpare = n > 0
 	for _, value := range spares[:n] {
 		if value == main && tried == 1 {
-			j.spareAgrees = true
+			s.spareAgrees = true
 			continue
 		}
 		m := matchSpare
-		if value = j.unmark(value); j.marked {
+		if value = s.unmark(value); s.marked {
 			m = matchApp
 		}
 		var spare jar
-		if x.consider(b, &spare, spareName, value, m) {
-			j.take(&spare)
-			j.spareAgrees = j.spareAgrees || spare.held.Key == j.held.Key && spare.held.Ticket.Pod == j.held.Ticket.Pod
+		if s.consider(&spare, spareName, value, m) {
+			s.take(&spare)
+			s.spareAgrees = s.spareAgrees || spare.held.Key == s.held.Key && spare.held.Ticket.Pod == s.held.Ticket.Pod
 		}
 	}
 }
 
 // readOtherCookies finds a session by its value alone. So a session outlives a
 // change of its cookie's name, which follows from its rule's matches and from clashes.
-func (x *Exchange) readOtherCookies(b *backend, j *jar) {
-	is, tried := b.issuer, 0
+func (s *Session) readOtherCookies() {
+	is, tried := s.issuer, 0
 	var last string
-	for name, value := range x.cookiePairs {
-		if len(value) < cookie.Len || name == is.Name || name == x.spareName(is, j) {
+	for name, value := range s.req.CookiePairs {
+		if len(value) < cookie.Len || name == is.Name || name == s.spareName() {
 			continue
 		}
 		if name == is.names.secure || name == is.names.plain || name == is.names.first {
-			value = j.unmark(value)
+			value = s.unmark(value)
 		}
 		if value = strings.TrimSuffix(value, appMark); value == last || !cookie.IsValue(value) {
 			continue
 		}
-		x.consider(b, j, name, value, matchRule)
+		s.consider(&s.jar, name, value, matchRule)
 		if last, tried = value, tried+1; tried == maxValues {
 			return
 		}
@@ -154,9 +189,9 @@ func (j *jar) unmark(value string) string {
 }
 
 // consider offers the jar a value, and reports whether it is a live session that the backend may take.
-func (x *Exchange) consider(b *backend, j *jar, name, value string, m match) bool {
-	is := b.issuer
-	s, scope, ok := is.seal.OpenAny(&x.scratch, bytesOf(value))
+func (s *Session) consider(into *jar, name, value string, m match) bool {
+	is := s.issuer
+	held, scope, ok := is.seal.OpenAny(s.scratch, text.Bytes(value))
 	if !ok {
 		return false
 	}
@@ -171,11 +206,11 @@ func (x *Exchange) consider(b *backend, j *jar, name, value string, m match) boo
 		}
 	}
 	// Limpet cannot clear a cookie that it no longer writes, which would bring a 503 for ever.
-	lost := b.Policy.OnFailure == affinity.FailOnFailure && (!own || m == matchRule) && b.pool.Member(s.Ticket.Pod) == nil
-	if lost || x.hasEnded(b, &s) {
+	lost := s.issuer.backend.Policy.OnFailure == affinity.FailOnFailure && (!own || m == matchRule) && s.issuer.pool.Member(held.Ticket.Pod) == nil
+	if lost || s.hasEnded(&held) {
 		return false
 	}
-	j.take(&jar{held: s, match: m, from: name, ownScope: own})
+	into.take(&jar{held: held, match: m, from: name, ownScope: own})
 	return true
 }
 
@@ -204,8 +239,8 @@ func (j *jar) take(other *jar) {
 }
 
 // hasEnded errs towards life: a value may be up to one refresh older than its last use.
-func (x *Exchange) hasEnded(b *backend, s *cookie.Session) bool {
-	is := b.issuer
-	return is.Lifetime > 0 && x.age(s.Started) >= is.Lifetime ||
-		is.Idle > 0 && x.age(s.Sealed) > is.Idle+is.refresh && !b.pool.Carries(s.Key)
+func (s *Session) hasEnded(held *cookie.Session) bool {
+	is := s.issuer
+	return is.Lifetime > 0 && s.age(held.Started) >= is.Lifetime ||
+		is.Idle > 0 && s.age(held.Sealed) > is.Idle+is.refresh && !s.issuer.pool.Carries(held.Key)
 }

@@ -1,4 +1,5 @@
-package rules
+// Package observe counts and logs the exchanges of the HTTP door.
+package observe
 
 import (
 	"maps"
@@ -35,17 +36,18 @@ var buckets = [...]time.Duration{
 	time.Second, 2500 * time.Millisecond, 10 * time.Second, time.Minute,
 }
 
-// meters collects the figures of every pool. No label comes from a client.
-type meters struct {
-	none    *meter
+// Meters collects the figures of every pool. No label comes from a client.
+type Meters struct {
+	// None is for the requests that have no pool.
+	None    *Meter
 	dropped prometheus.Counter
 
 	mu     sync.Mutex
-	byPool map[string]*meter
+	byPool map[string]*Meter
 }
 
-// A meter counts with atomics: a lookup by labels would cost more than the routing.
-type meter struct {
+// A Meter counts with atomics: a lookup by labels would cost more than the routing.
+type Meter struct {
 	outcomes       atomic.Pointer[[]*outcome] // copied on write
 	durations      [len(buckets) + 1]atomic.Uint64
 	microseconds   atomic.Int64
@@ -55,43 +57,43 @@ type meter struct {
 type outcome struct {
 	status  int
 	reason  affinity.Reason
-	refused *refusal
+	refused string
 	count   atomic.Uint64
 }
 
-func newMeters() *meters {
-	ms := &meters{byPool: map[string]*meter{}, dropped: prometheus.NewCounter(prometheus.CounterOpts{
+// NewMeters returns a collector without pools.
+func NewMeters() *Meters {
+	ms := &Meters{byPool: map[string]*Meter{}, dropped: prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "limpet_http_access_log_dropped_total",
 		Help: "Access log lines that were dropped because the log's reader was too slow or had gone.",
 	})}
-	ms.none = ms.of("")
+	ms.None = ms.Of("")
 	return ms
 }
 
-func (ms *meters) of(pool string) *meter {
+// Of returns a pool's meter.
+func (ms *Meters) Of(pool string) *Meter {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	m := ms.byPool[pool]
 	if m == nil {
-		m = &meter{}
+		m = &Meter{}
 		m.outcomes.Store(new([]*outcome))
 		ms.byPool[pool] = m
 	}
 	return m
 }
 
-// Retain ends the series of the pools that none of these routers has a route to.
-func (r *Rules) Retain(routers ...*Router) {
-	kept := map[string]*meter{"": r.meters.none}
-	for _, router := range routers {
-		maps.Copy(kept, router.meters)
-	}
-	r.meters.mu.Lock()
-	defer r.meters.mu.Unlock()
-	r.meters.byPool = kept
+// Retain ends the series of all pools but these. It takes the map.
+func (ms *Meters) Retain(kept map[string]*Meter) {
+	kept[""] = ms.None
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	ms.byPool = kept
 }
 
-func (m *meter) count(status int, reason affinity.Reason, refused *refusal, took time.Duration, received, sent int64) {
+// Count counts an exchange. refused is the code of Limpet's own error, if any.
+func (m *Meter) Count(status int, reason affinity.Reason, refused string, took time.Duration, received, sent int64) {
 	m.outcome(status, reason, refused).count.Add(1)
 	if received > 0 {
 		m.received.Add(received)
@@ -110,7 +112,7 @@ func (m *meter) count(status int, reason affinity.Reason, refused *refusal, took
 	m.microseconds.Add(took.Microseconds())
 }
 
-func (m *meter) outcome(status int, reason affinity.Reason, refused *refusal) *outcome {
+func (m *Meter) outcome(status int, reason affinity.Reason, refused string) *outcome {
 	for {
 		known := m.outcomes.Load()
 		for _, o := range *known {
@@ -123,13 +125,17 @@ func (m *meter) outcome(status int, reason affinity.Reason, refused *refusal) *o
 	}
 }
 
-func (ms *meters) Describe(ch chan<- *prometheus.Desc) {
+// Describe implements [prometheus.Collector].
+func (ms *Meters) Describe(ch chan<- *prometheus.Desc) {
+	ms.dropped.Describe(ch)
 	for _, d := range []*prometheus.Desc{requestsDesc, errorsDesc, durationDesc, receivedDesc, sentDesc} {
 		ch <- d
 	}
 }
 
-func (ms *meters) Collect(ch chan<- prometheus.Metric) {
+// Collect implements [prometheus.Collector].
+func (ms *Meters) Collect(ch chan<- prometheus.Metric) {
+	ms.dropped.Collect(ch)
 	ms.mu.Lock()
 	byPool := maps.Clone(ms.byPool)
 	ms.mu.Unlock()
@@ -140,15 +146,15 @@ func (ms *meters) Collect(ch chan<- prometheus.Metric) {
 	}
 }
 
-func (m *meter) collect(ch chan<- prometheus.Metric, pool string) {
+func (m *Meter) collect(ch chan<- prometheus.Metric, pool string) {
 	counter := func(d *prometheus.Desc, n uint64, labels ...string) {
 		ch <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(n), labels...)
 	}
 	requests, refusals := map[[2]string]uint64{}, map[string]uint64{}
 	for _, o := range *m.outcomes.Load() {
 		requests[[2]string{strconv.Itoa(o.status), string(o.reason)}] += o.count.Load()
-		if o.refused != nil {
-			refusals[o.refused.code] += o.count.Load()
+		if o.refused != "" {
+			refusals[o.refused] += o.count.Load()
 		}
 	}
 	for labels, n := range requests {

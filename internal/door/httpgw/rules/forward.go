@@ -1,0 +1,60 @@
+package rules
+
+import (
+	"cmp"
+
+	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/text"
+	"limpet.dev/limpet/internal/model/snapshot"
+)
+
+// forward edits the request for its pod. It is the last stage.
+type forward struct{ *backend }
+
+func newForward(b *backend) stage { return forward{b} }
+
+func (b forward) run(x *Exchange) Step {
+	head, filters := x.req.Head, &b.rule.Filters
+	head.Path = text.Bytes(cmp.Or(x.podPath, x.req.Raw))
+	x.req.AddForwarded()
+	if filters.Host != "" {
+		head.Host = text.Bytes(filters.Host)
+	}
+	edit(&head.Header, &filters.RequestHeaders)
+	edit(&head.Header, &b.RequestHeaders)
+	x.Member, x.Port, x.Protocol, x.DrainTimeout = x.choice.Member, b.Port, b.Protocol, b.DrainTimeout
+	x.Timeouts, x.MaxBody = b.rule.Timeouts, filters.MaxBody
+	return Forward
+}
+
+// Pool returns the pool of a forwarded exchange's Member.
+func (x *Exchange) Pool() *affinity.Pool { return x.backend.pool }
+
+// TLS returns a forwarded exchange's settings for a Protocol that has TLS.
+func (x *Exchange) TLS() *snapshot.ClientTLS { return x.backend.TLS }
+
+// Established reports whether a forwarded exchange belongs to a session that began before it.
+func (x *Exchange) Established() bool {
+	r := x.choice.Reason
+	return r == affinity.ReasonPinned || r == affinity.ReasonTicket || r == affinity.ReasonMoved
+}
+
+// Hold marks a forwarded exchange as long-lived: it keeps its session alive, and
+// if the session moves closeConn is called, from any goroutine. It must not block.
+func (x *Exchange) Hold(closeConn func()) {
+	x.closeConn = closeConn
+	x.rehold()
+}
+
+func (x *Exchange) rehold() {
+	if x.release(); x.closeConn != nil && x.Member != nil {
+		x.hold = x.backend.pool.Hold(x.retry.Request, x.Member, x.closeConn)
+	}
+}
+
+func (x *Exchange) release() {
+	if x.hold != nil {
+		x.hold.Release()
+		x.hold = nil
+	}
+}

@@ -1,0 +1,81 @@
+package rules
+
+import "limpet.dev/limpet/internal/door/httpgw/message"
+
+// A stage is one step of a request's way to its pod. It is made once for a rule or a
+// backend and never changes. It runs at most once for a request, and never blocks: it
+// returns next, a reply, [Exchange.wait] or [Exchange.awaitBody].
+type stage interface{ run(x *Exchange) Step }
+
+// A responseStage edits the head of a response. It never blocks, but may leave work to
+// [Exchange.beforeSending].
+type responseStage interface {
+	respond(x *Exchange, status int, h *message.Header)
+}
+
+// These lists are the order of the stages. Each entry returns nil for a rule or a backend
+// that has no need of it, so a request pays only for what its route uses.
+var (
+	// ruleStages follow routing. The last of them goes on to its backend's.
+	ruleStages = []func(*rule) stage{
+		newHeaderFilter,
+		newClosedRule,
+		newTLSRedirect,
+		newAppRoot,
+		newPreflight,
+		newRedirect,
+		newBodyLimit,
+		newAddressCheck,
+		newPasswordCheck,
+		newExternalCheck,
+		newGuardPassed,
+		newBuffer,
+		newBackendChoice,
+	}
+	backendStages = []func(*backend) stage{
+		newKey,
+		newClosedBackend,
+		newNamedPod,
+		newPick,
+		newRewrite,
+		newForward,
+	}
+	responseStages = []func(*backend) responseStage{
+		newLearner,
+		newMarks,
+		newResponseEdits,
+		newIssue,
+	}
+	// markStages edit Limpet's own answers, as well as the pod's.
+	markStages = []func(*rule) responseStage{
+		newCORSMarks,
+		newAuthCookies,
+	}
+)
+
+// needed returns the stages of a list that a rule or a backend needs.
+func needed[Of any, Stage comparable](list []func(Of) Stage, of Of) (stages []Stage) {
+	var none Stage
+	for _, build := range list {
+		if s := build(of); s != none {
+			stages = append(stages, s)
+		}
+	}
+	return stages
+}
+
+// when returns s if it is needed.
+func when(isNeeded bool, s stage) stage {
+	if !isNeeded {
+		return nil
+	}
+	return s
+}
+
+// whenResponding is [when] for a response's stage.
+func whenResponding(isNeeded bool, s responseStage) responseStage {
+	if !isNeeded {
+		return nil
+	}
+	return s
+}
