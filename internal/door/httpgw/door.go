@@ -21,6 +21,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/limits/budget"
 	"limpet.dev/limpet/internal/limits/connlimit"
+	"limpet.dev/limpet/internal/limits/grace"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
@@ -157,6 +158,14 @@ func (d *Door) Serve(l net.Listener, tls bool) error {
 		e.proxied, e.intercept = d.opts.ProxyHTTPS, d.opts.Intercept != nil
 	}
 	return d.accept(e)
+}
+
+// EndLongConnections makes the [Door.Shutdown] that follows end tunnels, event streams and
+// gRPC streams, each at its own moment of the window and as gently as its protocol allows.
+func (d *Door) EndLongConnections(window grace.Window) {
+	for _, w := range d.workers {
+		w.EndLongConnections(window)
+	}
 }
 
 // dismissEvery is how often closing listeners look for connections that have become idle.

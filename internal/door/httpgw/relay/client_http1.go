@@ -189,7 +189,9 @@ func (c *clientConn) evict(force bool) {
 	case force:
 		c.socket.Abort()
 		c.reset()
-	case c.x != nil || c.closed:
+	case c.x != nil:
+		c.x.setTimer() // the door may be stopping
+	case c.closed:
 	case c.arriving:
 		c.close(false)
 	default:

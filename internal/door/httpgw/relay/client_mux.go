@@ -225,11 +225,20 @@ func (c *clientMux) goAway() {
 
 func (c *clientMux) evict(force bool) {
 	if !force {
+		c.setTimers() // the door may be stopping
 		c.settle()
 		return
 	}
 	c.close(errEvicted, false)
 	c.socket.Abort()
+}
+
+func (c *clientMux) setTimers() {
+	for _, s := range c.streams {
+		if s.x != nil {
+			s.x.setTimer()
+		}
+	}
 }
 
 // close fails the streams that are left with err.
