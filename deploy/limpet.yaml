@@ -243,7 +243,7 @@ spec:
       serviceAccountName: limpet
       enableServiceLinks: false
       priorityClassName: "limpet.limpet"
-      terminationGracePeriodSeconds: 90
+      terminationGracePeriodSeconds: 1845
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -262,7 +262,7 @@ spec:
             - --https=:8443
             - --admin=:9090
             - --peers=limpet/limpet-admin
-            - --grace-period=40s
+            - --grace-period=1795s
             - --ingress-class=limpet
             - --gateway-controller=limpet.dev/gateway
             - --access-log=off

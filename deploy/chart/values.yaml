@@ -95,8 +95,10 @@ resources:
 # How long a replica that is being deleted stays ready and takes new connections. It must outlast
 # the time that your load balancer needs to notice; cloud balancers take 10 to 30 seconds.
 shutdownDelaySeconds: 45
-# The pod then has this long again. Open connections get all but five of these seconds to finish.
-terminationGracePeriodSeconds: 45
+# How long the pod then keeps its WebSockets and other long connections. It exits as soon as it has
+# none, and ends the rest gently in the last minute. If not set, it is 1800, or 45 where replicas
+# share no pins: a new replica could then send a room to a second pod.
+terminationGracePeriodSeconds: null
 affinity: {}
 podAnnotations: {}
 podLabels: {}

@@ -84,10 +84,11 @@ func TestNoVolumeHoldsANode(t *testing.T) {
 func TestWhatValuesRender(t *testing.T) {
 	const own, valkey = "--pins=valkey://limpet-valkey.default.svc:6379", "valkey-server"
 	for set, c := range map[string]struct{ has, lacks []string }{
-		"replicas=2":                                {has: []string{own, "noeviction", "memory: 768Mi", "--stream-ports=none", "sleep: {seconds: 45}", "terminationGracePeriodSeconds: 90"}},
+		"replicas=2":                                {has: []string{own, "noeviction", "memory: 768Mi", "--stream-ports=none", "sleep: {seconds: 45}", "terminationGracePeriodSeconds: 1845", "--grace-period=1795s"}},
+		"terminationGracePeriodSeconds=60":          {has: []string{"terminationGracePeriodSeconds: 105", "--grace-period=55s"}},
 		"valkey.enabled=true,pins.store=memory":     {has: []string{own, valkey}},
 		"valkey.enabled=false":                      {has: []string{"--pins=memory"}, lacks: []string{valkey, "password"}},
-		"pins.store=memory":                         {has: []string{"--pins=memory"}, lacks: []string{valkey, "password"}},
+		"pins.store=memory":                         {has: []string{"--pins=memory", "terminationGracePeriodSeconds: 90"}, lacks: []string{valkey, "password"}},
 		"pins.store=valkey://mine:6379":             {has: []string{"--pins=valkey://mine:6379"}, lacks: []string{valkey, "password"}},
 		"valkey.maxMemory=2gb":                      {has: []string{"memory: 3072Mi"}},
 		"valkey.resources.requests.memory=128Mi":    {has: []string{"memory: 768Mi"}},

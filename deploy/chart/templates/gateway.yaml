@@ -2,6 +2,8 @@
 {{- $labels := include "limpet.labels" (list . "gateway") }}
 {{- $password := include "limpet.passwordSecret" . }}
 {{- $delay := .Values.shutdownDelaySeconds | default 45 }}
+{{- $shared := or (eq (include "limpet.valkey" .) "true") (contains "://" .Values.pins.store) }}
+{{- $grace := .Values.terminationGracePeriodSeconds | default (ternary 1800 45 $shared) }}
 {{- if and .Values.valkey.enabled (contains "://" .Values.pins.store) }}
 {{- fail "valkey.enabled and pins.store each name a store: set only one" }}
 {{- end }}
@@ -30,7 +32,7 @@ spec:
       {{- with .Values.priorityClassName | default (include "limpet.priorityClass" .) }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      terminationGracePeriodSeconds: {{ add $delay .Values.terminationGracePeriodSeconds }}
+      terminationGracePeriodSeconds: {{ add $delay $grace }}
       {{- if or .Values.streamPorts .Values.gatewayPorts }}
       securityContext:
         sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]
@@ -53,7 +55,7 @@ spec:
             - --https=:8443
             - --admin=:9090
             - --peers={{ .Release.Namespace }}/{{ $name }}-admin
-            - --grace-period={{ sub .Values.terminationGracePeriodSeconds 5 }}s
+            - --grace-period={{ sub $grace 5 }}s
             - --ingress-class={{ .Values.class }}
             - --gateway-controller={{ include "limpet.controller" . }}
             - --access-log={{ ternary "json" "off" .Values.accessLog }}

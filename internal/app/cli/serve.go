@@ -99,7 +99,7 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 
 	addLimitFlags(flags, &f.c.Limits)
 	flags.DurationVar(&f.c.ShutdownDelay, "shutdown-delay", 0, "how long to go on accepting traffic after /readyz has begun to fail")
-	flags.DurationVar(&f.c.GracePeriod, "grace-period", 20*time.Second, "how long open connections then have to finish")
+	flags.DurationVar(&f.c.GracePeriod, "grace-period", 20*time.Second, "how long open connections then have; WebSockets and other long ones are ended one by one in its last part")
 	flags.StringVar(&f.accessLog, "access-log", off, "off, or json for a line per request on standard output")
 	f.log.add(flags)
 }

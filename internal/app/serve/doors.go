@@ -13,6 +13,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/door/stream"
+	"limpet.dev/limpet/internal/limits/grace"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -85,8 +86,9 @@ func (d *doors) serve(tasks *errgroup.Group, listeners map[string]net.Listener) 
 	}
 }
 
-// shutdown lets connections go on until ctx ends. Only its first call does anything.
-func (d *doors) shutdown(ctx context.Context) {
+// shutdown lets connections go on until ctx ends, and ends the long ones within that window.
+// Only its first call does anything.
+func (d *doors) shutdown(ctx context.Context, long grace.Window) {
 	d.mu.Lock()
 	again := d.closed
 	d.closed = true
@@ -94,6 +96,7 @@ func (d *doors) shutdown(ctx context.Context) {
 	if again {
 		return
 	}
+	d.http.EndLongConnections(long)
 	// A door's only error is that ctx ended, which the caller sees.
 	var closing sync.WaitGroup
 	closing.Go(func() { _ = d.http.Shutdown(ctx) })

@@ -18,6 +18,7 @@ import (
 	"limpet.dev/limpet/internal/api/drain"
 	"limpet.dev/limpet/internal/api/replicas"
 	"limpet.dev/limpet/internal/limits/budget"
+	"limpet.dev/limpet/internal/limits/grace"
 	"limpet.dev/limpet/internal/reconcile"
 	"limpet.dev/limpet/internal/session/pinstore"
 	"limpet.dev/limpet/internal/session/pools"
@@ -129,6 +130,10 @@ func (s *Server) readiness() error {
 	}
 }
 
+// ErrInterrupted, as the cause of Run's context, means that a person waits for the end. Long
+// connections are then ended at once, and not towards the end of the grace period.
+var ErrInterrupted = errors.New("interrupted")
+
 // Run serves until ctx ends, and then drains.
 func (s *Server) Run(ctx context.Context) error {
 	defer s.close()
@@ -136,6 +141,8 @@ func (s *Server) Run(ctx context.Context) error {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	tasks, life := errgroup.WithContext(life)
+	// A replica may drain for long, and its successors may not agree with it about status.
+	writing, stopWriting := context.WithCancel(life)
 
 	s.serveAPI(life, tasks, Admin, s.adminHandler(), admin.Limits{Connections: s.budget.AdminConnections, HeadBytes: admin.HeadBytes})
 	s.serveAPI(life, tasks, Control, s.controlHandler(), admin.Limits{Connections: s.budget.ControlConnections, HeadBytes: browserHead})
@@ -148,7 +155,7 @@ func (s *Server) Run(ctx context.Context) error {
 		if err := s.loadPins(life); err != nil {
 			return err
 		}
-		tasks.Go(func() error { s.origin.writeBack(life); return nil })
+		tasks.Go(func() error { s.origin.writeBack(writing); return nil })
 		return s.engine.Run(life)
 	})
 
@@ -164,7 +171,8 @@ func (s *Server) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	case <-life.Done():
 	}
-	s.drain(life)
+	stopWriting()
+	s.drain(life, errors.Is(context.Cause(ctx), ErrInterrupted))
 	end()
 	if err := tasks.Wait(); !errors.Is(err, context.Canceled) {
 		return err
@@ -173,7 +181,7 @@ func (s *Server) Run(ctx context.Context) error {
 }
 
 // drain fails readiness first, so that load balancers stop sending before the sockets close.
-func (s *Server) drain(life context.Context) {
+func (s *Server) drain(life context.Context, interrupted bool) {
 	wasReady := s.readiness() == nil
 	s.stopping.Store(true)
 	if wasReady {
@@ -183,10 +191,14 @@ func (s *Server) drain(life context.Context) {
 		case <-life.Done():
 		}
 	}
-	grace, cancel := context.WithTimeout(context.Background(), s.config.GracePeriod)
+	period, cancel := context.WithTimeout(context.Background(), s.config.GracePeriod)
 	defer cancel()
-	s.doors.shutdown(grace)
-	if wasReady && grace.Err() != nil {
+	var long grace.Window
+	if !interrupted && life.Err() == nil { // else nothing would follow their pods
+		long = grace.Plan(time.Now(), s.config.GracePeriod)
+	}
+	s.doors.shutdown(period, long)
+	if wasReady && period.Err() != nil {
 		s.config.Log.Warn("the grace period is over; closed the connections that were still open")
 	}
 	last, cancel := context.WithTimeout(context.Background(), lastWrites)
@@ -202,7 +214,7 @@ func (s *Server) close() {
 	if s.doors != nil {
 		now, cancel := context.WithCancel(context.Background())
 		cancel()
-		s.doors.shutdown(now)
+		s.doors.shutdown(now, grace.Window{})
 	}
 	if s.store != nil {
 		if err := s.store.Close(); err != nil {

@@ -52,6 +52,9 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 	if x.home != nil && x.home.endedAt != 0 {
 		d.bound(x.home.endedAt, max(x.drainTimeout, 1), podLeft)
 	}
+	if x.w.stopWindow != nil {
+		x.boundByStop(&d)
+	}
 	if x.hungUpAt != 0 && x.tunnel == nil && !x.down.blocked && !x.down.done {
 		d.bound(max(x.hungUpAt, x.active()), hangUpGrace, clientLeft)
 	}
@@ -106,7 +109,7 @@ func (x *exchange) awaitsBody() bool {
 }
 
 func (x *exchange) setTimer() {
-	if x.pending != nil {
+	if x.pending != nil || x.closer != nil {
 		return
 	}
 	d, stalled := x.deadline()

@@ -33,11 +33,7 @@ func (c *clientConn) Delivering() {
 // Delivering implements [eventloop.Owner].
 func (c *clientMux) Delivering() {
 	c.checkDelivery()
-	for _, s := range c.streams {
-		if s.x != nil {
-			s.x.setTimer()
-		}
-	}
+	c.setTimers()
 	if len(c.streams) == 0 && c.w.receiving(c.socket, c.dataSentAt) {
 		c.idleSince = c.w.loop.Now()
 		c.Slot.Renew(c.idleSince)

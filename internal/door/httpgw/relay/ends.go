@@ -8,6 +8,7 @@ import (
 
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/websocket"
 	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
@@ -132,7 +133,8 @@ type framer struct {
 	socket *eventloop.Socket
 	body   http1.Body
 	out    framing
-	seen   int // of an incomplete head
+	seen   int                // of an incomplete head
+	frames websocket.Follower // of its input, in a WebSocket
 }
 
 // head returns the next head if it has all come, and else nil. It stays in the input.
@@ -155,6 +157,9 @@ func (f *framer) read() ([]byte, error) {
 	for {
 		data, used, err := f.body.Next(f.socket.Input())
 		f.socket.Discard(used)
+		if f.frames.Framed() {
+			f.frames.Pass(data)
+		}
 		if len(data) > 0 || err != nil {
 			return data, err
 		}
@@ -197,4 +202,8 @@ func (f *framer) sentAt() time.Duration { return f.socket.SentAt() }
 func (f *framer) wire() *framer { return f }
 
 // tunnel makes the rest of the connection one body each way.
-func (f *framer) tunnel() { f.body, f.out = http1.UntilClose(), untilClose }
+func (f *framer) tunnel(protocol []byte) {
+	if f.body, f.out = http1.UntilClose(), untilClose; websocket.Is(protocol) {
+		f.frames = websocket.Follow()
+	}
+}

@@ -45,6 +45,8 @@ type progress struct {
 	status   int // of the final head, once that is sent
 	interims int
 	tunnel   *rules.Tunnel // set once the protocol has switched
+	closer   *closer       // set once Limpet has begun to end the tunnel
+	events   bool          // the response is a subscription to events
 	dropRest bool          // of the request, when the response ends
 	replayed bool
 	spool    *spool // set if the request's body is buffered
@@ -57,6 +59,7 @@ type progress struct {
 	timeouts          snapshot.Timeouts
 	drainTimeout      time.Duration
 	started, hungUpAt time.Duration
+	stopAt            time.Duration // its moment in the worker's stopWindow
 	held, overdue     bool
 	stalled           bool
 }
@@ -134,6 +137,10 @@ func (x *exchange) failPending() bool {
 
 // advance does all that can be done now.
 func (x *exchange) advance() {
+	if x.closer != nil {
+		x.closer.advance()
+		return
+	}
 	x.blame()
 	hungUp, err := x.client.gone()
 	if err != nil {
@@ -211,6 +218,9 @@ func (x *exchange) fail(f failure) {
 			x.pending = &f
 		}
 		x.timer.Set(0)
+		return
+	}
+	if x.endGently(f.err) {
 		return
 	}
 	x.leavePod(false)

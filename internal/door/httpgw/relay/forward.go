@@ -183,6 +183,7 @@ func (x *exchange) respond(resp *http1.Response) bool {
 	x.setOverdue(false)
 	switches := resp.Status == http.StatusSwitchingProtocols
 	if switches || resp.ContentLength < 0 && resp.HasBody(&x.req) {
+		x.events = isSubscription(&x.req, resp)
 		x.hold()
 	}
 	resp.Close = x.req.Close || x.dropRest && x.client.wire() != nil
@@ -190,8 +191,8 @@ func (x *exchange) respond(resp *http1.Response) bool {
 	if !switches {
 		return true
 	}
-	x.client.wire().tunnel()
-	x.pod.wire().tunnel()
+	x.client.wire().tunnel(resp.Upgrade)
+	x.pod.wire().tunnel(resp.Upgrade)
 	x.up.done = false
 	x.tunnel = x.rules.Detach()
 	x.w.spareRequest, x.request = x.request, nil

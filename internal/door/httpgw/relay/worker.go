@@ -20,6 +20,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/limits/connlimit"
 	"limpet.dev/limpet/internal/limits/fairshare"
+	"limpet.dev/limpet/internal/limits/grace"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/netio/eventloop"
 )
@@ -66,6 +67,7 @@ type Worker struct {
 	spareRequest *request // from the last tunnel
 	live         int
 	drained      chan struct{} // set by Stop
+	stopWindow   *grace.Window // set by EndLongConnections
 
 	// response is the head that is being passed on. None is kept between turns.
 	response http1.Response
