@@ -25,6 +25,11 @@ type Load struct {
 	IdleSeconds float64 `json:"idleSeconds"`
 	// KnownSeconds is how far back that knowledge goes: the youngest replica's age.
 	KnownSeconds int `json:"knownSeconds"`
+	// Cordoned is set for a pod that drains only because its node is cordoned.
+	Cordoned bool `json:"cordoned,omitempty"`
+	// HeldUntil is the cap of a held pod, and HeldSeconds the time left to it.
+	HeldUntil   time.Time `json:"heldUntil,omitzero"`
+	HeldSeconds int       `json:"heldSeconds,omitempty"`
 }
 
 var processStart = time.Now()
@@ -38,6 +43,9 @@ func OfMember(m *affinity.Member) Load {
 	l := unused(m.Name(), m.Pod().State.String())
 	l.Pins, l.Cookies, l.Connections = m.Pins(), m.Tickets(), m.Connections()
 	l.Sessions = l.Pins + l.Cookies
+	if l.Cordoned, l.HeldUntil = m.Pod().Cordoned, m.Pod().Leave.From; !l.HeldUntil.IsZero() {
+		l.HeldSeconds = int(max(time.Until(l.HeldUntil), 0).Seconds())
+	}
 	if used := m.LastUsed(); !used.IsZero() {
 		l.IdleSeconds = max(time.Since(used), 0).Truncate(100 * time.Millisecond).Seconds()
 	}
@@ -85,6 +93,10 @@ func (l Load) with(other Load) Load {
 	l.Sessions = l.Pins + l.Cookies
 	l.Connections += other.Connections
 	l.KnownSeconds = min(l.KnownSeconds, other.KnownSeconds)
+	l.Cordoned = l.Cordoned || other.Cordoned
+	if other.HeldUntil.After(l.HeldUntil) {
+		l.HeldUntil, l.HeldSeconds = other.HeldUntil, other.HeldSeconds
+	}
 	if admits[other.State] > admits[l.State] {
 		l.State = other.State
 	}

@@ -43,6 +43,6 @@ func Watch(ctx context.Context, ask func(context.Context) (Load, error), quiet, 
 }
 
 func (l Load) counts() Load {
-	l.IdleSeconds, l.KnownSeconds = 0, 0
+	l.IdleSeconds, l.KnownSeconds, l.HeldSeconds = 0, 0, 0
 	return l
 }

@@ -34,8 +34,9 @@ func In(pool *affinity.Pool) (peers []Peer) {
 		return nil
 	}
 	for _, m := range pool.Members() {
-		if addr, ok := m.Pod().Addr(AdminPort); ok {
-			peers = append(peers, Peer{m.Name(), addr, m.Pod().State == affinity.Ready, m})
+		pod := m.Pod()
+		if addr, ok := pod.Addr(AdminPort); ok {
+			peers = append(peers, Peer{m.Name(), addr, pod.State == affinity.Ready || pod.Cordoned, m})
 		}
 	}
 	return peers
