@@ -8,11 +8,12 @@ import (
 // A Hold is a session's open connection. It counts as use of the session's pin,
 // and is closed if the session moves, so that a room is never split.
 type Hold struct {
-	member  *Member
-	table   *table // nil for a connection without a session
-	key     Key
-	timeout time.Duration
-	close   func()
+	member    *Member
+	table     *table // nil for a connection without a session
+	key       Key
+	timeout   time.Duration
+	close     func()
+	onFailure OnFailure
 
 	linked     bool // these three are guarded by the shard's lock
 	prev, next *Hold
@@ -23,7 +24,7 @@ type Hold struct {
 // and perhaps before Hold returns; it must not block. The caller must call
 // [Hold.Release] when the connection ends, for whatever reason.
 func (p *Pool) Hold(r Request, m *Member, closeConn func()) *Hold {
-	h := &Hold{member: m, key: r.Key, timeout: cmp.Or(r.Timeout, DefaultTimeout), close: closeConn}
+	h := &Hold{member: m, key: r.Key, timeout: cmp.Or(r.Timeout, DefaultTimeout), close: closeConn, onFailure: r.waits()}
 	m.connections.Add(1)
 	if r.Mode == Keyless {
 		return h

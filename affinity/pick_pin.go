@@ -20,7 +20,7 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 	if e.flags&pending != 0 {
 		return k.awaitWrite(ctx, s, k.Key)
 	}
-	m, cause := v.serving(e.pod, k.Failed)
+	m, cause := p.keeping(v, k, e.pod, now)
 	if m != nil {
 		s.touch(k.Key, e, k.Timeout, now)
 		s.mu.Unlock()

@@ -32,7 +32,7 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 		}
 	}
 
-	m, cause := v.serving(ticket.Pod, k.Failed)
+	m, cause := p.keeping(v, k, ticket.Pod, now)
 	if m != nil {
 		s.record(key, e, known, ticket, k.Timeout, true, now)
 		s.unlockClosing(key, ticket.Pod)

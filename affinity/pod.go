@@ -46,7 +46,11 @@ type Pod struct {
 	State State
 	// Terminating tells a pod on its way out from one that is only marked to drain.
 	Terminating bool
-	Endpoints   []Endpoint
+	// Cordoned marks a pod that is [Draining] only because its node is. While no pod is
+	// ready, these get the new sessions before other draining ones.
+	Cordoned  bool
+	Leave     Leave
+	Endpoints []Endpoint
 }
 
 // An Endpoint is one address of a pod, with the ports that it serves there.

@@ -178,11 +178,12 @@ func (p *Pool) Stats() Stats {
 	}
 }
 
-// Sweep frees expired pins and renews those with open connections. Call it
+// Sweep frees expired pins, renews those with open connections, and carries out each [Leave]. Call it
 // about once a second; it spaces out the passes over a large table by itself.
 // Without it pins still expire and stay bounded, but are counted for longer.
 func (p *Pool) Sweep() {
 	now := p.clock.now()
+	p.closeLeaving(now)
 	p.pins.sweep(now)
 	p.tickets.sweep(now)
 	p.identities.sweep(now)

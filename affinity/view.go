@@ -14,6 +14,7 @@ type view struct {
 	open       []*Member     // those that take new sessions
 	openFolded []uint64      // their IDs, as score needs them
 	openSince  time.Duration // when the pool last went from no open member to some; zero while it has none
+	leaving    []*Member     // those with a Leave, while others take new sessions
 	byID       map[PodID]listing
 	stale      chan struct{} // closed when the next view is in place
 
@@ -32,14 +33,7 @@ type listing struct {
 func newView(version uint64, members []*Member, listings map[PodID]listing) *view {
 	v := &view{version: version, members: members, byID: listings, stale: make(chan struct{})}
 	slices.SortFunc(members, func(a, b *Member) int { return strings.Compare(a.Name(), b.Name()) }) // linear if they came sorted
-	v.open, v.openFolded = make([]*Member, 0, len(members)), make([]uint64, 0, len(members))
-	for best := Ready; best > NotReady && len(v.open) == 0; best-- {
-		for _, m := range members {
-			if m.Pod().State == best {
-				v.open, v.openFolded = append(v.open, m), append(v.openFolded, m.ID().folded())
-			}
-		}
-	}
+	v.setOpen()
 	return v
 }
 

@@ -88,6 +88,10 @@ rules:
   - apiGroups: [""]
     resources: [services, pods, secrets, configmaps, namespaces]
     verbs: [get, list, watch]
+  # Pods on a cordoned node get no new sessions.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]

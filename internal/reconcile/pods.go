@@ -11,6 +11,7 @@ import (
 	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/held"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -20,6 +21,9 @@ func (e *Engine) changePods(change objects.Change) {
 	if change.Ref.Kind == string(objects.Pod) {
 		e.markPod(change.Ref, drainMark(before) != drainMark(change.Object))
 		return
+	}
+	if change.Ref.Kind == string(objects.Node) {
+		e.markNode(change.Ref.Name)
 	}
 	e.markSlice(before)
 	e.markSlice(change.Object)
@@ -62,7 +66,7 @@ func (e *Engine) podBackends() []finding.Ref {
 
 func drainMark(o objects.Object) string {
 	if pod, ok := o.(*corev1.Pod); ok {
-		return pod.Annotations[native.AnnotationDrain]
+		return pod.Annotations[native.AnnotationDrain] + pod.Annotations[held.AnnotationSince] + pod.Annotations[held.AnnotationUntil]
 	}
 	return ""
 }

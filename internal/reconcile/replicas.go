@@ -22,7 +22,7 @@ func (e *Engine) checkReplicas(compiled bool) {
 	ready := 0
 	if peers := e.opts.Pools.Find(e.opts.Unshared.Peers); peers != nil {
 		for _, m := range peers.Members() {
-			if m.Pod().State == affinity.Ready {
+			if m.Pod().State == affinity.Ready || m.Pod().Cordoned {
 				ready++
 			}
 		}

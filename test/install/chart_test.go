@@ -108,7 +108,7 @@ func testPlainManifest(t *testing.T, c *cluster.Cluster) {
 	second.stop(t)
 	valkey.stop(t)
 
-	for _, verb := range []string{"create pods", "update services", "delete secrets", "update secrets", "update configmaps", "list nodes"} {
+	for _, verb := range []string{"create pods", "update services", "delete secrets", "update secrets", "update configmaps", "patch nodes"} {
 		if allowed(t, c, "limpet:limpet", "plain", verb) {
 			t.Errorf("the account may %s", verb)
 		}

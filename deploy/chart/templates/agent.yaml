@@ -16,7 +16,7 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [services, pods]
+    resources: [services, pods, nodes]
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

@@ -17,7 +17,12 @@ rules:
   - apiGroups: [""]
     resources: [services, pods, secrets, configmaps{{ if $wide }}, namespaces{{ end }}]
     verbs: [get, list, watch]
-  {{- if not $wide }}
+  {{- if $wide }}
+  # Pods on a cordoned node get no new sessions.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  {{- else }}
   # Its UID keeps this cluster's pins apart from another's in one Valkey.
   - apiGroups: [""]
     resources: [namespaces]

@@ -26,8 +26,8 @@ import (
 	"limpet.dev/limpet/internal/upstream/connect"
 )
 
-// Kinds are all that the agent reads. Pods are only for their drain annotation.
-var Kinds = []string{string(objects.Service), string(objects.EndpointSlice), string(objects.Pod)}
+// Kinds are all that the agent reads. Pods are only for their drain annotation, and Nodes for their cordons.
+var Kinds = []string{string(objects.Service), string(objects.EndpointSlice), string(objects.Pod), string(objects.Node)}
 
 // Options configure [Run].
 type Options struct {

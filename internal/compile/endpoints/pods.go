@@ -37,7 +37,7 @@ func Pods(set *objects.Set, namespace, service string) ([]affinity.Pod, []findin
 		r.checkSlicePorts(slice, service)
 		sightings = r.appendPods(sightings, slice)
 	}
-	return merge(sightings), finding.Sort(r.Findings)
+	return noteRemovals(set, merge(sightings)), finding.Sort(r.Findings)
 }
 
 // podName returns the identity of a slice's endpoint, which has an address.

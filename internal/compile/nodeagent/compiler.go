@@ -63,10 +63,12 @@ func (a *Compiler) Apply(changes []objects.Change) []Update {
 				edited[c.Ref] = true
 			case *discoveryv1.EndpointSlice:
 				concerned[objects.ServiceOf(o)] = true
+			case *corev1.Node:
+				a.markServices("", func(e discoveryv1.Endpoint) bool { return e.NodeName != nil && *e.NodeName == o.Name }, concerned)
 			}
 		}
 		if c.Ref.Kind == string(objects.Pod) && drainValue(before) != drainValue(c.Object) {
-			a.markServicesOf(c.Ref, concerned)
+			a.markServices(c.Ref.Namespace, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Name == c.Ref.Name }, concerned)
 		}
 	}
 	for ref := range edited {
@@ -110,11 +112,11 @@ func drainValue(o objects.Object) string {
 	return o.GetAnnotations()[native.AnnotationDrain]
 }
 
-// markServicesOf searches, because a pod's drain mark changes far too rarely to earn an index.
-func (a *Compiler) markServicesOf(pod finding.Ref, concerned map[finding.Ref]bool) {
-	names := func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Name == pod.Name }
+// markServices marks those with such an endpoint, in one namespace or in all. It searches,
+// because drain marks and cordons change far too rarely to earn an index.
+func (a *Compiler) markServices(namespace string, names func(discoveryv1.Endpoint) bool, concerned map[finding.Ref]bool) {
 	for ref, s := range a.services {
-		if !s.taken || ref.Namespace != pod.Namespace {
+		if !s.taken || namespace != "" && ref.Namespace != namespace {
 			continue
 		}
 		for _, slice := range a.set.Slices(ref.Namespace, ref.Name) {

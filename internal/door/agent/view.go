@@ -109,6 +109,9 @@ func open(pods []pod) []pod {
 	if ready := slices.DeleteFunc(slices.Clone(pods), func(p pod) bool { return p.State != affinity.Ready }); len(ready) > 0 {
 		return ready
 	}
+	if cordoned := slices.DeleteFunc(slices.Clone(pods), func(p pod) bool { return !p.Cordoned }); len(cordoned) > 0 {
+		return cordoned
+	}
 	return pods
 }
 

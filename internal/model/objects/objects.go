@@ -32,6 +32,7 @@ const (
 	Secret        Kind[*corev1.Secret]             = "Secret"
 	ConfigMap     Kind[*corev1.ConfigMap]          = "ConfigMap"
 	Namespace     Kind[*corev1.Namespace]          = "Namespace"
+	Node          Kind[*corev1.Node]               = "Node" // a source may leave out those that are not cordoned
 	Ingress       Kind[*networkingv1.Ingress]      = "Ingress"
 	IngressClass  Kind[*networkingv1.IngressClass] = "IngressClass"
 	Deployment    Kind[*appsv1.Deployment]         = "Deployment"

@@ -7,7 +7,9 @@ import (
 )
 
 // OfPods reports whether objects of a kind make up the pools. No route depends on them.
-func OfPods(kind string) bool { return kind == string(EndpointSlice) || kind == string(Pod) }
+func OfPods(kind string) bool {
+	return kind == string(EndpointSlice) || kind == string(Pod) || kind == string(Node)
+}
 
 // WithoutPods returns a view of the kinds that are not [OfPods], and the record of what is read
 // through it. One other goroutine may read it for as long as s takes only changes that are.

@@ -23,6 +23,8 @@ type kind struct {
 	workload bool
 	// fetched marks those that are read one by one, when they are in use.
 	fetched bool
+	// only, if set, selects by fields the few objects that matter. Limpet can do without such a kind.
+	only string
 }
 
 func (k kind) custom() bool { return k.resource.Version == "" }
@@ -45,6 +47,7 @@ var kinds = []kind{
 	{name: string(objects.EndpointSlice), resource: discoveryv1.SchemeGroupVersion.WithResource("endpointslices")},
 	{name: string(objects.Pod), resource: corev1.SchemeGroupVersion.WithResource("pods")},
 	{name: string(objects.Namespace), resource: corev1.SchemeGroupVersion.WithResource("namespaces"), clusterScoped: true},
+	{name: string(objects.Node), resource: corev1.SchemeGroupVersion.WithResource("nodes"), clusterScoped: true, only: "spec.unschedulable=true"},
 	{name: string(objects.Ingress), resource: networkingv1.SchemeGroupVersion.WithResource("ingresses")},
 	{name: string(objects.IngressClass), resource: networkingv1.SchemeGroupVersion.WithResource("ingressclasses"), clusterScoped: true},
 	{name: string(objects.Deployment), resource: appsv1.SchemeGroupVersion.WithResource("deployments"), workload: true},
@@ -88,7 +91,7 @@ type scope struct {
 }
 
 // required says whether Limpet refuses to start without the right to read it.
-func (s scope) required() bool { return !s.custom() && !s.workload && !s.unasked }
+func (s scope) required() bool { return !s.custom() && !s.workload && !s.unasked && s.only == "" }
 
 func (o Options) scopes() ([]scope, error) {
 	for _, name := range o.Kinds {

@@ -76,7 +76,7 @@ func (s *Source) Run(ctx context.Context) error {
 	}
 	followers := make([]follower, len(s.scopes))
 	for i, scope := range s.scopes {
-		followers[i] = follower{client: s.client, scope: scope, sink: newMirror(scope, s.inbox)}
+		followers[i] = follower{client: s.client, scope: scope, selector: scope.only, sink: newMirror(scope, s.inbox)}
 	}
 	for _, f := range s.narrowPods(ctx, &watches, followers) {
 		watches.Go(func() { f.run(ctx) })

@@ -39,6 +39,8 @@ func trim(object objects.Object) {
 		*o = corev1.Secret{ObjectMeta: identity(o), Type: o.Type, Data: o.Data}
 	case *corev1.ConfigMap:
 		*o = corev1.ConfigMap{ObjectMeta: identity(o), Data: keep(o.Data, func(key string) bool { return key == objects.CAKey || key == ownersKey })}
+	case *corev1.Node:
+		*o = corev1.Node{ObjectMeta: identity(o), Spec: corev1.NodeSpec{Unschedulable: o.Spec.Unschedulable}}
 	case *corev1.Namespace:
 		labels := o.Labels
 		*o = corev1.Namespace{ObjectMeta: identity(o)}

@@ -5,6 +5,7 @@ const causes = {
   'gone': 'the pod left',
   'not-ready': 'the pod was not ready',
   'unreachable': 'dials kept failing',
+  'hold-cap': 'the hold reached its cap',
   'operator': 'moved by hand',
   'conflict': 'the store had another pin',
 };
@@ -42,11 +43,24 @@ const note = (text) => el('p', 'faint', text);
 const more = (list, limit) => (list.length > limit ? [note(`${list.length - limit} more not shown`)] : []);
 const short = (pod) => pod.slice(pod.indexOf('/') + 1);
 
+const stateOf = (pod) => (pod.heldUntil ? 'held' : pod.state) + (pod.cordoned ? ' (node cordoned)' : '');
+
+function timeLeft(seconds) {
+  if (!seconds) return 'at its cap';
+  return seconds < 60 ? `${seconds} s` : `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+}
+
+function heldCard(held) {
+  return el('div', 'card', table(['Pod', 'Pool', 'Sessions', 'Connections', 'Time left'], held.slice(0, shown.pods).map((pod) => [
+    short(pod.pod), pod.pool, pod.sessions.toLocaleString(), pod.connections.toLocaleString(), timeLeft(pod.heldSeconds),
+  ])), ...more(held, shown.pods));
+}
+
 function poolCard(pool) {
   const most = (field) => pool.pods.reduce((max, pod) => Math.max(max, pod[field]), 0);
   const [sessions, connections] = [most('sessions'), most('connections')];
   const pods = table(['Pod', 'State', 'Sessions', 'Connections'], pool.pods.slice(0, shown.pods).map((pod) => [
-    short(pod.pod), el('span', pod.state, pod.state), gauge(pod.sessions, sessions), gauge(pod.connections, connections),
+    short(pod.pod), el('span', pod.state, stateOf(pod)), gauge(pod.sessions, sessions), gauge(pod.connections, connections),
   ]));
   const waiting = pool.waiting ? `, ${pool.waiting} waiting` : '';
   pods.prepend(el('caption', '', el('strong', '', pool.name), el('span', 'faint', ` ${pool.pins.toLocaleString()} pins${waiting}`)));
@@ -77,6 +91,9 @@ function render() {
   byId('store').className = store.up ? '' : 'error';
   const pools = latest.pools.filter((pool) => pool.name.includes(byId('filter').value.trim()));
   show('pools', ...(pools.length ? pools.slice(0, shown.pools).map(poolCard) : [note('No pool is in use or matches.')]), ...more(pools, shown.pools));
+  const held = latest.pools.flatMap((pool) => pool.pods.filter((pod) => pod.heldUntil).map((pod) => ({ ...pod, pool: pool.name })));
+  byId('held').parentElement.hidden = held.length === 0;
+  show('held', heldCard(held));
   show('findings', ...(findings.length ? findings.slice(0, shown.findings).map(findingCard) : [note('None.')]), ...more(findings, shown.findings));
   show('moves', moves.length ? movesCard(moves) : note('This replica has moved no session.'));
 }

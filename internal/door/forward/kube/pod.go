@@ -44,7 +44,7 @@ func (s *source) stateOf(pod *corev1.Pod) affinity.State {
 	named := s.request.kind == podKind || s.cluster.opts.AnyRunning
 	published := s.object.service != nil && s.object.service.PublishNotReadyAddresses
 	switch serving := ready(pod) || named && running; {
-	case serving && (pod.DeletionTimestamp != nil || endpoints.Drains(pod)):
+	case serving && (pod.DeletionTimestamp != nil || endpoints.Drains(pod) || s.cordons.nodes[pod.Spec.NodeName]):
 		return affinity.Draining
 	case serving:
 		return affinity.Ready

@@ -44,6 +44,7 @@ type source struct {
 	object     object
 	objectRead time.Time
 	pods       map[string]*corev1.Pod
+	cordons    cordons
 	version    string
 	refused    time.Time // when a watch last was
 	deleted    bool      // the target was there, and is no more
@@ -177,6 +178,9 @@ func (s *source) watch(ctx context.Context) bool {
 			if changed, err := s.readObject(ctx); changed || err != nil {
 				return true
 			}
+			if s.readCordons(ctx) {
+				s.publish()
+			}
 		case <-ctx.Done():
 			return true
 		}
@@ -228,6 +232,7 @@ func (s *source) readPods(ctx context.Context) error {
 			pods[list.Items[i].Name] = &list.Items[i]
 		}
 		s.version = list.ResourceVersion
+		s.readCordons(ctx)
 	} else if pod := s.object.pod; pod != nil {
 		pods[pod.Name] = pod
 	}
