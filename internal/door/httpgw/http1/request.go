@@ -121,13 +121,13 @@ func (r *Request) Settle(method, target []byte) error {
 
 func (r *Request) takeHostAndExpect() error {
 	hosts, kept := 0, r.Header[:0]
-	for _, f := range r.Header {
-		switch {
+	for i := range r.Header {
+		switch f := &r.Header[i]; {
 		case f.Is("Host"):
 			r.Host = f.Value
 			hosts++
 		case !f.Is("Expect"):
-			kept = append(kept, f)
+			kept = append(kept, *f)
 		case is(f.Value, "100-continue"):
 			r.Continue = true
 		default:

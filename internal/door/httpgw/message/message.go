@@ -99,6 +99,12 @@ func (h Header) Get(name string) ([]byte, bool) {
 	return nil, false
 }
 
+// Has reports whether there is a field of that name.
+func (h Header) Has(name string) bool {
+	_, ok := h.Get(name)
+	return ok
+}
+
 // Add appends a field.
 func (h *Header) Add(name, value []byte) { *h = append(*h, Field{name, value}) }
 

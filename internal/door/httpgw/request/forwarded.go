@@ -1,6 +1,9 @@
 package request
 
-import "limpet.dev/limpet/internal/door/httpgw/text"
+import (
+	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/text"
+)
 
 // OriginalForwardedFor has the client's own list where X-Forwarded-For has one address.
 const OriginalForwardedFor = "X-Original-Forwarded-For"
@@ -26,20 +29,18 @@ func (r *Request) AddForwarded() {
 		h.Del("X-Forwarded-For")
 		h.Del("X-Real-IP")
 	}
-	h.Add(text.Bytes("X-Forwarded-For"), hops)
-	h.Add(text.Bytes("X-Real-IP"), client)
-	r.addUnlessForwarded("X-Forwarded-Proto", r.Scheme())
-	r.addUnlessForwarded("X-Forwarded-Host", r.Authority)
-	r.addUnlessForwarded("X-Forwarded-Port", r.publicPort())
-}
-
-func (r *Request) addUnlessForwarded(name, value string) {
-	if r.Trusted {
-		if _, ok := r.Head.Header.Get(name); ok {
-			return
-		}
+	sent, b := len(*h), text.Bytes
+	*h = append(*h,
+		message.Field{Name: b("X-Forwarded-For"), Value: hops},
+		message.Field{Name: b("X-Real-IP"), Value: client},
+		message.Field{Name: b("X-Forwarded-Proto"), Value: b(r.Scheme())},
+		message.Field{Name: b("X-Forwarded-Host"), Value: b(r.Authority)},
+		message.Field{Name: b("X-Forwarded-Port"), Value: b(r.publicPort())})
+	if r.Trusted { // what such a proxy says stands
+		own := (*h)[sent:]
+		own.DelFunc(func(f *message.Field) bool { return (*h)[:sent].Has(text.View(f.Name)) })
+		*h = (*h)[:sent+len(own)]
 	}
-	r.Head.Header.Add(text.Bytes(name), text.Bytes(value))
 }
 
 // publicPort is the port in the client's URL. The socket's says nothing, behind

@@ -47,12 +47,11 @@ func (r *Request) Begin(head *message.Request, clients *Clients) (ok bool) {
 
 // Reset forgets the request, and keeps its memory for the next.
 func (r *Request) Reset() {
-	buf, formatted := r.Buf[:0], r.formatted
-	if cap(buf) > maxKept {
-		buf = nil
+	r.Head, r.Sender = nil, Sender{}
+	r.Authority, r.Host, r.Port, r.Raw, r.Path, r.Query, r.Route = "", "", "", "", "", "", ""
+	if r.Buf = r.Buf[:0]; cap(r.Buf) > maxKept {
+		r.Buf = nil
 	}
-	*r = Request{}
-	r.Buf, r.formatted = buf, formatted
 }
 
 // Method returns the request's method.
@@ -81,7 +80,9 @@ func (r *Request) SplitHost(header string) (name, port string, ok bool) {
 	if len(header) > maxHost {
 		return "", "", false
 	}
-	name = header
+	if name = header; nameBytes.All(name) && !strings.HasSuffix(name, ".") {
+		return name, "", true
+	}
 	if i := strings.LastIndexByte(header, ':'); i >= 0 && header[len(header)-1] != ']' {
 		name, port = header[:i], header[i+1:]
 	}

@@ -34,6 +34,9 @@ type Sender struct {
 	clients             *Clients
 }
 
+// claimInitials start the names that identify acts on.
+var claimInitials = text.NewSet("XxFfPp")
+
 // identify finds who the client is, and drops what an untrusted peer says of that
 // before any rule can read it.
 func (r *Request) identify() {
@@ -41,6 +44,9 @@ func (r *Request) identify() {
 	r.Client, r.Secure, r.named = conn.Peer.Addr().Unmap().WithZone(""), conn.TLS, conn.Named
 	r.Trusted = r.clients.Trusted.Contains(r.Client)
 	r.Head.Header.DelFunc(func(f *message.Field) bool {
+		if len(f.Name) == 0 || !claimInitials[f.Name[0]] {
+			return false
+		}
 		if !isProxyClaim(text.View(f.Name)) {
 			return f.Is("Proxy") // CGI and its heirs read it as HTTP_PROXY
 		}
@@ -140,10 +146,8 @@ func namesTLS(list string) bool {
 
 func isProxyClaim(name string) bool {
 	const prefix = "x-forwarded-"
-	if name == "" || message.Lower(name[0]) != 'x' {
-		return len(name) == len("forwarded") && message.SameName(name, "forwarded")
-	}
-	return len(name) > len(prefix) && message.SameName(name[:len(prefix)], prefix) || message.SameName(name, "x-real-ip") || message.SameName(name, "x-scheme")
+	return len(name) > len(prefix) && message.SameName(name[:len(prefix)], prefix) ||
+		message.SameName(name, "x-real-ip") || message.SameName(name, "x-scheme") || message.SameName(name, "forwarded")
 }
 
 // parseHop reads an address, which some balancers write with a port.

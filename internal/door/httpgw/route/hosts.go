@@ -43,7 +43,7 @@ func (n *Names[T]) Find(host string) T {
 	if v, ok := n.exact[host]; ok {
 		return v
 	}
-	if i := strings.IndexByte(host, '.'); i > 0 {
+	if i := strings.IndexByte(host, '.'); i > 0 && len(n.oneLabel)+len(n.anyDepth) > 0 {
 		if v, ok := n.oneLabel[host[i:]]; ok {
 			return v
 		}

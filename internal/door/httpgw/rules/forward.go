@@ -9,19 +9,26 @@ import (
 )
 
 // forward edits the request for its pod. It is the last stage.
-type forward struct{ *backend }
+type forward struct {
+	*backend
+	edits bool
+}
 
-func newForward(b *backend) stage { return forward{b} }
+func newForward(b *backend) stage {
+	return &forward{b, !isEmpty(&b.rule.Filters.RequestHeaders) || !isEmpty(&b.RequestHeaders)}
+}
 
-func (b forward) run(x *Exchange) Step {
+func (b *forward) run(x *Exchange) Step {
 	head, filters := x.req.Head, &b.rule.Filters
 	head.Path = text.Bytes(cmp.Or(x.podPath, x.req.Raw))
 	x.req.AddForwarded()
 	if filters.Host != "" {
 		head.Host = text.Bytes(filters.Host)
 	}
-	edit(&head.Header, &filters.RequestHeaders)
-	edit(&head.Header, &b.RequestHeaders)
+	if b.edits {
+		edit(&head.Header, &filters.RequestHeaders)
+		edit(&head.Header, &b.RequestHeaders)
+	}
 	x.Member, x.Port, x.Protocol, x.DrainTimeout = x.choice.Member, b.Port, b.Protocol, b.DrainTimeout
 	x.Timeouts, x.MaxBody = b.rule.Timeouts, filters.MaxBody
 	return Forward
