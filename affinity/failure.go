@@ -19,7 +19,7 @@ const (
 // off a pod that cannot serve. The caller read confirmed before it loaded v.
 func (p *Pool) onFailure(k *pick, pod PodID, placed int64, cause Cause, v *view, confirmed uint64) (step, error) {
 	switch {
-	case cause == CauseHoldCap:
+	case cause == CauseHoldCap, pod == k.leaves:
 	case cause != CauseUnreachable && p.identities.behind(pod, placed, max(v.version, confirmed)):
 		return awaitView, nil
 	case k.OnFailure == FailOnFailure && cause == CauseGone:

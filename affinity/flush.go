@@ -10,7 +10,7 @@ import (
 // flushBatch bounds one call to the store, which requests share.
 const flushBatch = 512
 
-// Flush writes to the store what requests did not wait for: renewals, evictions,
+// Flush writes to the store what requests did not wait for: renewals, evictions, ends,
 // and pins made while the store was away. Call it several times a second, from
 // one goroutine; it costs two atomic loads when there is nothing to write. What
 // fails is kept for the next call.
@@ -56,6 +56,9 @@ func (p *Pool) Resync() {
 				s.markDirty(key, &e)
 				s.entries[key] = e
 			}
+			for key, end := range s.ended {
+				s.end(key, end.placed, true, p.clock.now())
+			}
 		}
 	}
 }
@@ -75,16 +78,21 @@ func (p *Pool) takeDirty(t *table) (writes []Write, evicted []Pin) {
 			if e.flags&pending != 0 { // its own write is under way
 				continue
 			}
-			w := Write{Pin: p.pin(key, e)}
-			if !e.isGuess() { // a store that was rolled back may hold an older pin
-				w.Replaces = time.UnixMicro(e.placed - 1)
+			writes = append(writes, p.renewal(key, e))
+		}
+		if len(writes) < flushBatch && len(evicted) < flushBatch {
+			for _, end := range s.takeDirtyEnds() {
+				if t.shared {
+					writes = append(writes, Write{Pin: end})
+				} else {
+					evicted = append(evicted, end)
+				}
 			}
-			writes = append(writes, w)
 		}
 		if len(evicted) < flushBatch {
 			evicted = append(evicted, slices.DeleteFunc(s.evicted, func(pin Pin) bool {
 				_, returned := s.entries[pin.Key]
-				return returned
+				return returned && t.kind == pinTable
 			})...)
 			s.evicted = nil
 		}
@@ -92,21 +100,35 @@ func (p *Pool) takeDirty(t *table) (writes []Write, evicted []Pin) {
 	return writes, evicted
 }
 
+func (p *Pool) renewal(key Key, e entry) Write {
+	w := Write{Pin: p.pin(key, e)}
+	if !e.isGuess() { // a store that was rolled back may hold an older pin
+		w.Replaces = time.UnixMicro(e.placed - 1)
+	}
+	return w
+}
+
 func (p *Pool) write(ctx context.Context, writes []Write) error {
 	if len(writes) == 0 {
 		return nil
 	}
 	stands, err := p.opts.Store.Put(ctx, p.name, writes)
-	p.storeAway.Store(err != nil)
 	now := p.clock.now()
 	for i, w := range writes {
-		if err == nil && stands[i].Pod != w.Pin.Pod {
+		switch {
+		case w.Pin.Pod == "":
+			p.takeEnd(w.Pin, err != nil)
+			continue
+		case err == nil && stands[i].Pod == "":
+			p.takeEnd(stands[i], false)
+			continue
+		case err == nil && stands[i].Pod != w.Pin.Pod:
 			p.notePin(stands[i])
 		}
 		key := w.Pin.Key
 		s := p.tableOf(key).lock(key)
 		e, ok := s.entries[key]
-		if !ok || e.flags&pending != 0 || e.placed != w.Pin.Placed.UnixMicro() {
+		if s.refuses(key, w.Pin.Placed.UnixMicro(), now) || !ok || e.flags&pending != 0 || e.placed != w.Pin.Placed.UnixMicro() {
 			s.mu.Unlock() // something newer has happened to the key
 			continue
 		}
@@ -114,6 +136,7 @@ func (p *Pool) write(ctx context.Context, writes []Write) error {
 		switch {
 		case err != nil:
 			s.markDirty(key, &e)
+		case s.refuses(key, stands[i].Placed.UnixMicro(), now):
 		case !p.defend(s, &e, stands[i], now):
 			p.adopt(s, &e, stands[i], now)
 		}

@@ -2,20 +2,23 @@ package affinity
 
 import (
 	"cmp"
+	"encoding/binary"
+	"math/rand/v2"
 	"time"
 )
 
 // A Hold is a session's open connection. It counts as use of the session's pin,
 // and is closed if the session moves, so that a room is never split.
 type Hold struct {
-	member    *Member
-	table     *table // nil for a connection without a session
-	key       Key
-	timeout   time.Duration
-	close     func()
+	member          *Member
+	table           *table // nil for a connection without a session
+	key             Key
+	timeout, linger time.Duration
+	direct          bool
+	close           func()
 	onFailure OnFailure
 
-	linked     bool // these three are guarded by the shard's lock
+	linked     bool // these are guarded by the shard's lock
 	prev, next *Hold
 }
 
@@ -24,29 +27,45 @@ type Hold struct {
 // and perhaps before Hold returns; it must not block. The caller must call
 // [Hold.Release] when the connection ends, for whatever reason.
 func (p *Pool) Hold(r Request, m *Member, closeConn func()) *Hold {
-	h := &Hold{member: m, key: r.Key, timeout: cmp.Or(r.Timeout, DefaultTimeout), close: closeConn, onFailure: r.waits()}
+	h := &Hold{member: m, key: r.sessionKey(), timeout: cmp.Or(r.Timeout, DefaultTimeout), linger: r.Linger, close: closeConn, onFailure: r.waits()}
 	m.connections.Add(1)
-	if r.Mode == Keyless {
-		return h
+	if r.Mode == Direct {
+		p.holdDirect(h)
 	}
-	if r.Mode == Carried {
-		h.key = r.Key.ofTicket()
+	if !r.hasSession() {
+		return h
 	}
 	h.table = p.tableOf(h.key)
 	now := p.clock.now()
 	s := h.table.lock(h.key)
 	e, ok := s.live(h.key, now)
 	if ok && e.pod != m.ID() {
+		s.link(h)
+		s.beginClosing(h)
 		s.mu.Unlock()
 		closeConn()
 		return h
 	}
 	s.link(h)
 	if ok {
-		s.touch(h.key, e, h.timeout, now)
+		if h.linger > 0 && e.flags&connected == 0 {
+			e.flags, e.expires = e.flags|connected, 0 // so that the touch shortens it
+			s.nextSweep = min(s.nextSweep, now.add(h.linger))
+		}
+		s.touch(h.key, e, e.timeout(h.timeout, h.linger), now)
 	}
 	s.mu.Unlock()
 	return h
+}
+
+// holdDirect counts a connection by a ticket of its own, which expires if this replica dies.
+func (p *Pool) holdDirect(h *Hold) {
+	binary.BigEndian.PutUint64(h.key[:], rand.Uint64())
+	h.key, h.table, h.timeout, h.direct = h.key.ofTicket(), &p.tickets, unconfirmed, true
+	s := h.table.lock(h.key)
+	defer s.mu.Unlock()
+	s.record(h.key, entry{}, false, Ticket{Pod: h.member.ID(), Placed: s.firstPlaced(h.key)}, h.timeout, false, p.clock.now())
+	s.link(h)
 }
 
 // Release ends the hold, and starts the session's idle timeout. Call it once.
@@ -56,14 +75,20 @@ func (h *Hold) Release() {
 		return
 	}
 	now := h.member.who.clock.now()
-	h.member.used(now)
+	if h.member.used(now); h.member.usedWithoutPin.Load() != 0 {
+		h.member.usedWithoutPin.advance(now)
+	}
 	s := h.table.lock(h.key)
 	defer s.mu.Unlock()
 	if !h.linked {
+		s.endClosing(h)
 		return
 	}
-	if e, ok := s.entries[h.key]; ok {
-		s.touch(h.key, e, h.timeout, now)
+	switch e, ok := s.entries[h.key]; {
+	case ok && h.direct:
+		s.discard(h.key, e, now)
+	case ok:
+		s.touch(h.key, e, e.timeout(h.timeout, h.linger), now)
 	}
 	s.unlink(h)
 }
@@ -93,23 +118,6 @@ func (s *shard) unlink(h *Hold) {
 	h.prev, h.next, h.linked = nil, nil, false
 }
 
-// unlockClosing releases the shard, then closes the key's connections to any pod but its own.
-func (s *shard) unlockClosing(key Key, pod PodID) {
-	var strays []*Hold
-	for h := s.holds[key]; h != nil; h = h.next {
-		if h.member.ID() != pod {
-			strays = append(strays, h)
-		}
-	}
-	for _, h := range strays {
-		s.unlink(h)
-	}
-	s.mu.Unlock()
-	for _, h := range strays {
-		h.close()
-	}
-}
-
 // heldAtLeast covers the gap between two sweeps, however short a pin's timeout.
 const heldAtLeast = 3 * time.Second
 
@@ -122,10 +130,8 @@ func (s *shard) renewHeld(now tick) {
 	}
 	for key, h := range s.holds {
 		if e, ok := s.entries[key]; ok {
-			if !s.table.stores(e) {
-				e.flags, e.expires = e.flags|shared, 0 // so that the touch writes it
-			}
-			s.touch(key, e, max(h.timeout, heldAtLeast), now)
+			s.table.share(&e)
+			s.touch(key, e, max(e.timeout(h.timeout, h.linger), heldAtLeast), now)
 		}
 	}
 }

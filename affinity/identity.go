@@ -21,13 +21,13 @@ const (
 type identity struct {
 	id       PodID
 	clock    *clock
-	sessions [2]atomic.Int64 // by tableKind
+	sessions [3]atomic.Int64 // by tableKind
+	stopped  atomic.Int64    // when this replica last saw it stop serving, in Unix microseconds
 
 	// The rest is guarded by identities.mu.
 	name    string // empty while only tickets name the pod
 	members int    // lives in the pool now
 	idle    tick   // when it last left the pool or lost a session
-	stopped int64  // when this replica last saw it stop serving, in Unix microseconds
 	// version is the newest view in which a replica gave it a session, and servedAt is
 	// when. They change together, so that a version from another history ages out.
 	version  uint64
@@ -72,12 +72,6 @@ func (r *identityTable) leave(who *identity) {
 	who.idle = r.clock.now()
 }
 
-func (r *identityTable) stop(who *identity) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	who.stopped = time.Now().UnixMicro()
-}
-
 func (r *identityTable) count(id PodID, kind tableKind, delta int64, now tick) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -119,9 +113,9 @@ func (r *identityTable) behind(id PodID, placed int64, version uint64) bool {
 			start = r.clock.start
 		}
 		const rounding = 1000 // a move's time is rounded up
-		return placed > max(start.UnixMicro(), who.stopped+rounding) && age(placed) < maxUnversionedLag
-	case who.stopped > who.servedAt:
-		return who.version > version && r.recent(who.servedAt) && age(who.stopped) < backlog
+		return placed > max(start.UnixMicro(), who.stopped.Load()+rounding) && age(placed) < maxUnversionedLag
+	case who.stopped.Load() > who.servedAt:
+		return who.version > version && r.recent(who.servedAt) && age(who.stopped.Load()) < backlog
 	default:
 		return who.version > version && r.recent(who.servedAt)
 	}

@@ -27,13 +27,15 @@ func AddrKey(addr netip.Addr) Key {
 	return digest(spaceAddr, b[:])
 }
 
-// ValueKey returns the key of a value that a request names, such as a room.
+// ValueKey returns the key of a value, such as a room, whether a request names it
+// or a pod hands it out.
 func ValueKey(value []byte) Key { return digest(spaceValue, value) }
 
-// LearnedKey returns the key of a value that a pod hands out in a response.
+// LearnedKey returns the key under which earlier releases pin a value that a pod
+// hands out. See [Pool.KeyOf].
 func LearnedKey(value []byte) Key { return digest(spaceLearned, value) }
 
-// RandomKey returns the key of a new session in mode [Carried].
+// RandomKey returns the key of a new session in mode [Carried] or [Opening].
 func RandomKey() Key {
 	var k Key
 	_, _ = rand.Read(k[:]) // documented never to fail

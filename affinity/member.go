@@ -18,10 +18,10 @@ type Member struct {
 	life context.Context
 	end  context.CancelFunc
 
-	suspectUntil atomic.Uint32 // a tick
-	lastUsed     atomic.Uint32 // a tick
-	connections  atomic.Int64
-	probe        probe
+	suspectUntil             atomic.Uint32 // a tick
+	lastUsed, usedWithoutPin latest
+	connections              atomic.Int64
+	probe                    probe
 }
 
 func newMember(who *identity) *Member {
@@ -46,23 +46,26 @@ func (m *Member) Context() context.Context { return m.life }
 // those of every replica.
 func (m *Member) Pins() int { return int(m.who.sessions[pinTable].Load()) }
 
-// Tickets returns how many sessions in mode [Carried] this process knows on the pod.
+// Tickets returns how many sessions without a pin the pod has: those in the modes
+// [Carried], [Opening] and [Direct]. With a [SharedStore], that counts those of every replica.
 func (m *Member) Tickets() int { return int(m.who.sessions[ticketTable].Load()) }
 
-// Sessions returns the sum of [Member.Pins] and [Member.Tickets].
-func (m *Member) Sessions() int { return m.Pins() + m.Tickets() }
+// Sessions returns the sum of [Member.Pins] and [Member.Tickets], less the pins
+// that are only further names of a session.
+func (m *Member) Sessions() int {
+	return m.Pins() - int(m.who.sessions[aliasCount].Load()) + m.Tickets()
+}
 
 // Connections returns how many holds are open on the member.
 func (m *Member) Connections() int { return int(m.connections.Load()) }
 
 // LastUsed returns when this process last sent the member a session's request,
 // or saw a held connection to it close. It is zero if neither has happened.
-func (m *Member) LastUsed() time.Time {
-	if t := tick(m.lastUsed.Load()); t != 0 {
-		return m.who.clock.time(t)
-	}
-	return time.Time{}
-}
+func (m *Member) LastUsed() time.Time { return m.lastUsed.time(m.who.clock) }
+
+// LastUsedWithoutPin is [Member.LastUsed] for the sessions that no pin shows, so
+// that nothing says when they have ended.
+func (m *Member) LastUsedWithoutPin() time.Time { return m.usedWithoutPin.time(m.who.clock) }
 
 // Suspect passes the member over for new sessions for a few seconds, unless no
 // other can take them. It moves no session: only [Request.Failed] does that.
@@ -80,9 +83,28 @@ func (m *Member) Suspected() bool { return m.suspectedAt(m.who.clock.now()) }
 
 func (m *Member) suspectedAt(now tick) bool { return tick(m.suspectUntil.Load()) > now }
 
-// used reads before it writes, so that cores share the cache line between ticks.
-func (m *Member) used(now tick) {
-	if tick(m.lastUsed.Load()) != now {
-		m.lastUsed.Store(uint32(now))
+// Used notes a request to the member that no pick chose, for [Member.LastUsed].
+func (m *Member) Used() {
+	now := m.who.clock.now()
+	m.used(now)
+	m.usedWithoutPin.advance(now)
+}
+
+func (m *Member) used(now tick) { m.lastUsed.advance(now) }
+
+// latest is the tick at which something last happened, or zero.
+type latest struct{ atomic.Uint32 }
+
+// advance reads before it writes, so that cores share the cache line between ticks.
+func (l *latest) advance(now tick) {
+	if tick(l.Load()) != now {
+		l.Store(uint32(now))
 	}
+}
+
+func (l *latest) time(c *clock) time.Time {
+	if t := tick(l.Load()); t != 0 {
+		return c.time(t)
+	}
+	return time.Time{}
 }

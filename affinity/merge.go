@@ -9,8 +9,6 @@ const expiring = 2 * time.Second
 // store and ticket carries the difference.
 func isMove(placed int64) bool { return placed&1 == 1 }
 
-func firstPlaced() int64 { return time.Now().UnixMicro() &^ 1 }
-
 // movedAfter returns the time of a move that follows a pin made at placed,
 // whatever the clocks of two replicas say.
 func movedAfter(placed int64) int64 { return max(time.Now().UnixMicro(), placed+1) | 1 }
@@ -46,8 +44,26 @@ func (p *Pool) adopt(s *shard, e *entry, pin Pin, now tick) {
 	if s.table.kind == ticketTable && pod == e.pod {
 		placed = max(placed, e.placed) // or a ticket from in between would outrank it
 	}
+	same, told := pod == e.pod && placed == e.placed, e.flags&untold == 0
 	s.repoint(e, pod, placed, now)
-	e.expires = max(e.expires, p.clock.tick(pin.Expires))
+	s.setAlias(e, pin.Alias || same && e.flags&alias != 0, now)
+	switch expires := p.clock.tick(pin.Expires); {
+	case pin.Connected && e.flags&connected == 0:
+		e.flags, e.expires = e.flags|connected, expires
+		s.nextSweep = min(s.nextSweep, expires)
+	case pin.Connected || !same || e.flags&connected == 0:
+		e.expires = max(e.expires, expires)
+	}
+	if !same && !pin.Connected {
+		e.flags &^= connected
+	}
+	if e.flags &^= untold; pin.Untold && !(same && told) {
+		e.flags |= untold
+	}
+	if !same || e.life == 0 {
+		e.life = pin.Life
+		p.origins.note(pin.Key, placed, pin.From)
+	}
 	e.flags = e.flags&^(unsaved|defended) | shared
 	if pin.Established {
 		s.establish(e)
@@ -61,6 +77,10 @@ func (p *Pool) notePin(pin Pin) {
 // Observe takes in a pin that stands in a shared store. If the pool has not yet
 // heard of its pod, the session waits for that rather than move.
 func (p *Pool) Observe(pin Pin) {
+	if pin.Pod == "" {
+		p.takeEnd(pin, false)
+		return
+	}
 	p.notePin(pin)
 	p.install(pin)
 }
@@ -77,6 +97,9 @@ func (p *Pool) install(pin Pin) {
 	e, ok := s.live(pin.Key, now)
 	was := e
 	switch {
+	case s.refuses(pin.Key, pin.Placed.UnixMicro(), now):
+		s.mu.Unlock()
+		return
 	case !ok:
 		e = p.insertPin(s, pin, now)
 	case e.flags&pending != 0:
@@ -99,30 +122,20 @@ func (p *Pool) install(pin Pin) {
 
 // insertPin does not check the limit: the writer did, and a pin that exists must be followed.
 func (p *Pool) insertPin(s *shard, pin Pin, now tick) entry {
-	e := entry{pod: IDOf(pin.Pod), placed: pin.Placed.UnixMicro(), expires: p.clock.tick(pin.Expires), flags: shared}
-	if pin.Established {
-		e.flags |= established
-	}
+	e := entry{pod: IDOf(pin.Pod), placed: pin.Placed.UnixMicro(), expires: p.clock.tick(pin.Expires), life: pin.Life}
+	e.flags = shared | established.when(pin.Established) | alias.when(pin.Alias) | connected.when(pin.Connected) | untold.when(pin.Untold)
 	s.table.size.Add(1)
-	p.identities.count(e.pod, s.table.kind, 1, now)
-	s.insert(pin.Key, e)
-	return e
+	s.count(e, 1, now)
+	p.origins.note(pin.Key, e.placed, pin.From)
+	return s.insert(pin.Key, e)
 }
 
-// Forget drops a pin that has left the store, unless the key has a later one.
-func (p *Pool) Forget(key Key, placed time.Time) { p.forget(key, placed.UnixMicro(), false) }
-
-// forget leaves open connections alone unless asked. They stay registered, and
-// close when the key is next placed on another pod.
-func (p *Pool) forget(key Key, placed int64, closeConns bool) {
+// Forget drops a pin that has left the store, unless the key has a later one. Its
+// connections stay registered, and close when the key is next placed on another pod.
+func (p *Pool) Forget(key Key, placed time.Time) {
 	s := p.tableOf(key).lock(key)
-	e, ok := s.entries[key]
-	if ok = ok && e.placed <= placed && e.flags&pending == 0; ok {
+	defer s.mu.Unlock()
+	if e, ok := s.entries[key]; ok && e.placed <= placed.UnixMicro() && e.flags&pending == 0 {
 		s.remove(key, e, p.clock.now())
-	}
-	if ok && closeConns {
-		s.unlockClosing(key, 0)
-	} else {
-		s.mu.Unlock()
 	}
 }

@@ -59,10 +59,10 @@ func (p *Pool) Reprieve(d time.Duration) {
 func (p *Pool) admitPin(v *view, k *pick, now tick) (*Member, error) {
 	b := p.Balance()
 	pods, frozen := p.Frozen()
-	if frozen || p.storeAway.Load() {
+	if frozen {
 		b.Placement = Hash
 	}
-	if frozen && !k.peersAnswered {
+	if frozen && !k.peersAnswered && k.to == nil {
 		excluded := slices.Clone(k.Failed)
 		for _, m := range v.open {
 			if _, ok := slices.BinarySearch(pods, m.ID()); !ok {
@@ -73,7 +73,7 @@ func (p *Pool) admitPin(v *view, k *pick, now tick) (*Member, error) {
 			return m, nil
 		}
 	}
-	return p.pins.admit(v, k.Key, b, k.Failed, now)
+	return k.admit(&p.pins, v, b, now)
 }
 
 // placeAgain is for a pending pin whose write met the start of an outage. It gets
@@ -89,7 +89,7 @@ func (p *Pool) placeAgain(s *shard, k *pick) Pin {
 	case err != nil:
 		p.identities.count(e.pod, pinTable, 1, now)
 	case m.ID() != e.pod:
-		e.pod, e.placed = m.ID(), e.placed+2 // still even
+		e.pod, e.life, e.placed = m.ID(), p.lifeOf(m), e.placed+2 // still even
 		s.entries[k.Key] = e
 	}
 	return p.pin(k.Key, e)
@@ -97,17 +97,20 @@ func (p *Pool) placeAgain(s *shard, k *pick) Pin {
 
 // mustAsk reports whether another replica may know more of a key than this one has heard.
 func (p *Pool) mustAsk(k *pick) bool {
-	return !k.asked && p.opts.Peers != nil && p.frozen.Load() != nil
+	return !k.asked && p.opts.Peers != nil && (p.frozen.Load() != nil || p.mayBeHeldElsewhere(k))
+}
+
+// mayBeHeldElsewhere reports whether the key may have expired here only because
+// the replica with its last connection cannot renew it.
+func (p *Pool) mayBeHeldElsewhere(k *pick) bool {
+	return k.Linger > 0 && p.shared != nil && p.shared.Replicas().Silent
 }
 
 // ask releases the shard and takes in what the store, or else the peers, have for a key.
 func (p *Pool) ask(ctx context.Context, k *pick, s *shard, key Key) (Choice, step, error) {
 	s.mu.Unlock()
 	k.asked = true
-	pin, found, err := p.opts.Store.Get(ctx, p.name, key)
-	if err == nil && found {
-		p.Observe(pin)
-	} else if err != nil || p.frozen.Load() != nil {
+	if found, err := p.fetch(ctx, key); !found && (err != nil || p.frozen.Load() != nil || p.mayBeHeldElsewhere(k)) {
 		var stand []Pin
 		stand, k.peersAnswered = p.offerToPeers(ctx, Pin{Key: key})
 		for _, pin := range stand {
@@ -117,6 +120,15 @@ func (p *Pool) ask(ctx context.Context, k *pick, s *shard, key Key) (Choice, ste
 	return Choice{}, again, nil
 }
 
+// fetch takes in the store's pin for a key.
+func (p *Pool) fetch(ctx context.Context, key Key) (found bool, err error) {
+	pin, found, err := p.opts.Store.Get(ctx, p.name, key)
+	if found = found && err == nil; found {
+		p.Observe(pin)
+	}
+	return found, err
+}
+
 func (p *Pool) offerToPeers(ctx context.Context, pin Pin) (stand []Pin, all bool) {
 	if p.opts.Peers == nil {
 		return nil, false
@@ -124,20 +136,19 @@ func (p *Pool) offerToPeers(ctx context.Context, pin Pin) (stand []Pin, all bool
 	return p.opts.Peers.Offer(ctx, p.name, pin)
 }
 
-// Offer takes in a pin that another replica could not store, and returns the one
-// that stands here. A pin without a pod only asks, or with a time says that the
-// session placed then has ended.
+// Offer takes in a pin that another replica could not store, and returns the live
+// one that stands here. A pin with nothing but its key outranks none, so it only asks.
 //
 // Two replicas that decide at once each record their pin before they offer it, so
 // each sees the other's, and both choose the same.
 func (p *Pool) Offer(pin Pin) (stands Pin, ok bool) {
 	if pin.Pod == "" && !pin.Placed.IsZero() {
-		p.Forget(pin.Key, pin.Placed)
+		p.takeEnd(pin, true)
 	}
 	now := p.clock.now()
 	s := p.tableOf(pin.Key).lock(pin.Key)
 	e, ok := s.live(pin.Key, now)
-	if pin.Pod == "" || ok && (e.flags&pending != 0 || !prevails(pin.Placed.UnixMicro(), e.placed)) {
+	if pin.Pod == "" || s.refuses(pin.Key, pin.Placed.UnixMicro(), now) || ok && (e.flags&pending != 0 || !prevails(pin.Placed.UnixMicro(), e.placed)) {
 		s.mu.Unlock()
 	} else {
 		if p.notePin(pin); ok {

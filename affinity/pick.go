@@ -19,6 +19,11 @@ type pick struct {
 	mayBlock      bool
 	asked         bool // the store has been asked for a pin that memory lacks
 	peersAnswered bool // all of them, when they were asked instead
+	hasTurn       bool // see Pool.takeTurn
+	unclosed      bool // the chosen session may have that flag
+	// A replay takes the session off the pod leaves, and may name the member that it goes to.
+	leaves PodID
+	to     *Member
 	// awaited is the member of the step awaitReady, and refusing one that takes no connections.
 	awaited, refusing *Member
 }
@@ -30,6 +35,7 @@ const (
 	done step = iota
 	again
 	awaitStore
+	awaitTurn
 	awaitPod
 	awaitReady
 	awaitView
@@ -40,6 +46,9 @@ const (
 func (p *Pool) TryPick(r Request) (Choice, error) {
 	k := pick{Request: r}
 	c, next, err := p.decide(context.Background(), &k)
+	if next == done && err == nil {
+		next = p.arrive(context.Background(), &k, &c)
+	}
 	if next != done {
 		return Choice{}, ErrWouldBlock
 	}
@@ -50,11 +59,20 @@ func (p *Pool) TryPick(r Request) (Choice, error) {
 // Concurrent first requests for one key get one pod. A pick that follows a pin
 // allocates nothing and does not reach the store.
 func (p *Pool) Pick(ctx context.Context, r Request) (Choice, error) {
-	k := pick{Request: r, mayBlock: true}
+	return p.pick(ctx, &pick{Request: r, mayBlock: true})
+}
+
+func (p *Pool) pick(ctx context.Context, k *pick) (Choice, error) {
 	var since time.Time
 	for {
 		changed := p.Changed()
-		c, next, err := p.decide(ctx, &k)
+		c, next, err := p.decide(ctx, k)
+		if next == awaitTurn {
+			c, next, err = p.decideInTurn(ctx, k)
+		}
+		if next == done && err == nil {
+			next = p.arrive(ctx, k, &c)
+		}
 		if next == done {
 			return c, err
 		}
@@ -94,6 +112,26 @@ func (p *Pool) Pick(ctx context.Context, r Request) (Choice, error) {
 	}
 }
 
+func (p *Pool) decideInTurn(ctx context.Context, k *pick) (Choice, step, error) {
+	defer p.takeTurn(ctx)()
+	k.hasTurn = true
+	defer func() { k.hasTurn = false }()
+	return p.decide(ctx, k)
+}
+
+// mustBlock reports whether placing the key would make a request wait that must not.
+func (k *pick) mustBlock(s *shard, key Key) bool {
+	return !k.mayBlock && (s.table.stored || k.CloseFirst && s.holds[key] != nil)
+}
+
+// causeOf returns why a session leaves that pod, which cannot serve for the given cause.
+func (k *pick) causeOf(pod PodID, cause Cause) Cause {
+	if pod == k.leaves {
+		return CauseReplay
+	}
+	return cause
+}
+
 // Await waits up to d for the pool's next update, as one of the requests that
 // [Options.MaxWaiting] bounds. It is for a caller that waits to dial a pod again.
 func (p *Pool) Await(ctx context.Context, d time.Duration) error {
@@ -130,19 +168,27 @@ func (p *Pool) tableOf(key Key) *table {
 func (p *Pool) decide(ctx context.Context, k *pick) (c Choice, next step, err error) {
 	k.Timeout = cmp.Or(k.Timeout, DefaultTimeout)
 	now := p.clock.now()
-	switch k.Mode {
-	case Keyless:
-		if c.Member, err = p.next(p.view.Load(), k.Failed, now); err == nil {
+	switch {
+	case k.Mode == Opening && p.Limited():
+		c, next, err = p.reservePlace(ctx, k, ReasonBalanced, now)
+	case !k.hasSession():
+		if c.Member = k.to; k.to == nil {
+			c.Member, err = p.next(p.view.Load(), k.Failed, now)
+		}
+		if err == nil {
 			c.Reason = ReasonBalanced
 		}
 		return c, done, err
-	case Carried:
+	case k.Mode == Carried:
 		c, next, err = p.decideTicket(ctx, k, now)
 	default:
 		c, next, err = p.decidePin(ctx, k, now)
 	}
 	if c.Member != nil {
-		c.Member.used(now)
+		if c.Member.used(now); k.Mode == Carried || c.Reason == ReasonUnpinned {
+			c.Member.usedWithoutPin.advance(now)
+		}
+		k.unclosed = k.unclosed || c.Reason == ReasonMoved
 	}
 	return c, next, err
 }

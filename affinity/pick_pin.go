@@ -1,7 +1,6 @@
 package affinity
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -20,43 +19,47 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 	if e.flags&pending != 0 {
 		return k.awaitWrite(ctx, s, k.Key)
 	}
+	timeout := e.timeout(k.Timeout, k.Linger)
 	m, cause := p.keeping(v, k, e.pod, now)
 	if m != nil {
-		s.touch(k.Key, e, k.Timeout, now)
+		k.unclosed = e.flags&unclosed != 0
+		s.touch(k.Key, e, timeout, now)
 		s.mu.Unlock()
 		return Choice{Member: m, Reason: ReasonPinned}, done, nil
 	}
 
+	cause = k.causeOf(e.pod, cause)
 	next, err := p.onFailure(k, e.pod, e.placed, cause, v, confirmed)
 	if errors.Is(err, ErrUnavailable) || next != done {
-		s.touch(k.Key, e, k.Timeout, now) // a session that keeps asking is not idle
+		s.touch(k.Key, e, timeout, now) // a session that keeps asking is not idle
 		s.mu.Unlock()
 		return Choice{}, next, err
 	}
-	if p.pins.stored && !k.mayBlock {
+	if k.mustBlock(s, k.Key) {
 		s.mu.Unlock()
 		return Choice{}, awaitStore, nil
 	}
 	if err != nil {
-		// If the store is away its copy outlives ours, and is lost once more later.
-		// The peers' copies must go now, or the next request would be given one.
-		if p.deleteStored(ctx, s, k.Key, e) != nil {
-			p.offerToPeers(context.WithoutCancel(ctx), Pin{Key: k.Key, Placed: time.UnixMicro(e.placed)})
-		}
-		p.forget(k.Key, e.placed, true)
+		s.end(k.Key, e.placed, true, now)
+		s.unlockClosing(k.Key, 0)
+		p.announceEnd(ctx, endOf(k.Key, e.placed))
 		p.report(k.Key, e.pod, "", cause)
 		return Choice{}, done, err
 	}
 	if p.mustAsk(k) {
 		return p.ask(ctx, k, s, k.Key)
 	}
+	if !k.hasTurn && p.needsTurn() {
+		s.mu.Unlock()
+		return Choice{}, awaitTurn, nil
+	}
 	if m, err = p.admitPin(v, k, now); err != nil {
-		s.touch(k.Key, e, k.Timeout, now)
+		s.touch(k.Key, e, timeout, now)
 		s.mu.Unlock()
 		return Choice{}, done, err
 	}
-	p.pins.extend(&e, k.Timeout, now)
-	if !p.movePin(ctx, s, k.Key, e, m, v, cause, now) {
+	p.pins.extend(&e, timeout, now)
+	if !p.movePin(ctx, s, k.Key, e, m, v, cause, 0, now) {
 		return Choice{}, again, nil
 	}
 	return Choice{Member: m, Reason: ReasonMoved}, done, nil
@@ -73,12 +76,16 @@ func (k *pick) awaitWrite(ctx context.Context, s *shard, key Key) (Choice, step,
 }
 
 func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tick) (Choice, step, error) {
-	if p.pins.stored && !k.mayBlock {
+	if k.mustBlock(s, k.Key) {
 		s.mu.Unlock()
 		return Choice{}, awaitStore, nil
 	}
 	if p.mustAsk(k) {
 		return p.ask(ctx, k, s, k.Key)
+	}
+	if k.Mode == Pinned && !k.hasTurn && p.needsTurn() {
+		s.mu.Unlock()
+		return Choice{}, awaitTurn, nil
 	}
 	if k.Mode == Pinned && s.reserve(now) {
 		first := k
@@ -87,7 +94,9 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 		}
 		m, err := p.admitPin(v, k, now)
 		if err == nil {
-			if !p.createPin(ctx, s, k.Key, m, v, k.Timeout, first, now) {
+			e := p.newPin(s, k.Key, m, k.Timeout, 0, now)
+			k.unclosed = e.flags&unclosed != 0 || s.holds[k.Key] != nil
+			if !p.commit(ctx, s, k.Key, e, m, v, 0, first) {
 				return Choice{}, again, nil
 			}
 			return Choice{Member: m, Reason: ReasonPlaced}, done, nil
@@ -101,14 +110,18 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 	if p.pins.stored && !k.asked { // another replica's pin may still be on its way here
 		return p.ask(ctx, k, s, k.Key)
 	}
+	if k.Mode == Learned && p.Limited() && s.holds[k.Key] == nil { // the response may begin a new session
+		s.mu.Unlock()
+		return p.reservePlace(ctx, k, ReasonUnpinned, now)
+	}
 	return p.serveUnpinned(k, s, v, now)
 }
 
 // serveUnpinned follows the key's open connections, so that a room is not split.
 // Else only the plain hash gives the same pod next time.
 func (p *Pool) serveUnpinned(k *pick, s *shard, v *view, now tick) (_ Choice, _ step, err error) {
-	var m *Member
-	if h := s.holds[k.Key]; h != nil {
+	m := k.to
+	if h := s.holds[k.Key]; h != nil && m == nil {
 		m, _ = v.serving(h.member.ID(), k.Failed)
 	}
 	if m == nil {
@@ -125,18 +138,19 @@ func (p *Pool) serveUnpinned(k *pick, s *shard, v *view, now tick) (_ Choice, _ 
 	return Choice{Member: m, Reason: ReasonUnpinned}, done, nil
 }
 
-// createPin pins a key that is reserved and counted on m. It reports whether
-// that pin stands.
-func (p *Pool) createPin(ctx context.Context, s *shard, key Key, m *Member, v *view, timeout time.Duration, first *pick, now tick) bool {
-	e := entry{pod: m.ID(), placed: firstPlaced()}
+// newPin inserts a key that is reserved and counted on m.
+func (p *Pool) newPin(s *shard, key Key, m *Member, timeout time.Duration, marks flags, now tick) entry {
+	e := entry{pod: m.ID(), placed: s.firstPlaced(key), flags: marks &^ alias, life: p.lifeOf(m)}
+	s.setAlias(&e, marks&alias != 0, now)
 	p.pins.extend(&e, timeout, now)
-	s.insert(key, e)
-	return p.commit(ctx, s, key, e, m, v, 0, first)
+	return s.insert(key, e)
 }
 
-// movePin is [Pool.moveEntry], and reports the move.
-func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, cause Cause, now tick) bool {
-	_, ours := p.moveEntry(ctx, s, key, e, m, v, now)
+// movePin is [Pool.moveEntry], and reports the move. marks is untold if no request
+// is about to tell the pod.
+func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, cause Cause, marks flags, now tick) bool {
+	e.flags = e.flags&^untold | marks
+	_, ours := p.moveEntry(ctx, s, key, e, m, v, p.identities.name(e.pod), now)
 	if ours {
 		p.report(key, e.pod, m.Name(), cause)
 	}
@@ -145,50 +159,16 @@ func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Membe
 
 // moveEntry points an entry at m, which already counts it. It returns the move's
 // time, and whether the move stands and is this replica's.
-func (p *Pool) moveEntry(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, now tick) (placed int64, ours bool) {
-	old := e
-	p.identities.count(old.pod, s.table.kind, -1, now)
-	e.pod, e.placed = m.ID(), movedAfter(old.placed)
-	s.establish(&e)
-	s.entries[key] = e
-	return e.placed, p.commit(ctx, s, key, e, m, v, old.placed, nil)
-}
-
-// Learn pins a key that m has handed out, unless the key has a live pin to a
-// pod that has not gone. It returns once the pin is in the store, so call it before
-// the response is released. It reports whether the key is now pinned to m.
-func (p *Pool) Learn(ctx context.Context, key Key, m *Member, timeout time.Duration) bool {
-	timeout = cmp.Or(timeout, DefaultTimeout)
-	for ctx.Err() == nil {
-		now := p.clock.now()
-		s := p.pins.lock(key)
-		switch e, ok := s.live(key, now); {
-		case ok && e.flags&pending != 0:
-			s.unlockAwaiting(ctx, key)
-		case ok && e.pod != m.ID() && p.hasGone(e):
-			p.pins.extend(&e, timeout, now)
-			p.identities.count(m.ID(), pinTable, 1, now)
-			if p.movePin(ctx, s, key, e, m, p.view.Load(), CauseGone, now) {
-				return true
-			}
-		case ok:
-			s.mu.Unlock()
-			return e.pod == m.ID()
-		case s.reserve(now):
-			p.identities.count(m.ID(), pinTable, 1, now)
-			if p.createPin(ctx, s, key, m, p.view.Load(), timeout, nil, now) {
-				return true
-			}
-		default:
-			s.mu.Unlock()
-			p.unpinned.Add(1)
-			return false
-		}
+func (p *Pool) moveEntry(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, from string, now tick) (placed int64, ours bool) {
+	replaces := e.placed
+	s.repoint(&e, m.ID(), movedAfter(replaces), now)
+	m.who.sessions[s.table.kind].Add(-1) // repoint has counted it too
+	if e.life = p.lifeOf(m); e.life != 0 {
+		p.origins.note(key, e.placed, from)
 	}
-	return false
-}
-
-func (p *Pool) hasGone(e entry) bool {
-	confirmed, v := p.confirmed.Load(), p.view.Load()
-	return v.byID[e.pod].member == nil && !p.identities.behind(e.pod, e.placed, max(v.version, confirmed))
+	if s.establish(&e); s.table.stored {
+		e.flags |= shared
+	}
+	s.entries[key] = e
+	return e.placed, p.commit(ctx, s, key, e, m, v, replaces, nil)
 }

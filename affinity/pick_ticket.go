@@ -22,6 +22,9 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 	if e.flags&pending != 0 {
 		return k.awaitWrite(ctx, s, key)
 	}
+	if end, ok := s.ended[key]; ok && ticket.Placed <= end.placed {
+		k.Ticket, ticket = Ticket{}, Ticket{}
+	}
 	if known && e.placed > ticket.Placed {
 		if ticket.Placed = e.placed; e.pod != ticket.Pod {
 			ticket.Pod = e.pod
@@ -34,12 +37,14 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 
 	m, cause := p.keeping(v, k, ticket.Pod, now)
 	if m != nil {
-		s.record(key, e, known, ticket, k.Timeout, true, now)
+		k.unclosed = known && (e.flags&unclosed != 0 || e.pod != ticket.Pod)
+		s.record(key, e, known, ticket, e.timeout(k.Timeout, k.Linger), true, now)
 		s.unlockClosing(key, ticket.Pod)
 		return Choice{Member: m, Reason: ReasonTicket, Ticket: ticket}, done, nil
 	}
 	if k.Ticket.Pod != 0 { // else the client holds nothing yet, so there is nothing to move
 		p.identities.noteServing(ticket.Pod, "", ticket.Version, ticket.Placed)
+		cause = k.causeOf(ticket.Pod, cause)
 		next, err := p.onFailure(k, ticket.Pod, ticket.Placed, cause, v, confirmed)
 		switch {
 		case errors.Is(err, ErrLost):
@@ -55,16 +60,33 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 		}
 		return p.moveTicket(ctx, k, s, ticket, v, cause, now)
 	}
+	return p.placeTicket(ctx, k, s, v, now)
+}
 
-	m, err := p.tickets.admit(v, key, p.Balance(), k.Failed, now)
+// placeTicket opens a session, and releases the shard. Where the counts of all
+// replicas decide, the others hear of it before the request goes on.
+func (p *Pool) placeTicket(ctx context.Context, k *pick, s *shard, v *view, now tick) (Choice, step, error) {
+	if !k.hasTurn && p.needsTurn() {
+		s.mu.Unlock()
+		return Choice{}, awaitTurn, nil
+	}
+	m, err := k.admit(&p.tickets, v, p.Balance(), now)
 	if err != nil {
 		s.mu.Unlock()
 		return Choice{}, done, err
 	}
-	next := Ticket{Pod: m.ID(), Placed: max(firstPlaced(), ticket.Placed+1), Version: v.version}
-	s.record(key, e, known, next, min(k.Timeout, unconfirmed), false, now)
+	key := k.Key.ofTicket()
+	old, known := s.entries[key]
+	next := Ticket{Pod: m.ID(), Placed: max(s.firstPlaced(key), old.placed+1, k.Ticket.Placed+1), Version: v.version}
+	s.record(key, old, known, next, min(k.Timeout, unconfirmed), false, now)
 	m.who.sessions[ticketTable].Add(-1) // record has counted it, if there was room
-	s.unlockClosing(key, next.Pod)
+	if !k.hasTurn {
+		s.unlockClosing(key, next.Pod)
+	} else if e, ok := s.entries[key]; !ok {
+		s.mu.Unlock()
+	} else if !p.commit(ctx, s, key, e, m, v, old.placed, nil) {
+		return Choice{}, again, nil
+	}
 	return Choice{Member: m, Reason: ReasonPlaced, Ticket: next}, done, nil
 }
 
@@ -73,25 +95,29 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 func (p *Pool) moveTicket(ctx context.Context, k *pick, s *shard, from Ticket, v *view, cause Cause, now tick) (Choice, step, error) {
 	key := k.Key.ofTicket()
 	switch {
-	case p.tickets.stored && !k.mayBlock:
+	case k.mustBlock(s, key):
 		s.mu.Unlock()
 		return Choice{}, awaitStore, nil
 	case p.mustAsk(k):
 		return p.ask(ctx, k, s, key)
+	case !k.hasTurn && p.needsTurn():
+		s.mu.Unlock()
+		return Choice{}, awaitTurn, nil
 	}
 	// Without a store, parallel requests on other replicas agree only by the hash.
-	m, err := p.tickets.admit(v, key, Balance{MaxSessions: p.Balance().MaxSessions}, k.Failed, now)
+	m, err := k.admit(&p.tickets, v, Balance{MaxSessions: p.Balance().MaxSessions}, now)
 	if err != nil {
 		s.mu.Unlock()
 		return Choice{}, done, err
 	}
 	e, known := s.entries[key]
-	s.record(key, e, known, from, k.Timeout, true, now)
+	timeout := e.timeout(k.Timeout, k.Linger)
+	s.record(key, e, known, from, timeout, true, now)
 	next, ours := Ticket{Pod: m.ID(), Placed: movedAfter(from.Placed), Version: v.version}, true
 	if e, known = s.entries[key]; known {
 		e.placed, e.flags = from.Placed, e.flags|shared
-		p.tickets.extend(&e, k.Timeout, now)
-		next.Placed, ours = p.moveEntry(ctx, s, key, e, m, v, now)
+		p.tickets.extend(&e, timeout, now)
+		next.Placed, ours = p.moveEntry(ctx, s, key, e, m, v, p.identities.name(from.Pod), now)
 	} else { // the table is full
 		m.who.sessions[ticketTable].Add(-1)
 		s.unlockClosing(key, next.Pod)
@@ -105,34 +131,31 @@ func (p *Pool) moveTicket(ctx context.Context, k *pick, s *shard, from Ticket, v
 }
 
 // record notes a session's ticket, if there is room; e is its entry, if known.
+// One that has returned goes to a shared store, so that every replica counts it.
 func (s *shard) record(key Key, e entry, known bool, t Ticket, timeout time.Duration, returned bool, now tick) {
 	switch {
-	case known:
-		if e.pod != t.Pod {
-			s.repoint(&e, t.Pod, t.Placed, now)
-			s.entries[key] = e
-		}
-		if returned {
-			s.touch(key, e, timeout, now)
-		}
-	case s.reserve(now):
-		e = entry{pod: t.Pod, placed: t.Placed, expires: now.add(timeout)}
-		if returned {
-			e.flags = established
-		}
+	case !known && !s.reserve(now):
+		return
+	case !known:
 		s.table.identities.count(t.Pod, ticketTable, 1, now)
-		s.insert(key, e)
+		e = s.insert(key, entry{pod: t.Pod, placed: t.Placed, expires: now.add(timeout), flags: established.when(returned)})
+	case e.pod != t.Pod:
+		s.repoint(&e, t.Pod, t.Placed, now)
+		s.entries[key] = e
+	}
+	if returned {
+		if s.table.shared {
+			s.table.share(&e)
+		}
+		s.touch(key, e, timeout, now)
 	}
 }
 
 // Carries reports whether the session, in mode [Carried], has been seen within its
-// timeout or holds a connection: at this process or, with a shared store, for
-// more than a second at another. A client cannot be handed a fresh ticket over an
+// timeout or holds a connection: at this process or, with a shared store, at
+// another. A client cannot be handed a fresh ticket over an
 // open connection, so a ticket that looks idle may not be.
 func (p *Pool) Carries(key Key) bool {
-	key = key.ofTicket()
-	s := p.tickets.lock(key)
-	defer s.mu.Unlock()
-	_, ok := s.live(key, p.clock.now())
+	_, ok := p.lookup(key.ofTicket())
 	return ok
 }

@@ -12,13 +12,17 @@ var ErrNoPin = errors.New("the key has no pin")
 
 // Lookup returns a key's live pin, without counting as a use.
 func (p *Pool) Lookup(key Key) (Pin, bool) {
-	s := p.pins.lock(key)
-	defer s.mu.Unlock()
-	e, ok := s.live(key, p.clock.now())
-	if !ok {
+	e, ok := p.lookup(key)
+	if !ok || key.isOfTicket() {
 		return Pin{}, false
 	}
 	return p.pin(key, e), true
+}
+
+func (p *Pool) lookup(key Key) (entry, bool) {
+	s := p.tableOf(key).lock(key)
+	defer s.mu.Unlock()
+	return s.live(key, p.clock.now())
 }
 
 // Pins yields the live pins in no order. Those made or dropped meanwhile may be missed.
@@ -88,11 +92,8 @@ func (p *Pool) DropPin(ctx context.Context, key Key) error {
 	if err != nil {
 		return err
 	}
-	if err := p.deleteStored(ctx, s, key, e); err != nil {
-		return err
-	}
-	p.forget(key, e.placed, false)
-	return nil
+	s.mu.Unlock()
+	return p.storeEnd(ctx, endOf(key, e.placed))
 }
 
 // MovePin points a key's pin at the pod with the given namespace/name, which
@@ -113,7 +114,7 @@ func (p *Pool) MovePin(ctx context.Context, key Key, pod string) error {
 			return nil
 		}
 		p.identities.count(m.ID(), pinTable, 1, now)
-		if p.movePin(ctx, s, key, e, m, v, CauseOperator, now) {
+		if p.movePin(ctx, s, key, e, m, v, CauseOperator, untold.when(p.epochs.Load()), now) {
 			return nil
 		}
 	}

@@ -22,7 +22,7 @@ type Options struct {
 	MaxPins int
 	// MaxWaiting bounds the requests that wait for a pod at one time.
 	MaxWaiting int
-	// Store, if set, has the last word on every pin.
+	// Store, if set, has the last word on every pin. It may be a [SharedStore].
 	Store Store
 	// Peers, if set, stand in for a shared Store while it is away.
 	Peers Peers
@@ -43,6 +43,7 @@ type Options struct {
 type Pool struct {
 	name       string
 	opts       Options
+	shared     SharedStore // nil unless opts.Store is one
 	clock      clock
 	identities identityTable
 	pins       table
@@ -55,8 +56,11 @@ type Pool struct {
 	turn      atomic.Uint64
 	waiting   atomic.Int64
 	unpinned  atomic.Uint64
-	storeAway atomic.Bool
+	epochs    atomic.Bool
 	frozen    atomic.Pointer[[]PodID]
+
+	turns, settling rounds
+	origins         origins
 }
 
 // NewPool returns a pool without pods. The name is the pool's in its [Store].
@@ -65,8 +69,14 @@ func NewPool(name string, opts Options) *Pool {
 	opts.MaxWaiting = cmp.Or(opts.MaxWaiting, DefaultMaxWaiting)
 	p := &Pool{name: name, opts: opts, clock: clock{start: time.Now()}}
 	p.identities = identityTable{clock: &p.clock, started: opts.Started, byID: map[PodID]*identity{}}
-	p.pins = table{kind: pinTable, identities: &p.identities, stored: opts.Store != nil}
-	p.tickets = table{kind: ticketTable, identities: &p.identities, stored: opts.Store != nil}
+	if store, ok := opts.Store.(SharedStore); ok && store.Shared() {
+		p.shared = store
+		p.turns.running, p.settling.running = make(chan struct{}, 1), make(chan struct{}, 1)
+	}
+	for kind, t := range p.tables() {
+		t.kind, t.identities = tableKind(kind), &p.identities
+		t.stored, t.shared = opts.Store != nil, p.shared != nil
+	}
 	p.Tighten(opts.MaxPins)
 	p.view.Store(newView(0, nil, nil))
 	p.balance.Store(&Balance{})
@@ -113,7 +123,7 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 	p.view.Store(v)
 	for id, was := range old.byID {
 		if was.state != NotReady && listings[id].state == NotReady {
-			p.identities.stop(was.member.who)
+			was.member.who.stopped.Store(time.Now().UnixMicro())
 		}
 	}
 	if frozen := p.frozen.Load(); old.byID == nil && frozen != nil && len(*frozen) == 0 {
@@ -187,4 +197,5 @@ func (p *Pool) Sweep() {
 	p.pins.sweep(now)
 	p.tickets.sweep(now)
 	p.identities.sweep(now)
+	p.sweepOrigins(now)
 }

@@ -17,7 +17,17 @@ const (
 	Learned
 	// Carried sessions bring a [Ticket] that names their pod, so need no store.
 	Carried
+	// Opening requests have no key, but their response may hand one out. They are
+	// [Keyless], unless the pool is [Pool.Limited]: each then counts as a session,
+	// under a [RandomKey], until [Pool.LearnFrom] or [Pool.Finish].
+	Opening
+	// Direct is for the [Pool.Hold] of a connection to a pod that the client chose.
+	// It counts as a session while it is open.
+	Direct
 )
+
+// DefaultLinger is a [Request.Linger] that leaves clients time to connect again.
+const DefaultLinger = 10 * time.Second
 
 // OnFailure says what happens when a session's pod cannot serve.
 type OnFailure uint8
@@ -41,12 +51,30 @@ type Request struct {
 	// Ticket is what a session in mode [Carried] was last given; zero for a new one.
 	Ticket Ticket
 	// Timeout is how long the session lives after this use; zero is [DefaultTimeout].
-	Timeout   time.Duration
+	Timeout time.Duration
+	// Linger, if set, takes the place of Timeout once the session has had a [Hold],
+	// so that it ends shortly after its last connection at any replica.
+	Linger    time.Duration
 	OnFailure OnFailure
-	Wait      time.Duration
+	// CloseFirst makes the request of a session that has moved wait, for a short
+	// time at most, until its old connections are released at every replica.
+	CloseFirst bool
+	Wait       time.Duration
 	// Failed lists members that the caller has found unable to serve this
 	// request. A session on one of them is treated as OnFailure says.
 	Failed []*Member
+}
+
+func (r *Request) hasSession() bool {
+	return r.Mode == Pinned || r.Mode == Learned || r.Mode == Carried
+}
+
+// sessionKey returns the key under which the request's session is kept.
+func (r *Request) sessionKey() Key {
+	if r.Mode == Carried {
+		return r.Key.ofTicket()
+	}
+	return r.Key
 }
 
 // A Ticket is a pin that the client keeps. The caller must authenticate it.
@@ -65,6 +93,14 @@ type Choice struct {
 	// Ticket is set in mode [Carried]. If its pod is not that of the request's
 	// ticket, the client must be given it.
 	Ticket Ticket
+
+	// State, Epoch and From are set for a session after [Pool.SetEpochs].
+	State SessionState
+	// Epoch is the same at every replica. For one key it only rises, and does so
+	// whenever the session's pod changes or may have restarted.
+	Epoch int64
+	// From is the pod that the session left, for at least a minute after the move.
+	From string
 }
 
 // Reason says why a pod was chosen.
@@ -99,6 +135,7 @@ const (
 	CauseNotReady    Cause = "not-ready"   // the pod is listed, but serves nothing
 	CauseUnreachable Cause = "unreachable" // the pod is in Request.Failed
 	CauseOperator    Cause = "operator"    // Pool.MovePin
+	CauseReplay      Cause = "replay"      // Pool.Replay
 	CauseConflict    Cause = "conflict"    // two replicas had placed the key, and one gave way
 )
 

@@ -13,6 +13,7 @@ type tableKind uint8
 const (
 	pinTable    tableKind = iota
 	ticketTable           // the ticket decides: losing an entry moves nothing
+	aliasCount            // no table, but the count of the pins that have the flag alias
 )
 
 // An entry is a pin in memory. It has no pointer, so the collector skips the table.
@@ -21,9 +22,10 @@ type entry struct {
 	placed  int64 // Unix microseconds; orders the pins of one key
 	expires tick
 	flags   flags
+	life    uint16 // see Pool.lifeOf
 }
 
-type flags uint8
+type flags uint16
 
 const (
 	established flags = 1 << iota // used more than once, so never evicted
@@ -33,7 +35,18 @@ const (
 	shared                        // a ticket that the store has too; pins always are
 	defended                      // see Pool.defend; until the store has answered
 	counted                       // scratch mark of trimProbation
+	alias                         // see Pin.Alias
+	connected                     // see Pin.Connected
+	untold                        // see Pin.Untold
+	unclosed                      // connections to an earlier pod may still be open, at any replica
 )
+
+func (f flags) when(set bool) flags {
+	if set {
+		return f
+	}
+	return 0
+}
 
 const shardCount = 64
 
@@ -44,6 +57,7 @@ type table struct {
 	identities *identityTable
 	limit      atomic.Int64
 	stored     bool
+	shared     bool // the store is a SharedStore
 
 	// The array and each shard are made on first use: most pools have few pins or none.
 	shards   atomic.Pointer[[shardCount]atomic.Pointer[shard]]
@@ -59,11 +73,14 @@ type shard struct {
 	table     *table
 	entries   map[Key]entry
 	holds     map[Key]*Hold
+	closing   map[Key]int // holds that a move has closed, until they are released
 	flights   map[Key]*flight
 	probation []Key // keys used once, oldest first, among some that no longer are
 	newcomers int   // entries that are not established
 	dirty     []Key
 	evicted   []Pin // to delete from the store
+	ended     map[Key]tombstone
+	dirtyEnds bool // some tombstone may be dirty
 	nextSweep tick
 	rested    tick // no sweep before this
 }
@@ -123,9 +140,13 @@ func (s *shard) expired(key Key, e entry, now tick) bool {
 }
 
 // insert adds an entry that the table's size and its pod's sessions already count.
-func (s *shard) insert(key Key, e entry) {
+// It returns the entry as stored.
+func (s *shard) insert(key Key, e entry) entry {
 	if s.entries == nil {
 		s.entries = map[Key]entry{}
+	}
+	if _, ok := s.ended[key]; ok && s.table.shared {
+		e.flags |= unclosed
 	}
 	s.entries[key] = e
 	s.nextSweep = min(s.nextSweep, e.expires)
@@ -135,6 +156,7 @@ func (s *shard) insert(key Key, e entry) {
 		s.probation = append(s.probation, key)
 		s.trimProbation()
 	}
+	return e
 }
 
 func (s *shard) remove(key Key, e entry, now tick) {
@@ -143,16 +165,38 @@ func (s *shard) remove(key Key, e entry, now tick) {
 		s.newcomers--
 	}
 	s.table.size.Add(-1)
-	s.table.identities.count(e.pod, s.table.kind, -1, now)
+	s.count(e, -1, now)
+}
+
+// count changes the sessions of the entry's pod.
+func (s *shard) count(e entry, delta int64, now tick) {
+	if s.table.identities.count(e.pod, s.table.kind, delta, now); e.flags&alias != 0 {
+		s.table.identities.count(e.pod, aliasCount, delta, now)
+	}
+}
+
+// setAlias changes that flag of an entry that is counted. The caller stores the entry.
+func (s *shard) setAlias(e *entry, on bool, now tick) {
+	if on == (e.flags&alias != 0) {
+		return
+	}
+	delta := int64(-1)
+	if e.flags ^= alias; on {
+		delta = 1
+	}
+	s.table.identities.count(e.pod, aliasCount, delta, now)
 }
 
 // repoint gives an entry another pod. The caller stores the entry.
 func (s *shard) repoint(e *entry, pod PodID, placed int64, now tick) {
 	if e.pod != pod {
-		s.table.identities.count(e.pod, s.table.kind, -1, now)
-		s.table.identities.count(pod, s.table.kind, 1, now)
+		s.count(*e, -1, now)
+		if e.pod, e.life = pod, 0; s.table.shared {
+			e.flags |= unclosed
+		}
+		s.count(*e, 1, now)
 	}
-	e.pod, e.placed = pod, placed
+	e.placed = placed
 }
 
 func (s *shard) establish(e *entry) {
@@ -173,6 +217,24 @@ func (s *shard) touch(key Key, e entry, timeout time.Duration, now tick) {
 	s.entries[key] = e
 }
 
+// share has a ticket kept in the store from its next touch on. The caller stores the entry.
+func (t *table) share(e *entry) {
+	if !t.stores(*e) {
+		e.flags, e.expires = e.flags|shared, 0
+	}
+}
+
+// timeout returns how long the entry lives after a use with those settings of [Request].
+func (e entry) timeout(timeout, linger time.Duration) time.Duration {
+	if linger > 0 && e.flags&connected != 0 {
+		return linger
+	}
+	return timeout
+}
+
+// lingerSlack spaces out the renewals of a session that ends with its last connection.
+const lingerSlack = 5 * time.Second
+
 // stores reports whether the entry is kept in the store too.
 func (t *table) stores(e entry) bool { return t.stored && (t.kind == pinTable || e.flags&shared != 0) }
 
@@ -181,7 +243,11 @@ func (t *table) stores(e entry) bool { return t.stored && (t.kind == pinTable ||
 func (t *table) extend(e *entry, timeout time.Duration, now tick) {
 	expires := now.add(timeout)
 	if t.stores(*e) {
-		expires = expires.add(timeout / 10)
+		slack := timeout / 10
+		if e.flags&connected != 0 {
+			slack = max(slack, min(timeout, lingerSlack))
+		}
+		expires = expires.add(slack)
 	}
 	e.expires = max(e.expires, expires)
 }
@@ -230,6 +296,7 @@ func (s *shard) sweep(now tick) {
 			s.nextSweep = min(s.nextSweep, e.expires)
 		}
 	}
+	s.sweepEnds(now)
 	s.rested = now + 1 + tick(time.Duration(len(s.entries))*time.Second/sweptPerSecond/tickLength)
 	if len(s.entries) < before/4 { // a map keeps its peak size
 		smaller := make(map[Key]entry, len(s.entries))

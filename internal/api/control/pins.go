@@ -71,9 +71,24 @@ func (s *Server) move(ctx context.Context, q Query) (Changed, error) {
 		return Changed{}, refuse(http.StatusConflict, fmt.Sprintf("%.130q is not a serving pod of %s; those are: %s",
 			q.To, pool.Name(), cmp.Or(strings.Join(serving[:min(len(serving), 10)], ", "), "none")))
 	}
-	return s.change(ctx, q, func(ctx context.Context, pool *affinity.Pool, pin affinity.Pin) error {
-		return pool.MovePin(ctx, pin.Key, serving[at])
-	})
+	moveAll := func() (Changed, error) {
+		return s.change(ctx, q, func(ctx context.Context, pool *affinity.Pool, pin affinity.Pin) error {
+			return pool.MovePin(ctx, pin.Key, serving[at])
+		})
+	}
+	changed, err := moveAll()
+	if err != nil || changed.Changed > 0 || q.Value == "" || q.Pod != "" {
+		return changed, err
+	}
+	// The key has no pin, so it gets one, unless a request has just been quicker.
+	wanted, err := keys(q)
+	if m := pool.Member(affinity.IDOf(serving[at])); err == nil && m != nil && pool.Claim(ctx, affinity.Request{}, wanted[0], nil, m) {
+		return Changed{1}, nil
+	}
+	if changed, err = moveAll(); err == nil && changed.Changed == 0 {
+		err = refuse(http.StatusConflict, "the key has no pin, and "+pool.Name()+" has no room for one; see --max-pins")
+	}
+	return changed, err
 }
 
 // onePool guards a change: a slip must not drop every session of a cluster.

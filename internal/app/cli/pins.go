@@ -39,7 +39,7 @@ func newPinsCommand() *cobra.Command {
 		Args: cobra.ExactArgs(1), RunE: f.change(control.Replicas.Drop, "dropped"),
 	}
 	move := &cobra.Command{
-		Use: "move SERVICE --to POD", Short: "Move pins to a pod, closing their connections to the old one",
+		Use: "move SERVICE --to POD", Short: "Move pins to a pod, closing their connections to the old one; a key without a pin gets one",
 		Args: cobra.ExactArgs(1), RunE: f.change(control.Replicas.Move, "moved"),
 	}
 	move.Flags().StringVar(&f.query.To, "to", "", "the `pod` that takes the sessions")

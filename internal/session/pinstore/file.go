@@ -79,7 +79,7 @@ func (s *fileStore) Put(ctx context.Context, pool string, writes []affinity.Writ
 			key := recordKey(pool, w.Pin.Key)
 			stands[i] = w.Pin
 			if pin, ok := liveRecord(b, key); ok {
-				stands[i] = settle(pin, w)
+				stands[i] = w.Merge(pin)
 			}
 			if err := b.Put(key, encodeRecord(key, stands[i])); err != nil {
 				return err

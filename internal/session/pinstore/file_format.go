@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"strings"
 	"time"
 
 	"limpet.dev/limpet/affinity"
@@ -25,8 +26,16 @@ const (
 	atExpires  = 4  // Unix milliseconds
 	atPlaced   = 12 // Unix microseconds
 	atVersion  = 20
-	atFlags    = 28 // bit 0: established
+	atFlags    = 28 // the bits below
 	atPod      = 29 // to the end
+)
+
+const (
+	flagEstablished = 1 << iota
+	flagAlias
+	flagConnected
+	flagUntold
+	flagOrigin // the pod follows an origin, as in Valkey, and a space
 )
 
 var (
@@ -45,8 +54,14 @@ func encodeRecord(key []byte, pin affinity.Pin) []byte {
 	binary.BigEndian.PutUint64(v[atExpires:], uint64(pin.Expires.UnixMilli()))
 	binary.BigEndian.PutUint64(v[atPlaced:], uint64(pin.Placed.UnixMicro()))
 	binary.BigEndian.PutUint64(v[atVersion:], pin.Version)
-	if pin.Established {
-		v[atFlags] = 1
+	origin := encodeOrigin(pin)
+	for bit, set := range [...]bool{pin.Established, pin.Alias, pin.Connected, pin.Untold, origin != ""} {
+		if set {
+			v[atFlags] |= 1 << bit
+		}
+	}
+	if origin != "" {
+		v = append(v, origin+" "...)
 	}
 	v = append(v, pin.Pod...)
 	binary.BigEndian.PutUint32(v[atChecksum:], checksum(key, v))
@@ -65,14 +80,24 @@ func decodeRecord(k, v []byte) (pool string, pin affinity.Pin, err error) {
 		return "", pin, err
 	}
 	split := len(k) - len(affinity.Key{})
-	return string(k[:split]), affinity.Pin{
+	flags := v[atFlags]
+	pin = affinity.Pin{
 		Key:         affinity.Key(k[split:]),
 		Pod:         string(v[atPod:]),
 		Placed:      time.UnixMicro(int64(binary.BigEndian.Uint64(v[atPlaced:]))),
 		Expires:     recordExpiry(v),
 		Version:     binary.BigEndian.Uint64(v[atVersion:]),
-		Established: v[atFlags]&1 != 0,
-	}, nil
+		Established: flags&flagEstablished != 0,
+		Alias:       flags&flagAlias != 0,
+		Connected:   flags&flagConnected != 0,
+		Untold:      flags&flagUntold != 0,
+	}
+	if flags&flagOrigin != 0 {
+		var origin string
+		origin, pin.Pod, _ = strings.Cut(pin.Pod, " ")
+		pin.Life, pin.From = parseOrigin(origin)
+	}
+	return string(k[:split]), pin, nil
 }
 
 func recordExpiry(v []byte) time.Time {

@@ -28,10 +28,11 @@ const (
 // errAway is the answer of a store that has failed and not yet recovered.
 var errAway = errors.New("the pin store is away")
 
-// A Store is an [affinity.Store] that fails fast. After one failure no request
+// A Store is an [affinity.SharedStore] that fails fast. After one failure no request
 // waits for it again until the call that failed succeeds in the background.
 type Store struct {
 	backend backend
+	valkey  *valkeyStore // the backend, if it is that
 	name    string
 	shared  bool
 	timeout time.Duration

@@ -17,6 +17,7 @@ import (
 // Pools are what a store fills with its pins.
 type Pools interface {
 	Pool(name string) *affinity.Pool
+	Find(name string) *affinity.Pool
 	All() []*affinity.Pool
 	// Freeze and Thaw frame the outage of a shared store; see [affinity.Pool.Freeze].
 	Freeze(at time.Time)
@@ -80,26 +81,11 @@ func Open(spec string, opts Options) (*Store, error) {
 			return nil, err
 		}
 		s := guard(b, address.name, address.timeout, opts)
-		s.shared, b.answered = true, s.answered
+		s.shared, s.valkey, b.answered = true, b, s.answered
 		return s, nil
 	}
 	// The value is not repeated: a mistyped address may hold a password.
 	return nil, errors.New("the value is not memory, file:PATH, valkey://HOST:PORT or valkeys://HOST:PORT")
-}
-
-// settle is the rule of [affinity.Store.Put] for a key that has a live pin.
-func settle(stands affinity.Pin, w affinity.Write) affinity.Pin {
-	switch {
-	case stands.Pod == w.Pin.Pod:
-		if w.Pin.Expires.After(stands.Expires) {
-			stands.Expires = w.Pin.Expires
-		}
-		stands.Version = max(stands.Version, w.Pin.Version)
-		stands.Established = stands.Established || w.Pin.Established
-	case !w.Replaces.IsZero() && !stands.Placed.After(w.Replaces):
-		return w.Pin
-	}
-	return stands
 }
 
 func micros(t time.Time) int64 {

@@ -29,6 +29,7 @@ type valkeyStore struct {
 	log     *slog.Logger
 	// answered is told whenever the server is seen to work.
 	answered func()
+	others   *others
 
 	connection atomic.Pointer[connection] // nil while there is none
 	stop       context.CancelFunc
@@ -60,7 +61,7 @@ func openValkey(a address, log *slog.Logger) (*valkeyStore, error) {
 		key := newLayout(a.prefix, a.client.SelectDB).key("", affinity.Key{})
 		_, err = run(ctx, client, getScript, []valkey.LuaExec{{Keys: []string{key}}})
 	}
-	return &valkeyStore{address: a, log: log, stop: func() {}}, refusal(a.name, err)
+	return &valkeyStore{address: a, log: log, others: newOthers(), stop: func() {}}, refusal(a.name, err)
 }
 
 // dial takes the addresses in turn, attempt by attempt. Given several at once, the
@@ -108,6 +109,12 @@ func (s *valkeyStore) ping(ctx context.Context) error {
 }
 
 func (s *valkeyStore) close() error {
+	if c := s.connection.Load(); c != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), min(s.address.timeout, answerWait))
+		defer cancel()
+		s.others.leaving.Store(true)
+		_ = c.publish(ctx, sayLeaving+" "+s.others.self) // or else they notice the silence
+	}
 	s.stop()
 	s.follower.Wait()
 	return nil
@@ -117,6 +124,9 @@ func (s *valkeyStore) close() error {
 // The library's own batch loads the script on every node first, and so fails
 // while any replica of a cluster is down.
 func run(ctx context.Context, client valkey.Client, script script, calls []valkey.LuaExec) ([]string, error) {
+	if len(calls) == 0 {
+		return nil, nil
+	}
 	commands := make(valkey.Commands, len(calls))
 	for i, c := range calls {
 		commands[i] = client.B().Evalsha().Sha1(script.sha).Numkeys(1).Key(c.Keys...).Arg(c.Args...).Build()
@@ -163,25 +173,38 @@ func (s *valkeyStore) Put(ctx context.Context, pool string, writes []affinity.Wr
 	if c == nil {
 		return nil, errNotConnected
 	}
-	calls := make([]valkey.LuaExec, len(writes))
-	for i, w := range writes {
+	var puts, ends []valkey.LuaExec
+	for _, w := range writes {
+		keys := []string{c.layout.key(pool, w.Pin.Key)}
+		if w.Pin.Pod == "" {
+			ends = append(ends, valkey.LuaExec{Keys: keys, Args: []string{
+				c.layout.channel, strconv.FormatInt(micros(w.Pin.Placed), 10), strconv.FormatInt(affinity.EndLasts.Milliseconds(), 10),
+			}})
+			continue
+		}
 		// A time to live, unlike a deadline, does not depend on the clocks agreeing.
 		ttl := max(time.Until(w.Pin.Expires).Milliseconds(), 1)
-		calls[i] = valkey.LuaExec{
-			Keys: []string{c.layout.key(pool, w.Pin.Key)},
-			Args: []string{c.layout.channel, encodeValue(w.Pin), strconv.FormatInt(ttl, 10), strconv.FormatInt(micros(w.Replaces), 10)},
-		}
+		puts = append(puts, valkey.LuaExec{Keys: keys, Args: []string{
+			c.layout.channel, encodeValue(w.Pin), strconv.FormatInt(ttl, 10), strconv.FormatInt(micros(w.Replaces), 10),
+		}})
 	}
-	texts, err := run(ctx, c.client, putScript, calls)
+	if _, err := run(ctx, c.client, endScript, ends); err != nil {
+		return nil, err
+	}
+	texts, err := run(ctx, c.client, putScript, puts)
 	if err != nil {
 		return nil, err
 	}
-	stands := make([]affinity.Pin, len(texts))
-	for i, text := range texts {
-		stands[i] = writes[i].Pin // one unreadable key must not take the store away from the rest
-		if n, err := c.layout.parseNotice(text); err == nil {
+	stands := make([]affinity.Pin, len(writes))
+	for i, w := range writes {
+		if stands[i] = w.Pin; w.Pin.Pod == "" {
+			continue
+		}
+		// One unreadable key must not take the store away from the rest.
+		if n, err := c.layout.parseNotice(texts[0]); err == nil {
 			stands[i] = n.pin
 		}
+		texts = texts[1:]
 	}
 	return stands, nil
 }

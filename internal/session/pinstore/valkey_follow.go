@@ -92,8 +92,13 @@ func (s *valkeyStore) follow(ctx context.Context, pools Pools, attempt int, star
 	confirm := sync.OnceFunc(func() { close(subscribed) })
 	tasks.Go(func() {
 		hooked := valkey.WithOnSubscriptionHook(ctx, func(valkey.PubSubSubscription) { confirm() })
-		err := client.Receive(hooked, client.B().Subscribe().Channel(c.layout.channel).Build(), func(m valkey.PubSubMessage) {
-			s.apply(c, pools, m.Message)
+		err := client.Receive(hooked, client.B().Subscribe().Channel(c.layout.channel, c.layout.replicas).Build(), func(m valkey.PubSubMessage) {
+			if m.Channel == c.layout.channel {
+				s.apply(c, pools, m.Message)
+			} else if reply := s.others.hear(m.Message, pools); reply != "" {
+				// Its answer comes on this connection, behind messages that only this callback takes.
+				tasks.Go(func() { _ = c.publish(ctx, reply) })
+			}
 		})
 		cancel(cmp.Or(err, errUnsubscribed))
 	})
@@ -105,6 +110,7 @@ func (s *valkeyStore) follow(ctx context.Context, pools Pools, attempt int, star
 
 	// The server may have restarted empty, or be a replica that missed the last writes.
 	resync(pools)
+	s.others.greet(ctx, c)
 	s.connection.Store(c)
 	defer s.connection.Store(nil)
 	tasks.Go(func() { cancel(s.watch(ctx, c, m, pools)) })
@@ -153,6 +159,7 @@ func (s *valkeyStore) watch(ctx context.Context, c *connection, last mark, pools
 			resync(pools)
 			last = m
 		}
+		s.others.greet(ctx, c)
 	}
 }
 

@@ -21,9 +21,13 @@ var (
 	getSource string
 	//go:embed mark.lua
 	markSource string
+	//go:embed end.lua
+	endSource string
+	//go:embed turn.lua
+	turnSource string
 
 	putScript, deleteScript, getScript = newScript(putSource), newScript(deleteSource), newScript(getSource)
-	markScript                         = newScript(markSource)
+	markScript, endScript, turnScript  = newScript(markSource), newScript(endSource), newScript(turnSource)
 )
 
 type script struct{ source, sha string }
@@ -34,26 +38,55 @@ func newScript(source string) script {
 
 // A layout names the keys and the channel of format 1. Another format would
 // have other names, so that two releases never misread each other.
-type layout struct{ keys, mark, channel string }
+type layout struct{ keys, mark, turns, channel, replicas string }
 
 func newLayout(prefix string, db int) layout {
 	// Channels are not per database, as keys are.
-	return layout{keys: prefix + ":1:pin:", mark: prefix + ":1:mark", channel: fmt.Sprintf("%s:1:changes:%d", prefix, db)}
+	return layout{
+		keys: prefix + ":1:pin:", mark: prefix + ":1:mark", turns: prefix + ":1:turn:",
+		channel: fmt.Sprintf("%s:1:changes:%d", prefix, db), replicas: fmt.Sprintf("%s:1:replicas:%d", prefix, db),
+	}
 }
 
 func (l layout) key(pool string, key affinity.Key) string { return l.keys + pool + ":" + key.String() }
 
-// encodeValue writes "PLACED VERSION ESTABLISHED POD". The key's time to live is the expiry.
+// encodeValue writes "PLACED VERSION MARKS POD". The key's time to live is the expiry.
 func encodeValue(pin affinity.Pin) string {
-	established := 0
+	marks := []byte("0")
 	if pin.Established {
-		established = 1
+		marks[0] = '1'
 	}
-	return fmt.Sprintf("%d %d %d %s", pin.Placed.UnixMicro(), pin.Version, established, pin.Pod)
+	for i, set := range [...]bool{pin.Alias, pin.Connected, pin.Untold} {
+		if set {
+			marks = append(marks, "acu"[i])
+		}
+	}
+	return fmt.Sprintf("%d %d %s%s %s", pin.Placed.UnixMicro(), pin.Version, marks, encodeOrigin(pin), pin.Pod)
+}
+
+// encodeOrigin writes ":LIFE:FROM", or nothing for a pin without them.
+func encodeOrigin(pin affinity.Pin) string {
+	if strings.ContainsAny(pin.From, " \t\n\v\f\r") {
+		pin.From = ""
+	}
+	if pin.Life == 0 && pin.From == "" {
+		return ""
+	}
+	return fmt.Sprintf(":%d:%s", pin.Life, pin.From)
+}
+
+func parseOrigin(text string) (life uint16, from string) {
+	digits, from, _ := strings.Cut(strings.TrimPrefix(text, ":"), ":")
+	n, _ := strconv.ParseUint(digits, 10, 16) // a wrong life only raises the epoch
+	if strings.ContainsAny(from, " \t\n\v\f\r") {
+		from = ""
+	}
+	return uint16(n), from
 }
 
 // A notice is what the scripts return and announce: a key, its time to live in
-// milliseconds (0 once deleted) and its value, on a line each.
+// milliseconds (0 once deleted) and its value, on a line each. The end of a
+// session is a deletion with the mark e, and its pin has no pod.
 type notice struct {
 	pool    string
 	pin     affinity.Pin
@@ -79,8 +112,15 @@ func (l layout) parseNotice(text string) (n notice, err error) {
 	if keyErr != nil || ttlErr != nil || placedErr != nil || versionErr != nil {
 		return bad()
 	}
-	return notice{pool: name[:split], deleted: ttl == 0, pin: affinity.Pin{
-		Key: key, Pod: fields[3], Version: version, Established: fields[2] == "1",
-		Placed: time.UnixMicro(placed), Expires: time.Now().Add(time.Duration(ttl) * time.Millisecond),
-	}}, nil
+	marks, origin, _ := strings.Cut(fields[2], ":")
+	has := func(mark string) bool { return strings.Contains(marks, mark) }
+	n = notice{pool: name[:split], pin: affinity.Pin{Key: key, Placed: time.UnixMicro(placed)}}
+	if ttl == 0 && has("e") {
+		return n, nil
+	}
+	n.deleted = ttl == 0
+	n.pin.Pod, n.pin.Version, n.pin.Expires = fields[3], version, time.Now().Add(time.Duration(ttl)*time.Millisecond)
+	n.pin.Established, n.pin.Alias, n.pin.Connected, n.pin.Untold = has("1"), has("a"), has("c"), has("u")
+	n.pin.Life, n.pin.From = parseOrigin(origin)
+	return n, nil
 }

@@ -67,7 +67,7 @@ func FuzzNotice(f *testing.F) {
 	f.Add(l.key("default/web", goldenPin.Key) + "\n5\n" + encodeValue(goldenPin))
 	f.Fuzz(func(t *testing.T, text string) {
 		n, err := l.parseNotice(text)
-		if err != nil {
+		if err != nil || n.pin.Pod == "" {
 			return
 		}
 		again, err := l.parseNotice(l.key(n.pool, n.pin.Key) + "\n5\n" + encodeValue(n.pin))

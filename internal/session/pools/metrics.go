@@ -15,7 +15,7 @@ var (
 	waitingDesc     = desc("limpet_pool_waiting_requests", "Requests that wait for their session's pod.")
 	evictedDesc     = desc("limpet_pins_evicted_total", "Pins, used only once, that made room for newer ones in a full table.")
 	unpinnedDesc    = desc("limpet_unpinned_total", "Requests served by placement alone because the pool's pin table was full.")
-	sessionsDesc    = desc("limpet_pod_sessions", "Live sessions on a pod: its pins, and the cookie sessions that this replica has seen.", "pod_name")
+	sessionsDesc    = desc("limpet_pod_sessions", "Live sessions on a pod: keys, cookies and connections of per-pod routes. With a shared store, those of all replicas.", "pod_name")
 	connectionsDesc = desc("limpet_pod_connections", "Long-lived connections that this replica holds to a pod.", "pod_name")
 )
 

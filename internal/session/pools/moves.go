@@ -31,7 +31,7 @@ type moveLog struct {
 func newMoveLog(log *slog.Logger) *moveLog {
 	return &moveLog{log: log, total: prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "limpet_moves_total",
-		Help: "Sessions that this replica moved to another pod, by cause: gone, not-ready, unreachable, operator or conflict.",
+		Help: "Sessions that this replica moved to another pod, by cause: gone, not-ready, unreachable, operator, replay or conflict.",
 	}, []string{"pool", "cause"})}
 }
 
