@@ -140,6 +140,9 @@ func (r *Retry) pick(ctx context.Context, last affinity.Choice, dialErr error) (
 	}
 	if err == nil && (r.fresh && c.Reason != affinity.ReasonBalanced || c.Member == last.Member) {
 		c.Reason = last.Reason // to the client, it is still the same request
+		if r.fresh || c.State == affinity.SessionHeld {
+			c.State, c.From = last.State, last.From
+		}
 	}
 	return c, err
 }
