@@ -58,7 +58,7 @@ func churnSuite(b *rig.B) {
 
 // movedInScaleUp takes a proxy's way of being given pods, the first time to start it.
 func movedInScaleUp(b *rig.B, pods []netip.Addr, sessions int, start func(*rig.B, string) func([]netip.Addr)) (moved float64) {
-	front := &httpFront{httpSite: httpSite{header: true, addr: freeAddr()}, sessions: make([]httpSession, sessions+1000)}
+	front := &httpFront{httpSite: httpSite{keyed: &byHeader, addr: freeAddr()}, sessions: make([]httpSession, sessions+1000)}
 	scale, client := start(b, front.addr), &http.Client{Transport: &http.Transport{}}
 	visit := func(pods []netip.Addr) []httpSession {
 		scale(pods)

@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"limpet.dev/limpet/bench/rig"
@@ -58,7 +59,15 @@ func httpSuite(b *rig.B) {
 	for _, connections := range []int{64, 1000} {
 		b.Row(rig.Row{
 			Name: fmt.Sprint("header-", connections), Unit: perRequest, Setup: setup,
-			Contenders: each(httpSite{header: true}, b.Size(100_000, 2000), wrk("/", connections), limpetHTTP, haproxyHTTP),
+			Contenders: each(httpSite{keyed: &byHeader}, b.Size(100_000, 2000), wrk("/", connections), limpetHTTP, haproxyHTTP),
+			Targets:    []rig.Target{rig.AtLeast(1.1, "HAProxy")},
+		})
+	}
+	for _, key := range []*httpKey{&byJWT, &byJSON} {
+		name, _, _ := strings.Cut(key.limpet, ":")
+		b.Row(rig.Row{
+			Name: name + "-64", Unit: perRequest, Setup: setup,
+			Contenders: each(httpSite{keyed: key}, b.Size(10_000, 2000), wrk("/", 64), limpetHTTP, haproxyHTTP),
 			Targets:    []rig.Target{rig.AtLeast(1.1, "HAProxy")},
 		})
 	}

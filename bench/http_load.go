@@ -14,11 +14,11 @@ import (
 	"limpet.dev/limpet/test/process"
 )
 
-// The script sends the sessions' requests in turn, from a random start.
+// The script sends the sessions' requests in turn, from a random start. A form feed ends each.
 const wrkScript = `
 local requests, at = {}, 0
 function init(args)
-  for text in io.open(args[1]):read("*a"):gmatch("(.-\r\n\r\n)") do requests[#requests + 1] = text end
+  for text in io.open(args[1]):read("*a"):gmatch("(.-)\f") do requests[#requests + 1] = text end
   math.randomseed(os.time())
   at = math.random(#requests)
 end
@@ -39,7 +39,7 @@ func wrk(path string, connections int) func(*rig.B, *httpFront) rig.Trial {
 		b.Version("wrk", "wrk", "--version")
 		var text strings.Builder
 		for _, s := range f.sessions {
-			text.WriteString(s.request(path))
+			text.WriteString(s.request(path) + "\f")
 		}
 		script, requests := b.File("load.lua", wrkScript), b.File("requests", text.String())
 		return func(d time.Duration) rig.Sample {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"os"
@@ -74,7 +75,7 @@ kind: Secret
 metadata: {name: app}
 type: kubernetes.io/tls
 data: {tls.crt: %s, tls.key: %s}`,
-		choose(s.header, "header:X-Key", "cookie"), choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
+		cmp.Or(s.keyed, &byCookie).limpet, choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
 		base64.StdEncoding.EncodeToString(s.certificate), base64.StdEncoding.EncodeToString(s.key))
 	return startLimpetUnder(b, wrapper, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr,
 		fmt.Sprint("--max-connections=", max(4000, s.sockets+10)))
@@ -109,8 +110,8 @@ backend app
 		max(4000, s.sockets+10),
 		choose(s.large, "tune.pipesize 1048576", "nosplice"), choose(s.large, "option splice-response", ""),
 		s.addr, choose(s.tls, "ssl crt "+b.File("site.pem", string(s.certificate)+string(s.key))+" alpn h2,http/1.1", ""),
-		choose(s.header, "stick-table type string len 32 size 1m expire 3h\n  stick on req.hdr(x-key)", "cookie pod insert indirect nocache"),
-		forEachPod(s.pods, "  server {name} {ip}:8080"+choose(s.header, "", " cookie {name}"))))
+		cmp.Or(s.keyed, &byCookie).haproxy,
+		forEachPod(s.pods, "  server {name} {ip}:8080"+choose(s.keyed != nil, "", " cookie {name}"))))
 }
 
 // nginxBasics keeps connections open, and nginx's files in its own directory.

@@ -51,9 +51,9 @@ server {
 // An httpSite is what each proxy is configured to serve.
 type httpSite struct {
 	tls     bool
-	header  bool // sessions are told by X-Key, not by the proxy's cookie
-	large   bool // responses are large
-	sockets int  // WebSockets to make room for
+	keyed   *httpKey // how requests name their sessions; nil for the proxy's cookie
+	large   bool     // responses are large
+	sockets int      // WebSockets to make room for
 
 	pods             httpPods
 	addr             string
@@ -100,13 +100,20 @@ type httpFront struct {
 }
 
 type httpSession struct {
-	field string // the header line that names the session
+	field string // a header line, which names the session unless the body does
+	body  string
 	pod   string
 }
 
 func (s httpSession) request(path string) string {
-	return fmt.Sprintf("GET %s HTTP/1.1\r\nHost: %s\r\n%s\r\nX-Expect: %s\r\n\r\n", path, siteHost, s.field, s.pod)
+	head := fmt.Sprintf("%s %s HTTP/1.1\r\nHost: %s\r\n%s\r\nX-Expect: %s\r\n", s.method(), path, siteHost, s.field, s.pod)
+	if s.body != "" {
+		head += fmt.Sprintf("Content-Length: %d\r\n", len(s.body))
+	}
+	return head + "\r\n" + s.body
 }
+
+func (s httpSession) method() string { return choose(s.body == "", http.MethodGet, http.MethodPost) }
 
 // open starts the proxy and begins sessions through it.
 func (p httpProxy) open(b *rig.B, site httpSite, sessions int) *httpFront {
@@ -139,13 +146,18 @@ func (p httpProxy) open(b *rig.B, site httpSite, sessions int) *httpFront {
 }
 
 func (f *httpFront) begin(client *http.Client, i int) error {
-	req, err := http.NewRequest(http.MethodGet, f.url("/first"), nil)
+	var s httpSession
+	if f.keyed != nil {
+		s = f.keyed.session(fmt.Sprintf("session-%012d", i))
+	}
+	req, err := http.NewRequest(s.method(), f.url("/first"), strings.NewReader(s.body))
 	if err != nil {
 		return err
 	}
 	req.Host = siteHost
-	key := fmt.Sprintf("session-%012d", i)
-	req.Header.Set("X-Key", key)
+	if name, value, ok := strings.Cut(s.field, ": "); ok {
+		req.Header.Set(name, value)
+	}
 	resp, err := client.Do(req)
 	if err != nil {
 		return err
@@ -154,11 +166,12 @@ func (f *httpFront) begin(client *http.Client, i int) error {
 	if _, err := io.Copy(io.Discard, resp.Body); err != nil {
 		return err
 	}
-	f.sessions[i] = httpSession{field: "X-Key: " + key, pod: resp.Header.Get(echo.Header)}
+	s.pod = resp.Header.Get(echo.Header)
+	f.sessions[i] = s
 	switch cookies := resp.Cookies(); {
 	case resp.StatusCode != http.StatusOK:
 		return fmt.Errorf("a session's first request got %s", resp.Status)
-	case f.header:
+	case f.keyed != nil:
 	case len(cookies) == 1:
 		f.sessions[i].field = "Cookie: " + cookies[0].Name + "=" + cookies[0].Value
 	default:

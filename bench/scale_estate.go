@@ -130,7 +130,7 @@ func (e *estate) editRoute(edit int) error {
 
 // serve starts Limpet, and returns how long it took to be ready.
 func (e *estate) serve(b *rig.B, flags ...string) (*httpFront, time.Duration) {
-	site, started := httpSite{header: true, addr: freeAddr()}, time.Now()
+	site, started := httpSite{keyed: &byHeader, addr: freeAddr()}, time.Now()
 	p := b.StartProxy(process.Limpet(b), append([]string{
 		"serve", "--kubeconfig", e.cluster.Kubeconfig, "-n", e.namespace, "--state-dir", b.TempDir(),
 		"--http=" + site.addr, "--https=off", "--admin=off", "--control=off",

@@ -76,7 +76,7 @@ func storesSuite(b *rig.B) {
 func openKeyed(b *rig.B, pins string, pods httpPods, sessions int) *httpFront {
 	return httpProxy{start: func(b *rig.B, s httpSite) *rig.Proxy {
 		return startLimpet(b, keyedApp+endpointSlice("app", appPorts, s.pods), "--http="+s.addr, "--pins="+pins)
-	}}.open(b, httpSite{header: true}.over(pods), sessions)
+	}}.open(b, httpSite{keyed: &byHeader}.over(pods), sessions)
 }
 
 // measured is a contender whose figure the row's set-up has found.
