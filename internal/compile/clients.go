@@ -66,6 +66,9 @@ func checkClientAddresses(r *dialect.Reporter, compiled *snapshot.Snapshot, o Cl
 // needsClientAddress is false for a key that a forwarding header gives where the address is not known.
 func needsClientAddress(t *snapshot.Target) bool {
 	p := &t.Policy
-	return t.Pod == nil && (slices.Contains(p.Sources, snapshot.Source{Kind: snapshot.ClientIP}) ||
+	hasAddress := func(s snapshot.Source) bool {
+		return slices.Contains(s.Parts(), snapshot.Source{Kind: snapshot.ClientIP})
+	}
+	return t.Pod == nil && (slices.ContainsFunc(p.Sources, hasAddress) ||
 		p.Has(snapshot.Composed) && slices.Contains(p.Template, snapshot.Part{Variable: snapshot.VarClient}))
 }

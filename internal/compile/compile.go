@@ -107,6 +107,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	compiled := resolve.Snapshot(m, owners, opts.DefaultCertificate)
 	gateways.ApplyClientCertificates()
 	checkClientAddresses(report, compiled, opts.Clients)
+	checkKeys(report, compiled)
 
 	result := &Result{
 		Snapshot:    compiled,

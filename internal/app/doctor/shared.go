@@ -73,6 +73,13 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 		}
 	}
 
+	if !e.incomplete {
+		routed := func(service finding.Ref, pool string) bool { return len(e.uses[pool])+len(e.pathsTo[service]) > 0 }
+		for _, f := range compile.UnroutedKeys(&e.set, routed) {
+			e.adopt(f)
+		}
+	}
+
 	for _, c := range slices.Concat(controllers[1:], []*controller{unknown}) {
 		theirs := e.ingressesOf(func(in *ingress) bool { return in.controller == c })
 		if len(theirs) == 0 {
