@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
@@ -130,6 +131,13 @@ func TestStatusPage(t *testing.T) {
 	shows("pools", "draining")
 	join(12)
 	shows("moves", "the pod left")
+	write("local.yaml", local+fmt.Sprintf("---\napiVersion: v1\nkind: Pod\nmetadata: {name: meet-2, annotations: "+
+		"{limpet.dev/drain: 'true', limpet.dev/held-since: %q, limpet.dev/held-until: %q}}\n", time.Now().Format(time.RFC3339), time.Now().Add(time.Hour).Format(time.RFC3339)))
+	shows("held", "meet-2")
+	shows("held", " min ")
+	if hidden := value(`document.getElementById('held').parentElement.hidden`); hidden != "false" {
+		t.Error("the held pods are hidden")
+	}
 	for room := range 30 {
 		socket, _, err := websocket.Dial(ctx, fmt.Sprintf("ws://%s/rooms/%d", web, room%12), &websocket.DialOptions{Host: "meet.example.com"})
 		if err != nil {

@@ -110,12 +110,13 @@ var admits = map[string]int{Gone: 0, affinity.NotReady.String(): 1, affinity.Dra
 
 // Empty reports whether the pod takes no new sessions and has none left or, if
 // quiet is positive, none has used it for that long. A replica that has just
-// started counts no cookie session yet, so its word is not taken for quiet.
+// started counts no cookie session yet, so its word is not taken for quiet,
+// unless the pod could not serve one anyway.
 func (l Load) Empty(quiet time.Duration) bool {
 	if l.State == affinity.Ready.String() || l.Connections > 0 {
 		return false
 	}
-	if quiet <= 0 {
+	if quiet <= 0 || l.State == affinity.NotReady.String() && l.Sessions == 0 && l.IdleSeconds < 0 {
 		return l.Sessions == 0
 	}
 	return float64(l.KnownSeconds) >= quiet.Seconds() && (l.IdleSeconds < 0 || l.IdleSeconds >= quiet.Seconds())

@@ -6,6 +6,9 @@ import (
 )
 
 func TestEmpty(t *testing.T) {
+	if never := (Load{State: "not-ready", IdleSeconds: -1}); !never.Empty(time.Minute) {
+		t.Error("a pod that never became ready is not empty at a young replica")
+	}
 	unusedHere := Load{State: "draining", IdleSeconds: -1, KnownSeconds: 3600}
 	for name, c := range map[string]struct {
 		other       Load

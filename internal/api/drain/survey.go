@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -124,7 +125,9 @@ func (s *Survey) report(answers []replicas.Answer[[]Load], now time.Time) Report
 			}
 		}
 	}
-	r.whole = len(heard) > 0 && len(r.Missing) == 0
+	// A replica that is starting lists no pod yet, which does not mean that all have gone.
+	informed := slices.ContainsFunc(answers, func(a replicas.Answer[[]Load]) bool { return a.Err == nil && (a.Ready || len(a.Value) > 0) })
+	r.whole = informed && len(r.Missing) == 0
 	if now.Sub(s.asked) > patience {
 		s.knownFrom = now
 	}

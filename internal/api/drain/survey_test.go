@@ -72,7 +72,8 @@ func TestWhenAPodBecomesQuiet(t *testing.T) {
 			t.Errorf("%s: quiet at second %d, want %d", name, got, c.want)
 		}
 	}
-	if (Report{}).Quiet(web, 0) || NewSurvey().Ask(t.Context(), nil).Quiet(web, 0) {
+	starting := NewSurvey().report([]answer{{Peer: replicas.Peer{Name: "a"}}}, time.Now())
+	if starting.Quiet(web, 0) || (Report{}).Quiet(web, 0) || NewSurvey().Ask(t.Context(), nil).Quiet(web, 0) {
 		t.Error("a pod is quiet though no replica has answered")
 	}
 }
