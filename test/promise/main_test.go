@@ -28,6 +28,7 @@ func TestPromise(t *testing.T) {
 		{"scaling", testScaling},
 		{"a StatefulSet pod restarts", testWait},
 		{"draining", testDrain},
+		{"a cordon, and the cap of a hold", testCap},
 		{"the checker fails without pins", testChurnWithoutPins},
 		{"churn", testChurn}, // last, since controllers are slow to follow an API server's restart
 	} {
