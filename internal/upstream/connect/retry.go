@@ -27,6 +27,8 @@ type Retry struct {
 	Pool    *affinity.Pool
 	Port    string
 	Request affinity.Request
+	// Keep says that failed dials are no evidence against the pod: only the pool's word moves the session.
+	Keep bool
 
 	started time.Time
 	fresh   bool // the session began with this request, so no pod has its state
@@ -61,7 +63,9 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 	if r.member != c.Member {
 		r.member, r.dials = c.Member, 0
 	}
-	r.dials++
+	if r.dials++; r.Keep {
+		return r.awaitPool(ctx, c.Member, dialErr)
+	}
 	silent := isSilence(dialErr)
 	if silent {
 		r.dials++
@@ -108,10 +112,23 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 	return r.pick(ctx, c, dialErr)
 }
 
-func isSilence(err error) bool {
-	timeout, ok := errors.AsType[net.Error](err)
-	return ok && timeout.Timeout() || errors.Is(err, syscall.EHOSTUNREACH)
+// awaitPool gives the pool a few pauses in which to hear that the pod has gone.
+func (r *Retry) awaitPool(ctx context.Context, m *affinity.Member, dialErr error) (affinity.Choice, error) {
+	if r.dials == dialsAsEvidence || isTimeout(dialErr) && m.Context().Err() == nil {
+		return affinity.Choice{}, dialErr
+	}
+	if err := r.Pool.Await(ctx, pause); err != nil {
+		return affinity.Choice{}, err
+	}
+	return r.Pool.Pick(ctx, r.Request)
 }
+
+func isTimeout(err error) bool {
+	timeout, ok := errors.AsType[net.Error](err)
+	return ok && timeout.Timeout()
+}
+
+func isSilence(err error) bool { return isTimeout(err) || errors.Is(err, syscall.EHOSTUNREACH) }
 
 // findAlternative reports whether a pod that the session could move to takes a
 // connection, and adds those that do not to the failed. When none does, the
