@@ -28,6 +28,7 @@ func Main() int {
 	defer stop()
 
 	err := newRoot(os.Args[0]).ExecuteContext(ctx)
+	flushStderr()
 	if err == nil {
 		return 0
 	}

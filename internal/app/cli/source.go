@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
@@ -66,9 +65,9 @@ func (l *logFlags) logger() (*slog.Logger, error) {
 	var log *slog.Logger
 	switch options := (&slog.HandlerOptions{Level: level}); l.format {
 	case "text":
-		log = slog.New(slog.NewTextHandler(os.Stderr, options))
+		log = slog.New(slog.NewTextHandler(stderr, options))
 	case "json":
-		log = slog.New(slog.NewJSONHandler(os.Stderr, options))
+		log = slog.New(slog.NewJSONHandler(stderr, options))
 	default:
 		return nil, fmt.Errorf("--log-format: %q is not text or json", l.format)
 	}

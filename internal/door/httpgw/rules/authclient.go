@@ -3,14 +3,11 @@ package rules
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"limpet.dev/limpet/affinity"
@@ -93,8 +90,7 @@ func (c *authClient) send(ctx context.Context, req *message.Request, p authPeer,
 
 func (p authPeer) dial(ctx context.Context, t *snapshot.ClientTLS) (conn net.Conn, err error) {
 	if p.member == nil {
-		d := net.Dialer{Timeout: authDialTimeout, Control: p.permit}
-		conn, err = d.DialContext(ctx, "tcp", p.address())
+		conn, err = connect.DialHost(ctx, p.address(), p.loopback, authDialTimeout)
 	} else {
 		conn, err = connect.Dial(ctx, p.member, p.port, authDialTimeout)
 	}
@@ -117,15 +113,6 @@ func (p authPeer) address() string {
 		port = "443"
 	}
 	return net.JoinHostPort(u.Hostname(), port)
-}
-
-// permit sees each address after its lookup, so no DNS answer gets around it.
-func (p authPeer) permit(_, address string, _ syscall.RawConn) error {
-	to, err := netip.ParseAddrPort(address)
-	if err != nil || connect.Forbidden(to.Addr()) || to.Addr().IsLoopback() && !p.loopback {
-		return fmt.Errorf("an auth service may not be at %s", address)
-	}
-	return nil
 }
 
 func (c *authClient) closeIdle() { c.conns.CloseIdle(func(authPeer) bool { return true }) }

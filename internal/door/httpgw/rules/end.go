@@ -26,7 +26,7 @@ func (x *Exchange) End(status int, received, sent int64, err error) {
 			x.logFault()
 		}
 		if rules.access != nil {
-			rules.access.Write(x.logLine(status, took, received, sent, err))
+			_, _ = rules.access.Write(x.logLine(status, took, received, sent, err))
 		}
 	}
 	x.reset()
@@ -80,5 +80,5 @@ func (x *Exchange) logFault() {
 	if m := x.choice.Member; m != nil {
 		args = append(args, "pod", m.Name())
 	}
-	go x.router.rules.opts.Log.Warn(x.refused.text, args...) // an event loop must not wait for the log's reader
+	x.router.rules.opts.Log.Warn(x.refused.text, args...)
 }

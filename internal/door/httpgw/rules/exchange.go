@@ -70,7 +70,6 @@ type state struct {
 	session   sticky.Session
 	retry     connect.Retry
 	choice    affinity.Choice
-	dials     int
 	podPath   string // if it is not the request's own
 
 	cors    corsRequest

@@ -14,6 +14,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/observe"
+	"limpet.dev/limpet/internal/limits/logqueue"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -96,7 +97,7 @@ func TestStalledLogReaderStallsNothing(t *testing.T) {
 	g := newGateway(t, Options{AccessLog: writer, Metrics: registry})
 	g.serve(to("/", "web"))
 	send := g.repeat("/" + strings.Repeat("x", observe.MaxLogged))
-	for range 2 * observe.MaxBacklog / observe.MaxLogged {
+	for range 2 * logqueue.MaxBacklog / observe.MaxLogged {
 		send()
 	}
 	if strings.Contains(scrape(t, registry), "limpet_http_access_log_dropped_total 0") {

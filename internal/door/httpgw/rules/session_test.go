@@ -158,7 +158,7 @@ func TestOnFailure(t *testing.T) {
 		g.setPods("web", "web-0", "web-1")
 		g.down = []string{"web-0"}
 		equal(t, "kept, refusing", g.get("/", c).outcome(), "502 pod-unreachable")
-		time.AfterFunc(keptPause, func() { g.setPods("web", "web-1") })
+		time.AfterFunc(100*time.Millisecond, func() { g.setPods("web", "web-1") })
 		equal(t, "kept, then gone", g.get("/", c).pod, "web-1")
 	})
 }

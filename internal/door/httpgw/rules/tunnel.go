@@ -42,6 +42,6 @@ func (t *Tunnel) End(received, sent int64, err error) {
 	if t.access != nil {
 		line := text.Buffer{Buf: t.head}
 		observe.AppendTail(&line, textOf(err), took, received, sent)
-		t.access.Write(line.Buf)
+		_, _ = t.access.Write(line.Buf)
 	}
 }
