@@ -41,6 +41,7 @@ type Code uint16
 
 // The codes that Limpet sends.
 const (
+	NormalClosure   Code = 1000
 	GoingAway       Code = 1001
 	ProtocolError   Code = 1002
 	InvalidPayload  Code = 1007

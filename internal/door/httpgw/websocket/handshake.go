@@ -23,7 +23,7 @@ const acceptSuffix = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 
 var (
 	errHandshake = errors.New("a WebSocket needs Sec-WebSocket-Version: 13, and a Sec-WebSocket-Key of 16 bytes in base 64")
-	errAgreement = errors.New("the pod chose another subprotocol or extension than the client was told")
+	errAgreement = &Error{BadGateway, "the pod chose another subprotocol or extension than the client was told"}
 )
 
 // Is reports whether an Upgrade field names WebSocket alone.
@@ -62,7 +62,7 @@ func Accept(request *message.Header, subprotocol []byte) (message.Header, error)
 }
 
 // CheckAgreement fails if the server's own 101 contradicts that of [Accept].
-func CheckAgreement(response message.Header, subprotocol []byte) error {
+func CheckAgreement(response message.Header, subprotocol []byte) *Error {
 	extensions, _ := response.Get(extensionsField)
 	if chosen := Subprotocol(response); len(extensions) > 0 || chosen != nil && !bytes.Equal(chosen, subprotocol) {
 		return errAgreement
