@@ -58,6 +58,10 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 	if x.hungUpAt != 0 && x.tunnel == nil && !x.down.blocked && !x.down.done {
 		d.bound(max(x.hungUpAt, x.active()), hangUpGrace, clientLeft)
 	}
+	if x.unnamed {
+		d.bound(moved, limits.Head, noFirstMessage)
+		return d, true
+	}
 	if x.buffering() && x.cancel == nil {
 		d.bound(moved, limits.Stall, clientSilent)
 		return d, true

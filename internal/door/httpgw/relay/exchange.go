@@ -47,6 +47,7 @@ type progress struct {
 	tunnel   *rules.Tunnel // set once the protocol has switched
 	closer   *closer       // set once Limpet has begun to end the tunnel
 	events   bool          // the response is a subscription to events
+	unnamed  bool          // Limpet has accepted a WebSocket, and waits for its key
 	dropRest bool          // of the request, when the response ends
 	replayed bool
 	spool    *spool // set if the request's body is buffered
@@ -95,6 +96,8 @@ func (x *exchange) follow(step rules.Step) {
 		x.decide(x.rules.Resume)
 	case rules.Buffer:
 		x.buffer()
+	case rules.Accept:
+		x.accept()
 	}
 }
 
@@ -156,7 +159,7 @@ func (x *exchange) advance() {
 		if !x.upload() || x.status == 0 && !x.awaitResponse() || x.status != 0 && !x.download() || x.spool != nil && x.refillSpool() {
 			return
 		}
-	case x.buffering() && !x.fillSpool():
+	case x.unnamed && !x.awaitFirstMessage(), x.buffering() && !x.fillSpool():
 		return
 	}
 	x.setTimer()

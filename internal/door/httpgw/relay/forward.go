@@ -176,6 +176,9 @@ func (x *exchange) takeResponse(resp *http1.Response) bool {
 }
 
 func (x *exchange) respond(resp *http1.Response) bool {
+	if c, accepted := x.client.(*acceptedClient); accepted && !c.passes(resp) {
+		return false
+	}
 	// A pod may accept a request and read on. One that refuses it, or never asked
 	// for the body, leaves the connection in the middle of a message.
 	x.dropRest = !x.up.done && (resp.Status >= http.StatusMultipleChoices || x.req.Continue && x.up.bytes == 0)

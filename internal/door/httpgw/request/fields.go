@@ -24,6 +24,10 @@ func (r *Request) Value(source snapshot.Source) string {
 		for value := range r.Cookies(source.Name) {
 			return value
 		}
+	case snapshot.MQTT, snapshot.Hocuspocus:
+		if source.Kind == r.MessageKind {
+			return r.MessageKey
+		}
 	case snapshot.Query:
 		value, _ := r.Parameter(source.Name)
 		return value

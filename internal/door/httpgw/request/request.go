@@ -9,6 +9,7 @@ import (
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/text"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // maxKept is the largest buffer that is kept for the next request.
@@ -25,6 +26,9 @@ type Request struct {
 	Query     string // as sent, with its question mark
 	// Route names the rule's owner in reports.
 	Route string
+	// MessageKey is what a WebSocket's first message gave for the source of MessageKind.
+	MessageKey  string
+	MessageKind snapshot.SourceKind
 	Sender
 
 	text.Buffer

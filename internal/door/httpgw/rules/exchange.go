@@ -27,6 +27,8 @@ const (
 	// Buffer asks for the body, of up to Exchange.MaxBody: each piece goes to [Exchange.ReadBody],
 	// and is kept for the pod. [Exchange.Buffered] follows.
 	Buffer
+	// Accept asks for a WebSocket's 101 with the exchange's Header, and then for [Exchange.ReadMessages].
+	Accept
 	// next goes on to the next stage. The door never sees it.
 	next
 )

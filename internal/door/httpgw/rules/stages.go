@@ -29,6 +29,7 @@ var (
 		newPasswordCheck,
 		newExternalCheck,
 		newGuardPassed,
+		newFirstMessage,
 		newBuffer,
 		newBackendChoice,
 	}
