@@ -97,6 +97,7 @@ func (d *doors) shutdown(ctx context.Context, long grace.Window) {
 		return
 	}
 	d.http.EndLongConnections(long)
+	d.stream.EndLongConnections(long)
 	// A door's only error is that ctx ended, which the caller sees.
 	var closing sync.WaitGroup
 	closing.Go(func() { _ = d.http.Shutdown(ctx) })

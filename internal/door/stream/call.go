@@ -19,7 +19,7 @@ import (
 const headerTimeout = 5 * time.Second
 
 // A call is one TCP connection, from its admission to its end. It reads any PROXY
-// header, picks a pod, dials it and relays, all on its worker's loop.
+// header, finds its key, picks a pod, dials it and relays, all on its worker's loop.
 type call struct {
 	*route
 	door        *Door
@@ -82,7 +82,7 @@ func (c *call) begin(client *eventloop.Socket, err error) {
 	case c.serverName == "" && c.door.proxies(c.peer.Addr()):
 		c.await((*call).readProxyHeader, headerTimeout)
 	default:
-		c.run((*call).pick)
+		c.run((*call).findKey)
 	}
 }
 
@@ -120,15 +120,30 @@ func (c *call) readProxyHeader() {
 		if c.client.Discard(len(c.client.Input()) - len(header.Rest)); header.Client.IsValid() {
 			c.peer, c.local, c.named = header.Client, header.Local, true
 		}
-		c.pick()
+		c.findKey()
 	}
+}
+
+func (c *call) findKey() {
+	switch {
+	case c.Pod != nil:
+		c.dialAside(c.dialNamedPod)
+	case c.serverName == "" && readsMQTT(&c.Policy):
+		c.await((*call).readConnect, connectTimeout)
+	default:
+		c.pickByAddress()
+	}
+}
+
+func (c *call) pickByAddress() {
+	c.door.checkClient(c.route, c.peer.Addr(), c.named)
+	c.pick(c.Policy.ForClient(c.peer.Addr()))
 }
 
 // start follows the connection to the pod.
 func (c *call) start() {
 	c.step = (*call).relay
 	c.timer.Stop()
-	c.door.checkClient(c.route, c.peer.Addr(), c.named)
 	c.bind(c.pool, c.request, c.choice.Member, c.DrainTimeout, func() { c.post((*call).abort) })
 	if c.proxyVersion != 0 {
 		if !c.local.IsValid() {
@@ -136,6 +151,7 @@ func (c *call) start() {
 		}
 		c.pod.Write(proxyHeader(c.proxyVersion, affinity.TCP, c.peer, c.local))
 	}
+	c.planStop()
 	c.relay()
 }
 
@@ -186,6 +202,17 @@ func pass(to, from *eventloop.Socket, bytes prometheus.Counter) progress {
 		return over
 	}
 	return flowing
+}
+
+// turnAway ends a call that has no pod: with an answer, or else with a reset.
+func (c *call) turnAway(answer []byte) {
+	if answer == nil {
+		c.abort()
+		return
+	}
+	c.client.Write(answer)
+	c.client.Flush()
+	c.end((*eventloop.Socket).Abort)
 }
 
 // abort ends the call so that neither peer can take that for the end of the data.

@@ -25,13 +25,9 @@ const (
 var errNoSuchPod = errors.New("the Service has no such pod")
 
 // pick makes the first dial on the loop, if that takes no waiting. Package connect makes all others.
-func (c *call) pick() {
-	if c.Pod != nil {
-		c.dialAside(c.dialNamedPod)
-		return
-	}
+func (c *call) pick(request affinity.Request) {
 	var err error
-	c.request = c.Policy.ForClient(c.peer.Addr())
+	c.request = request
 	switch c.choice, err = c.pool.TryPick(c.request); {
 	case errors.Is(err, affinity.ErrWouldBlock):
 		c.dialSession(nil)
@@ -147,15 +143,12 @@ func (c *call) dialAside(dial func(context.Context) (*net.TCPConn, error)) {
 
 // refuse ends a call that has no pod. A passthrough's client is told why.
 func (c *call) refuse(err error) {
-	if c.failPick(err); c.serverName == "" {
+	switch c.failPick(err); {
+	case c.serverName == "":
 		c.abort()
-		return
+	case errors.Is(err, errNoSuchPod):
+		c.turnAway(alert(unrecognizedName))
+	default:
+		c.turnAway(alert(internalError))
 	}
-	if errors.Is(err, errNoSuchPod) {
-		c.client.Write(alert(unrecognizedName))
-	} else {
-		c.client.Write(alert(internalError))
-	}
-	c.client.Flush()
-	c.end((*eventloop.Socket).Abort)
 }

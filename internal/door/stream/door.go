@@ -55,7 +55,10 @@ type Door struct {
 	closed bool
 	hosts  atomic.Pointer[hostTable]
 
-	calls  fairshare.Gate
+	// calls and flows are what a shutdown waits for. Flows enter once they are no longer brief.
+	calls, flows  fairshare.Gate
+	waitsForFlows atomic.Bool
+
 	ctx    context.Context
 	cancel context.CancelFunc
 	work   sync.WaitGroup
@@ -92,10 +95,13 @@ func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
 }
 
 // Shutdown stops accepting, and gives TCP connections until ctx ends. UDP is
-// served for as long as they are. It fails if it had to cut any.
+// served for as long as they are, or longer after [Door.EndLongConnections]. It fails if it had to cut any.
 func (d *Door) Shutdown(ctx context.Context) error {
 	d.closePorts(affinity.TCP)
 	err := d.calls.Drain(ctx)
+	if d.waitsForFlows.Load() {
+		err = cmp.Or(err, d.flows.Drain(ctx))
+	}
 	d.closePorts(affinity.UDP)
 	d.cancel()
 	_ = d.calls.Drain(context.Background())
@@ -120,7 +126,7 @@ func (d *Door) closePorts(protocol affinity.Protocol) {
 
 // checkClient reports a session that goes by an address which may be a proxy's.
 func (d *Door) checkClient(r *route, client netip.Addr, named bool) {
-	if r.Pod == nil && r.Policy.Has(snapshot.ClientIP) {
+	if r.Policy.Has(snapshot.ClientIP) {
 		clients := clientaddr.Clients{Trusted: d.opts.Trusted, Direct: d.opts.Direct}
 		d.doubts.Report(clients.Judge(clientaddr.Source{Addr: client, Named: named}), client, r.Pool)
 	}

@@ -46,8 +46,11 @@ type flow struct {
 	expiry eventloop.Timer
 	binding
 
+	lastUsed  time.Duration
+	stopAt    time.Duration // its moment of the stop window
 	datagrams int
 	brief     *list.Element
+	awaited   bool // by a shutdown
 	ended     bool
 }
 
@@ -107,7 +110,8 @@ func (f *flow) picked(m *affinity.Member, err error) {
 	// A flow has nothing to finish, and its pod's address may soon be a stranger's.
 	f.bind(f.pool, f.request, m, 0, func() { t.worker.Post(f.end) })
 	f.expiry.Init(t.worker.Loop, f.end)
-	f.expiry.Set(t.now() + t.door.opts.FlowTimeout)
+	f.lastUsed = t.now()
+	f.setExpiry()
 	for _, data := range f.queue {
 		if !f.ended {
 			f.send(data)
@@ -179,23 +183,37 @@ func (f *flow) Refused() {
 
 func (f *flow) used(now time.Duration, datagrams int) {
 	const questionAndAnswer = 2
-	if f.link != nil {
-		f.expiry.Set(now + f.table.door.opts.FlowTimeout)
-	}
-	if f.brief == nil {
+	f.lastUsed = now
+	if f.setExpiry(); f.brief == nil {
 		return
 	}
 	if f.datagrams += datagrams; f.datagrams > questionAndAnswer {
 		f.table.brief.Remove(f.brief)
-		f.brief = nil
+		f.brief, f.awaited = nil, f.table.door.flows.Enter()
 	}
+}
+
+func (f *flow) setExpiry() {
+	if f.link == nil {
+		return
+	}
+	due := f.lastUsed + f.table.door.opts.FlowTimeout
+	if w := f.table.worker; w.stopWindow != nil {
+		if f.stopAt == 0 {
+			f.stopAt = w.pickStop()
+		}
+		due = min(due, f.stopAt)
+	}
+	f.expiry.Set(due)
 }
 
 func (f *flow) end() {
 	if f.ended {
 		return
 	}
-	f.ended = true
+	if f.ended = true; f.awaited {
+		defer f.table.door.flows.Leave()
+	}
 	delete(f.table.flows, f.path)
 	if f.brief != nil {
 		f.table.brief.Remove(f.brief)

@@ -93,6 +93,10 @@ func (t *flowTable) flowFor(f *flow, p datagram.Packet) (*flow, []byte) {
 // start returns nil if there can be no flow.
 func (t *flowTable) start(path datagram.Path, client, local netip.AddrPort, inbound []byte) *flow {
 	r := t.port.route.Load()
+	if t.worker.endsFlows() {
+		r.errors[dropped].Inc()
+		return nil
+	}
 	if oldest := t.brief.Front(); oldest != nil && r.share.Crowded() {
 		oldest.Value.(*flow).end()
 	}

@@ -21,6 +21,7 @@ type reason uint8
 const (
 	overloaded reason = iota
 	badProxyHeader
+	noKey
 	noPod
 	unreachable
 	closedHost
@@ -28,7 +29,7 @@ const (
 	reasons
 )
 
-var reasonNames = [reasons]string{"overloaded", "proxy-header", "no-pod", "unreachable", "closed", "dropped"}
+var reasonNames = [reasons]string{"overloaded", "proxy-header", "no-key", "no-pod", "unreachable", "closed", "dropped"}
 
 // logEvery spaces out the log lines for one pool and reason.
 const logEvery = 10 * time.Second
@@ -68,7 +69,7 @@ func newLedger(opts Options) *ledger {
 		opened: counter("limpet_stream_connections_total", "TCP connections and UDP flows that the stream door has admitted."),
 		bytes:  counter("limpet_stream_bytes_total", "Bytes that the stream door has received from clients and sent to them.", "direction"),
 		errors: counter("limpet_stream_errors_total", "TCP connections and UDP datagrams that the stream door did not carry, by reason: "+
-			"overloaded, proxy-header, no-pod, unreachable, closed (a guarded host) or dropped (a full socket or queue).", "reason"),
+			"overloaded, proxy-header, no-key, no-pod, unreachable, closed (a guarded host) or dropped (a full socket or queue).", "reason"),
 		open: metrics.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "limpet_stream_open_connections", Help: "TCP connections and UDP flows that the stream door has open.",
 		}, []string{"pool", "protocol"}),

@@ -218,15 +218,23 @@ func (r *rig) wantCut(conn net.Conn) {
 func (r *rig) wantFailures(protocol affinity.Protocol, why reason, n float64) {
 	r.Helper()
 	process.Eventually(r, fmt.Sprint(n, " failures are counted as ", reasonNames[why]), func() bool {
-		return testutil.ToFloat64(r.ledger.errors.WithLabelValues("ns/app", protocol.String(), reasonNames[why])) == n
+		return r.failures(protocol, why) == n
 	})
+}
+
+func (r *rig) failures(protocol affinity.Protocol, why reason) float64 {
+	return testutil.ToFloat64(r.ledger.errors.WithLabelValues("ns/app", protocol.String(), reasonNames[why]))
 }
 
 func (r *rig) wantOpen(protocol affinity.Protocol, n float64) {
 	r.Helper()
 	process.Eventually(r, fmt.Sprint(n, " are open"), func() bool {
-		return testutil.ToFloat64(r.ledger.open.WithLabelValues("ns/app", protocol.String())) == n
+		return r.open(protocol) == n
 	})
+}
+
+func (r *rig) open(protocol affinity.Protocol) float64 {
+	return testutil.ToFloat64(r.ledger.open.WithLabelValues("ns/app", protocol.String()))
 }
 
 func without(pods []affinity.Pod, name string) []affinity.Pod {

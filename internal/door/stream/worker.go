@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 
+	"limpet.dev/limpet/internal/limits/grace"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/netio/eventloop"
 )
@@ -19,7 +20,8 @@ const (
 // goroutine, and no buffer unless a reader is behind.
 type worker struct {
 	*eventloop.Loop
-	calls map[*call]struct{}
+	calls      map[*call]struct{}
+	stopWindow *grace.Window // set by [Door.EndLongConnections]
 }
 
 func (d *Door) startWorkers(portable bool) {

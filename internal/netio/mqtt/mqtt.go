@@ -30,6 +30,24 @@ const (
 // call takes constant time, and none with [MaxPrefix] bytes returns ErrShort.
 func ClientID(first []byte) ([]byte, error) {
 	r := reader{data: first, end: MaxPrefix + 1}
+	if r.header() == 5 {
+		r.take(r.varint()) // properties
+	}
+	id := r.take(r.uint16())
+	return id, r.err
+}
+
+// Refusal returns the CONNACK packet that rejects the client id of a CONNECT packet.
+func Refusal(first []byte) []byte {
+	const typeConnAck, identifierRejected, identifierNotValid = 0x20, 2, 0x85
+	if r := (reader{data: first, end: MaxPrefix + 1}); r.header() == 5 {
+		return []byte{typeConnAck, 3, 0, identifierNotValid, 0}
+	}
+	return []byte{typeConnAck, 2, 0, identifierRejected}
+}
+
+// header reads what all versions begin with.
+func (r *reader) header() (version byte) {
 	r.require(r.byte() == typeConnect)
 	length := r.varint()
 	r.end = r.at + length
@@ -38,11 +56,7 @@ func ClientID(first []byte) ([]byte, error) {
 	name, version := string(r.take(nameLength)), r.byte()&^bridgeBit
 	r.require(name == "MQIsdp" && version == 3 || name == "MQTT" && (version == 4 || version == 5))
 	r.take(flagsAndKeepAlive)
-	if version == 5 {
-		r.take(r.varint()) // properties
-	}
-	id := r.take(r.uint16())
-	return id, r.err
+	return version
 }
 
 // A reader returns zeros after its first error.
