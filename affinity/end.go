@@ -160,8 +160,12 @@ func (s *shard) sweepEnds(now tick) {
 	}
 }
 
-// firstPlaced returns the time of a new session, which follows the key's last
-// whatever the clocks of two replicas say.
+// firstPlaced returns the time of a new session. One that follows an end is dated
+// as a move, so that it outranks the ended pin wherever that lingers, and whatever
+// the clocks of two replicas say.
 func (s *shard) firstPlaced(key Key) int64 {
-	return max(time.Now().UnixMicro(), s.ended[key].placed+2) &^ 1
+	if t, ok := s.ended[key]; ok {
+		return movedAfter(t.placed)
+	}
+	return time.Now().UnixMicro() &^ 1
 }

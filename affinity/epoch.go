@@ -1,7 +1,6 @@
 package affinity
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -86,8 +85,8 @@ func (p *Pool) arrive(ctx context.Context, k *pick, c *Choice) step {
 			continue
 		case restarted:
 			from := p.origins.of(key, e.placed)
-			if replaced {
-				from = cmp.Or(from, m.Name())
+			if replaced && (!tells || from == "") {
+				from = m.Name()
 			}
 			m.who.sessions[s.table.kind].Add(1)
 			if _, ours := p.moveEntry(ctx, s, key, e, m, p.view.Load(), from, now); ours && replaced {
@@ -95,7 +94,7 @@ func (p *Pool) arrive(ctx context.Context, k *pick, c *Choice) step {
 			}
 			continue
 		case tells:
-			if state = SessionNew; isMove(e.placed) {
+			if state = SessionNew; p.origins.of(key, e.placed) != "" {
 				state = SessionMoved
 			}
 			p.unlockTold(ctx, s, key, e)

@@ -16,7 +16,7 @@ type Hold struct {
 	timeout, linger time.Duration
 	direct          bool
 	close           func()
-	onFailure OnFailure
+	onFailure       OnFailure
 
 	linked     bool // these are guarded by the shard's lock
 	prev, next *Hold

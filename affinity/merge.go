@@ -45,6 +45,7 @@ func (p *Pool) adopt(s *shard, e *entry, pin Pin, now tick) {
 		placed = max(placed, e.placed) // or a ticket from in between would outrank it
 	}
 	same, told := pod == e.pod && placed == e.placed, e.flags&untold == 0
+	falls := e.flags&unsaved != 0 && e.life != 0 && placed < e.placed
 	s.repoint(e, pod, placed, now)
 	s.setAlias(e, pin.Alias || same && e.flags&alias != 0, now)
 	switch expires := p.clock.tick(pin.Expires); {
@@ -63,6 +64,9 @@ func (p *Pool) adopt(s *shard, e *entry, pin Pin, now tick) {
 	if !same || e.life == 0 {
 		e.life = pin.Life
 		p.origins.note(pin.Key, placed, pin.From)
+	}
+	if falls {
+		e.life = ^pin.Life | 1 // the next pick takes the pod for a new one, and raises the epoch
 	}
 	e.flags = e.flags&^(unsaved|defended) | shared
 	if pin.Established {

@@ -89,7 +89,7 @@ func (p *Pool) placeAgain(s *shard, k *pick) Pin {
 	case err != nil:
 		p.identities.count(e.pod, pinTable, 1, now)
 	case m.ID() != e.pod:
-		e.pod, e.life, e.placed = m.ID(), p.lifeOf(m), e.placed+2 // still even
+		e.pod, e.life, e.placed = m.ID(), p.lifeOf(m), e.placed+2 // no more a move than before
 		s.entries[k.Key] = e
 	}
 	return p.pin(k.Key, e)

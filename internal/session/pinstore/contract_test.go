@@ -161,6 +161,15 @@ func contract(t *testing.T, spec string) {
 			t.Errorf("got %+v and %+v", get(t, 1), get(t, 2))
 		}
 	})
+	t.Run("marks and origins are kept", func(t *testing.T) {
+		want := pin(1, "a pod", 0)
+		want.Alias, want.Connected, want.Untold, want.Life, want.From = true, true, true, 7, "default/b"
+		put(t, affinity.Write{Pin: want})
+		got := get(t, 1)
+		if got.Expires = want.Expires; got != want {
+			t.Errorf("got %+v", got)
+		}
+	})
 	t.Run("an expired pin is none", func(t *testing.T) {
 		brief := pin(1, "a", 0)
 		brief.Expires = time.Now().Add(20 * time.Millisecond)
