@@ -48,10 +48,13 @@ func (s *shard) beginClosing(h *Hold) {
 }
 
 func (s *shard) endClosing(h *Hold) {
-	if n := s.closing[h.key]; n > 1 {
-		s.closing[h.key] = n - 1
-	} else {
-		delete(s.closing, h.key)
+	if s.closing[h.key]--; s.closing[h.key] > 0 {
+		return
+	}
+	delete(s.closing, h.key)
+	if e, ok := s.entries[h.key]; ok && !s.table.shared {
+		e.flags &^= unclosed
+		s.entries[h.key] = e
 	}
 }
 

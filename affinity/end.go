@@ -25,7 +25,7 @@ type tombstone struct {
 // new session. If the store is away, [Pool.Flush] tells it later.
 func (p *Pool) End(ctx context.Context, r Request, m *Member) bool {
 	key := r.sessionKey()
-	if _, ok := p.lookup(key); !ok && p.shared != nil && r.hasSession() {
+	if p.shared != nil && r.hasSession() && !p.has(key) {
 		_, _ = p.fetch(ctx, key) // another replica's pin may still be on its way here
 	}
 	end, ok := p.endHere(r, m)

@@ -92,6 +92,7 @@ func (p *Pool) arrive(ctx context.Context, k *pick, c *Choice) step {
 			if _, ours := p.moveEntry(ctx, s, key, e, m, p.view.Load(), from, now); ours && replaced {
 				state = SessionMoved
 			}
+			p.settle(ctx) // so that no replica tells the pod the old epoch after this one has told it the new
 			continue
 		case tells:
 			if state = SessionNew; p.origins.of(key, e.placed) != "" {

@@ -15,6 +15,7 @@ type Hold struct {
 	key             Key
 	timeout, linger time.Duration
 	direct          bool
+	pinned          bool // its session had a pin when it opened
 	close           func()
 	onFailure       OnFailure
 
@@ -39,14 +40,13 @@ func (p *Pool) Hold(r Request, m *Member, closeConn func()) *Hold {
 	now := p.clock.now()
 	s := h.table.lock(h.key)
 	e, ok := s.live(h.key, now)
-	if ok && e.pod != m.ID() {
-		s.link(h)
+	h.pinned = ok && h.table.kind == pinTable
+	if s.link(h); ok && e.pod != m.ID() {
 		s.beginClosing(h)
 		s.mu.Unlock()
 		closeConn()
 		return h
 	}
-	s.link(h)
 	if ok {
 		if h.linger > 0 && e.flags&connected == 0 {
 			e.flags, e.expires = e.flags|connected, 0 // so that the touch shortens it
@@ -75,22 +75,22 @@ func (h *Hold) Release() {
 		return
 	}
 	now := h.member.who.clock.now()
-	if h.member.used(now); h.member.usedWithoutPin.Load() != 0 {
+	if h.member.used(now); !h.pinned {
 		h.member.usedWithoutPin.advance(now)
 	}
 	s := h.table.lock(h.key)
 	defer s.mu.Unlock()
-	if !h.linked {
-		s.endClosing(h)
-		return
-	}
 	switch e, ok := s.entries[h.key]; {
 	case ok && h.direct:
 		s.discard(h.key, e, now)
-	case ok:
+	case ok && h.linked:
 		s.touch(h.key, e, e.timeout(h.timeout, h.linger), now)
 	}
-	s.unlink(h)
+	if h.linked {
+		s.unlink(h)
+	} else {
+		s.endClosing(h)
+	}
 }
 
 func (s *shard) link(h *Hold) {

@@ -8,14 +8,15 @@ import (
 
 // KeyOf returns the key under which the pool keeps a value that may be both named
 // and learned. That is its [ValueKey], unless it is already pinned under its
-// [LearnedKey], or is learned while some replica looks only there.
+// [LearnedKey], or is learned while some replica looks only there. If an earlier
+// release has pinned it under both, each session keeps its own pod.
 func (p *Pool) KeyOf(value []byte, learned bool) Key {
 	key := ValueKey(value)
-	if _, ok := p.lookup(key); ok {
+	if !learned && p.has(key) {
 		return key
 	}
 	former := LearnedKey(value)
-	if _, ok := p.lookup(former); ok || learned && p.shared != nil && p.shared.Replicas().NeedLearnedKeys {
+	if p.has(former) || learned && p.shared != nil && p.shared.Replicas().NeedLearnedKeys && !p.has(key) {
 		return former
 	}
 	return key
@@ -62,7 +63,7 @@ func (p *Pool) Claim(ctx context.Context, r Request, key Key, from, to *Member) 
 func (p *Pool) learn(ctx context.Context, r Request, key Key, m *Member, marks flags) bool {
 	timeout := cmp.Or(r.Timeout, DefaultTimeout)
 	m.used(p.clock.now())
-	if _, known := p.lookup(key); !known && marks&alias == 0 && p.needsTurn() {
+	if marks&alias == 0 && p.needsTurn() && !p.has(key) {
 		defer p.takeTurn(ctx)()
 	}
 	for ctx.Err() == nil {
@@ -99,6 +100,7 @@ func (p *Pool) learn(ctx context.Context, r Request, key Key, m *Member, marks f
 		default:
 			s.mu.Unlock()
 			p.unpinned.Add(1)
+			m.usedWithoutPin.advance(now)
 			return false
 		}
 	}

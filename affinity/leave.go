@@ -94,13 +94,13 @@ func (p *Pool) closeLeaving(now tick) {
 			first := len(due)
 			for key, h := range s.holds {
 				for ; h != nil; h = h.next {
-					if p.mustLeave(v, h.member, key, h.onFailure, nil, now) {
+					if !h.direct && p.mustLeave(v, h.member, key, h.onFailure, nil, now) {
 						due = append(due, h)
 					}
 				}
 			}
 			for _, h := range due[first:] {
-				s.unlink(h)
+				s.beginClosing(h)
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package affinity_test
 
 import (
+	"errors"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -120,5 +121,30 @@ func TestCordonedPodsComeBetweenReadyAndMarkedOnes(t *testing.T) {
 				t.Fatalf("of %d pods, a new session got %s", n+1, got)
 			}
 		}
+	}
+}
+
+func TestASessionThatLeavesWaitsForItsOldConnection(t *testing.T) {
+	for _, closes := range []time.Duration{0, 2 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			pool, r := newPool(ready(1), affinity.Options{}), affinity.Request{Key: key(1), CloseFirst: true}
+			pool.SetEpochs(true)
+			m := pool.must(t, r).Member
+			var hold *affinity.Hold
+			hold = pool.Hold(r, m, func() { time.AfterFunc(closes, hold.Release) })
+			defer pool.Hold(affinity.Request{Mode: affinity.Direct}, m, func() { t.Error("a per-pod connection was closed") }).Release()
+			pool.Update(leaving(2))
+			time.Sleep(2 * time.Minute)
+			pool.Sweep()
+			synctest.Wait()
+			started := time.Now()
+			c, err := pool.TryPick(r)
+			if closes > 0 && errors.Is(err, affinity.ErrWouldBlock) {
+				c, err = pool.Pick(t.Context(), r)
+			}
+			if took := time.Since(started); err != nil || c.State != affinity.SessionMoved || took < closes || took > closes+time.Second {
+				t.Errorf("got %+v, %v after %s, want %s", c, err, took, closes)
+			}
+		})
 	}
 }

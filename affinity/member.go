@@ -50,11 +50,11 @@ func (m *Member) Pins() int { return int(m.who.sessions[pinTable].Load()) }
 // [Carried], [Opening] and [Direct]. With a [SharedStore], that counts those of every replica.
 func (m *Member) Tickets() int { return int(m.who.sessions[ticketTable].Load()) }
 
-// Sessions returns the sum of [Member.Pins] and [Member.Tickets], less the pins
-// that are only further names of a session.
-func (m *Member) Sessions() int {
-	return m.Pins() - int(m.who.sessions[aliasCount].Load()) + m.Tickets()
-}
+// Aliases returns how many of the pod's pins are only further names of a session.
+func (m *Member) Aliases() int { return int(m.who.sessions[aliasCount].Load()) }
+
+// Sessions returns the sum of [Member.Pins] and [Member.Tickets], less [Member.Aliases].
+func (m *Member) Sessions() int { return m.Pins() - m.Aliases() + m.Tickets() }
 
 // Connections returns how many holds are open on the member.
 func (m *Member) Connections() int { return int(m.connections.Load()) }

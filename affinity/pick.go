@@ -121,7 +121,7 @@ func (p *Pool) decideInTurn(ctx context.Context, k *pick) (Choice, step, error) 
 
 // mustBlock reports whether placing the key would make a request wait that must not.
 func (k *pick) mustBlock(s *shard, key Key) bool {
-	return !k.mayBlock && (s.table.stored || k.CloseFirst && s.holds[key] != nil)
+	return !k.mayBlock && (s.table.stored || k.CloseFirst && (s.holds[key] != nil || s.closing[key] > 0))
 }
 
 // causeOf returns why a session leaves that pod, which cannot serve for the given cause.

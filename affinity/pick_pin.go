@@ -161,7 +161,8 @@ func (p *Pool) movePin(ctx context.Context, s *shard, key Key, e entry, m *Membe
 // time, and whether the move stands and is this replica's.
 func (p *Pool) moveEntry(ctx context.Context, s *shard, key Key, e entry, m *Member, v *view, from string, now tick) (placed int64, ours bool) {
 	replaces := e.placed
-	s.repoint(&e, m.ID(), movedAfter(replaces), now)
+	// After the pod's last stop too, or a clock that was set back would make it seem to restart for ever.
+	s.repoint(&e, m.ID(), movedAfter(max(replaces, m.who.stopped.Load())), now)
 	m.who.sessions[s.table.kind].Add(-1) // repoint has counted it too
 	if e.life = p.lifeOf(m); e.life != 0 {
 		p.origins.note(key, e.placed, from)

@@ -155,7 +155,4 @@ func (s *shard) record(key Key, e entry, known bool, t Ticket, timeout time.Dura
 // timeout or holds a connection: at this process or, with a shared store, at
 // another. A client cannot be handed a fresh ticket over an
 // open connection, so a ticket that looks idle may not be.
-func (p *Pool) Carries(key Key) bool {
-	_, ok := p.lookup(key.ofTicket())
-	return ok
-}
+func (p *Pool) Carries(key Key) bool { return p.has(key.ofTicket()) }

@@ -19,6 +19,11 @@ func (p *Pool) Lookup(key Key) (Pin, bool) {
 	return p.pin(key, e), true
 }
 
+func (p *Pool) has(key Key) bool {
+	_, ok := p.lookup(key)
+	return ok
+}
+
 func (p *Pool) lookup(key Key) (entry, bool) {
 	s := p.tableOf(key).lock(key)
 	defer s.mu.Unlock()

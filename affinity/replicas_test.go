@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
@@ -346,4 +347,27 @@ func TestANewSessionOutranksAnEndFromAClockThatIsAhead(t *testing.T) {
 	if _, err := pool.Pick(t.Context(), affinity.Request{Key: key(1)}); err != nil || !f.pins[key(1)].Placed.After(ahead) {
 		t.Errorf("got %+v, %v", f.pins[key(1)], err)
 	}
+}
+
+func TestARisenEpochIsAtEveryReplicaBeforeThePodHearsOfIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, r := newFleet(2, ready(1)), affinity.Request{Key: key(1)}
+		epoch := func(i int) int64 {
+			f.replicas[i].SetEpochs(true)
+			c, err := f.replicas[i].Pick(t.Context(), r)
+			if err != nil {
+				t.Fatal(err)
+			}
+			return c.Epoch
+		}
+		first := epoch(0)
+		f.settle()
+		for _, state := range []affinity.State{affinity.NotReady, affinity.Ready} { // the other replica misses both
+			time.Sleep(time.Second)
+			f.replicas[0].Update(except(1, podName(0), state))
+		}
+		if second, other := epoch(0), epoch(1); second <= first || other != second {
+			t.Errorf("the epochs are %d, %d and then %d at the other replica", first, second, other)
+		}
+	})
 }

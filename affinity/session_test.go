@@ -158,3 +158,12 @@ func TestAPinnedPickWithEverythingOnAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations", n)
 	}
 }
+
+func TestAValueThatAnEarlierReleasePinnedTwiceMovesNeitherSession(t *testing.T) {
+	pool, value := newPool(ready(2), affinity.Options{}), []byte("7")
+	pool.Learn(t.Context(), affinity.LearnedKey(value), pool.Members()[0], 0)
+	pool.Learn(t.Context(), affinity.ValueKey(value), pool.Members()[1], 0)
+	if pool.KeyOf(value, true) != affinity.LearnedKey(value) || pool.KeyOf(value, false) != affinity.ValueKey(value) {
+		t.Error("one of them has the other's key")
+	}
+}

@@ -145,7 +145,7 @@ func (s *shard) insert(key Key, e entry) entry {
 	if s.entries == nil {
 		s.entries = map[Key]entry{}
 	}
-	if _, ok := s.ended[key]; ok && s.table.shared {
+	if _, ok := s.ended[key]; ok && s.table.shared || s.closing[key] > 0 {
 		e.flags |= unclosed
 	}
 	s.entries[key] = e
