@@ -16,13 +16,16 @@ type Load struct {
 	Pod string `json:"pod"`
 	// State is ready, draining, not-ready or gone.
 	State string `json:"state"`
-	// Sessions is the sum of Pins and Cookies.
+	// Sessions is the sum of Pins and Cookies, less the Aliases: pins that are further names of a session.
 	Sessions    int `json:"sessions"`
 	Pins        int `json:"pins"`
+	Aliases     int `json:"aliases,omitempty"`
 	Cookies     int `json:"cookies"`
 	Connections int `json:"connections"`
 	// IdleSeconds is the time since a session last used the pod, or -1 if none has.
 	IdleSeconds float64 `json:"idleSeconds"`
+	// Ended is set if the pod has been used, and only by sessions whose pins have all gone.
+	Ended bool `json:"ended,omitempty"`
 	// KnownSeconds is how far back that knowledge goes: the youngest replica's age.
 	KnownSeconds int `json:"knownSeconds"`
 	// Cordoned is set for a pod that drains only because its node is cordoned.
@@ -42,12 +45,14 @@ func unused(pod, state string) Load {
 func OfMember(m *affinity.Member) Load {
 	l := unused(m.Name(), m.Pod().State.String())
 	l.Pins, l.Cookies, l.Connections = m.Pins(), m.Tickets(), m.Connections()
-	l.Sessions = l.Pins + l.Cookies
+	l.Aliases = min(m.Aliases(), l.Pins) // they are read at different moments
+	l.Sessions = l.Pins - l.Aliases + l.Cookies
 	if l.Cordoned, l.HeldUntil = m.Pod().Cordoned, m.Pod().Leave.From; !l.HeldUntil.IsZero() {
 		l.HeldSeconds = int(max(time.Until(l.HeldUntil), 0).Seconds())
 	}
 	if used := m.LastUsed(); !used.IsZero() {
 		l.IdleSeconds = max(time.Since(used), 0).Truncate(100 * time.Millisecond).Seconds()
+		l.Ended = l.Pins == 0 && m.LastUsedWithoutPin().IsZero()
 	}
 	return l
 }
@@ -65,7 +70,7 @@ func Of(pools []*affinity.Pool, pod string) Load {
 
 // plus adds the pod's load in another pool.
 func (l Load) plus(other Load) Load {
-	l.Pins, l.Cookies = l.Pins+other.Pins, l.Cookies+other.Cookies
+	l.Pins, l.Aliases, l.Cookies = l.Pins+other.Pins, l.Aliases+other.Aliases, l.Cookies+other.Cookies
 	return l.with(other)
 }
 
@@ -76,7 +81,7 @@ func (l Load) uses(later time.Duration) Load {
 		if l.Connections > 0 {
 			l.IdleSeconds = 0
 		}
-		past.IdleSeconds = l.IdleSeconds + later.Seconds()
+		past.IdleSeconds, past.Ended = l.IdleSeconds+later.Seconds(), l.Ended && l.Connections == 0
 	}
 	return past
 }
@@ -84,13 +89,17 @@ func (l Load) uses(later time.Duration) Load {
 // Merge adds another replica's view of the pod. Replicas see many of the same
 // sessions, so the count is the least that it can be; it is zero only if all are.
 func (l Load) Merge(other Load) Load {
-	l.Pins, l.Cookies = max(l.Pins, other.Pins), max(l.Cookies, other.Cookies)
+	if other.Pins > l.Pins {
+		l.Pins, l.Aliases = other.Pins, other.Aliases
+	}
+	l.Cookies = max(l.Cookies, other.Cookies)
 	return l.with(other)
 }
 
 // with takes the state that admits more sessions, and the later use.
 func (l Load) with(other Load) Load {
-	l.Sessions = l.Pins + l.Cookies
+	l.Sessions = l.Pins - l.Aliases + l.Cookies
+	l.Ended = l.Pins == 0 && (l.Ended || other.Ended) && !l.mayBeInUse() && !other.mayBeInUse()
 	l.Connections += other.Connections
 	l.KnownSeconds = min(l.KnownSeconds, other.KnownSeconds)
 	l.Cordoned = l.Cordoned || other.Cordoned
@@ -106,10 +115,12 @@ func (l Load) with(other Load) Load {
 	return l
 }
 
+func (l Load) mayBeInUse() bool { return l.IdleSeconds >= 0 && !l.Ended }
+
 var admits = map[string]int{Gone: 0, affinity.NotReady.String(): 1, affinity.Draining.String(): 2, affinity.Ready.String(): 3}
 
 // Empty reports whether the pod takes no new sessions and has none left or, if
-// quiet is positive, none has used it for that long. A replica that has just
+// quiet is positive, none that may be live has used it for that long. A replica that has just
 // started counts no cookie session yet, so its word is not taken for quiet,
 // unless the pod could not serve one anyway.
 func (l Load) Empty(quiet time.Duration) bool {
@@ -117,7 +128,7 @@ func (l Load) Empty(quiet time.Duration) bool {
 		return false
 	}
 	if quiet <= 0 || l.State == affinity.NotReady.String() && l.Sessions == 0 && l.IdleSeconds < 0 {
-		return l.Sessions == 0
+		return l.Sessions == 0 && l.Pins == 0
 	}
-	return float64(l.KnownSeconds) >= quiet.Seconds() && (l.IdleSeconds < 0 || l.IdleSeconds >= quiet.Seconds())
+	return float64(l.KnownSeconds) >= quiet.Seconds() && (!l.mayBeInUse() || l.IdleSeconds >= quiet.Seconds())
 }
