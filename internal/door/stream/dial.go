@@ -111,7 +111,7 @@ func (c *call) dialNamedPod(ctx context.Context) (*net.TCPConn, error) {
 	if m.Pod().State == affinity.NotReady {
 		return nil, fmt.Errorf("pod %s is not ready", m.Name())
 	}
-	c.request, c.choice = affinity.Request{Mode: affinity.Keyless}, affinity.Choice{Member: m}
+	c.request, c.choice = affinity.Request{Mode: affinity.Direct}, affinity.Choice{Member: m}
 	return connect.Dial(ctx, m, c.Port, dialTimeout)
 }
 

@@ -78,6 +78,13 @@ func TestPassthroughRoutesBySNI(t *testing.T) {
 				r.Errorf("%q: got %q, want %q", name, got, want)
 			}
 		}
+		tickets := 0
+		for _, m := range r.pool.Members()[:2] {
+			tickets += m.Tickets()
+		}
+		if tickets != 2 {
+			r.Errorf("the two connections to named pods count as %d sessions", tickets)
+		}
 	})
 }
 

@@ -52,7 +52,6 @@ func (c *call) planStop() {
 		return
 	}
 	due, written := c.worker.pickStop(), int64(-1)
-	c.timer.Stop() // a call that starts with the stop is planned twice
 	c.timer.Init(c.worker.Loop, func() {
 		// A connection that is cut within a transfer must not seem to have reached its end.
 		before := written
