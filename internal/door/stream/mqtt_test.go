@@ -8,6 +8,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -196,4 +197,17 @@ func TestUnfinishedConnectPacketsTakeBoundedMemory(t *testing.T) {
 	}
 	process.Eventually(t, "the excess is refused", func() bool { return r.failures(tcp, overloaded) >= sent-fit })
 	r.brokerOf(0, connectPacket(4, "lamp"))
+}
+
+func TestASessionOnTCPEndsWithItsLastConnection(t *testing.T) {
+	r := newRig(t, Options{}, fastestEngine)
+	r.pool.Update(r.brokers(1))
+	s := streamTo(tcp)
+	s.Target.Policy = snapshot.Policy{Sources: []snapshot.Source{{Kind: snapshot.MQTT}}, EndsWithLastConnection: true}
+	r.apply(s)
+	r.brokerOf(0, connectPacket(4, "lamp"))
+	r.wantOpen(tcp, 0)
+	if pin, ok := r.pool.Lookup(affinity.ValueKey([]byte("lamp"))); ok && time.Until(pin.Expires) > 2*affinity.DefaultLinger {
+		t.Errorf("the pin lasts until %s", pin.Expires)
+	}
 }

@@ -42,7 +42,11 @@ func (p *Policy) Learns() bool { return slices.ContainsFunc(p.Sources, Source.Le
 
 // Request returns the pool request for a key under this policy.
 func (p *Policy) Request(key affinity.Key, mode affinity.Mode) affinity.Request {
-	return affinity.Request{Key: key, Mode: mode, Timeout: p.Timeout, OnFailure: p.OnFailure, Wait: p.Wait}
+	r := affinity.Request{Key: key, Mode: mode, Timeout: p.Timeout, OnFailure: p.OnFailure, Wait: p.Wait, CloseFirst: true}
+	if p.EndsWithLastConnection {
+		r.Linger = affinity.DefaultLinger
+	}
+	return r
 }
 
 // ForClient returns the pool request of a door that knows only the client's address.
