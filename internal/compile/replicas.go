@@ -34,7 +34,7 @@ func NeedStore(set *objects.Set, s *snapshot.Snapshot, dns bool) []finding.Findi
 			continue
 		}
 		severity, harm := finding.Warning, "they agree on the keys of %s only until its pods change"
-		if u.Policy.Learns() || balance[u.Pool] != (affinity.Balance{}) {
+		if u.Policy.Learns() || u.AppHeaders || balance[u.Pool] != (affinity.Balance{}) {
 			severity, harm = finding.Error, "the pod for a key of %s is known only to the replica that chose it"
 		}
 		findings = append(findings, finding.Finding{

@@ -89,7 +89,9 @@ func (e *Engine) compile() {
 		e.owners.Settled(result.Claims)
 		e.opts.Pools.Retain(namedPools(result))
 		for _, service := range result.Snapshot.Services {
-			e.opts.Pools.Pool(service.Pool).SetBalance(service.Balance)
+			pool := e.opts.Pools.Pool(service.Pool)
+			pool.SetBalance(service.Balance)
+			pool.SetEpochs(service.AppHeaders)
 		}
 	})
 	e.reads = reads

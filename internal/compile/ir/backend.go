@@ -61,7 +61,7 @@ func (s *Service) DescribePorts() string {
 // Target returns where a port of the Service leads. A number that the Service
 // does not list goes to that port of the pod if anyNumber is set, or if it lists none.
 func (all *Services) Target(s *Service, ref PortRef, protocol affinity.Protocol, anyNumber bool, at dialect.Field) (snapshot.Target, *finding.Finding) {
-	t := snapshot.Target{Pool: s.Pool, Policy: s.Policy, DrainTimeout: defaultDrainTimeout}
+	t := snapshot.Target{Pool: s.Pool, Policy: s.Policy, DrainTimeout: defaultDrainTimeout, AppHeaders: s.AppHeaders}
 	external := s.ExternalName != ""
 	if external && !all.allowExternal {
 		return t, all.report.Fail(dialect.CodeBackendRefused, at, fmt.Sprintf("Service %s is an ExternalName, which could point anywhere", s.Name),

@@ -25,6 +25,7 @@ const (
 	AnnotationEnds          = AnnotationPrefix + "ends"
 	AnnotationPlacement     = AnnotationPrefix + "placement"
 	AnnotationMaxSessions   = AnnotationPrefix + "max-sessions"
+	AnnotationAppHeaders    = AnnotationPrefix + "app-headers"
 	AnnotationListen        = AnnotationPrefix + "listen"
 	AnnotationProxyProtocol = AnnotationPrefix + "proxy-protocol"
 	AnnotationPodHost       = AnnotationPrefix + "pod-host"
@@ -62,6 +63,7 @@ var table = []annotation{
 	{name: AnnotationEnds, policy: sets(parseEnds, func(p *snapshot.Policy, last bool) { p.EndsWithLastConnection = last })},
 	{name: AnnotationPlacement, onService: sets(parsePlacement, func(s *ir.Service, v affinity.Placement) { s.Balance.Placement = v })},
 	{name: AnnotationMaxSessions, onService: sets(parseMaxSessions, func(s *ir.Service, n int) { s.Balance.MaxSessions = n })},
+	{name: AnnotationAppHeaders, onService: sets(dialect.ParseSwitch, func(s *ir.Service, on bool) { s.AppHeaders = on })},
 	{name: AnnotationProxyProtocol, onService: sets(parseProxyProtocol, func(s *ir.Service, v uint8) { s.ProxyProtocol = v }),
 		onPath: sets(parseProxyProtocol, func(p *ir.Path, v uint8) { p.ProxyProtocol = v })},
 	{name: AnnotationPassthrough, onPath: sets(dialect.ParseSwitch, func(p *ir.Path, on bool) { p.Passthrough = p.Passthrough || on })},

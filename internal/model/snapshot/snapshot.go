@@ -43,6 +43,8 @@ type Service struct {
 	Ports           []ServicePort
 	Policy          Policy
 	Balance         affinity.Balance
+	// AppHeaders says that the pods are told of their sessions, and may steer them.
+	AppHeaders bool
 }
 
 // A ServicePort is a port as clients of the Service see it.
@@ -63,6 +65,8 @@ type Target struct {
 	Pod *PodSelector
 	// DrainTimeout is how long open connections may go on after their pod has left the pool.
 	DrainTimeout time.Duration
+	// AppHeaders is that of the pool's [Service].
+	AppHeaders bool
 }
 
 // A Stream is one listening port of the stream door.

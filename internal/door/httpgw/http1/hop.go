@@ -22,6 +22,7 @@ type hop struct {
 	close, keepAlive, upgrades bool // options in Connection
 	trailers                   bool // TE: trailers
 	upgrade, keepAliveHint     []byte
+	forLimpet                  message.Header
 }
 
 type fieldKind uint8
@@ -34,6 +35,7 @@ const (
 	keepAlive
 	upgrade
 	te
+	forLimpet
 	otherHop
 )
 
@@ -49,6 +51,8 @@ var hopFields = func() (table [20][]knownField) {
 		{"Connection", connection}, {"Keep-Alive", keepAlive}, {"Upgrade", upgrade}, {"TE", te},
 		{"Proxy-Connection", otherHop}, {"Proxy-Authenticate", otherHop},
 		{"Proxy-Authorization", otherHop}, {"HTTP2-Settings", otherHop},
+		{message.LimpetAffinity, forLimpet}, {message.LimpetClaim, forLimpet},
+		{message.LimpetRelease, forLimpet}, {message.LimpetReplay, forLimpet},
 	} {
 		table[len(f.name)] = append(table[len(f.name)], f)
 	}
@@ -58,7 +62,11 @@ var hopFields = func() (table [20][]knownField) {
 func kindOf(name []byte) fieldKind {
 	if len(name) < len(hopFields) {
 		for _, known := range hopFields[len(name)] {
-			if name[0]|0x20 == known.name[0]|0x20 && (string(name) == known.name || is(name, known.name)) {
+			if name[0]|0x20 != known.name[0]|0x20 {
+				continue
+			}
+			// CGI and its heirs would read a client's Limpet_Affinity as Limpet's own.
+			if string(name) == known.name || is(name, known.name) || known.kind == forLimpet && message.SameName(string(name), known.name) {
 				return known.kind
 			}
 		}
@@ -103,6 +111,8 @@ func (p *hop) take(h message.Header) (message.Header, error) {
 			p.upgrade = value
 		case te:
 			p.trailers = p.trailers || hasItem(value, "trailers")
+		case forLimpet:
+			p.forLimpet = append(p.forLimpet, h[i])
 		case otherHop:
 		}
 	}

@@ -18,6 +18,8 @@ type Response struct {
 	Reason []byte
 	// Header has no Content-Length or hop-by-hop field.
 	Header message.Header
+	// ForLimpet has the fields in which a pod steers its sessions. They are never passed on.
+	ForLimpet message.Header
 	// ContentLength is as stated, even in answer to HEAD, or -1.
 	ContentLength int64
 	Chunked       bool
@@ -62,7 +64,7 @@ func (r *Response) Settle(http10 bool) error {
 	if p.chunked && http10 {
 		return errCoding
 	}
-	r.ContentLength, r.Chunked, r.Close = p.length, p.chunked, p.closes(http10)
+	r.ContentLength, r.Chunked, r.Close, r.ForLimpet = p.length, p.chunked, p.closes(http10), p.forLimpet
 	if r.Status == http.StatusSwitchingProtocols {
 		r.Upgrade = p.upgrade
 	}
@@ -108,10 +110,10 @@ func (r *Response) mayStateLength() bool {
 	return r.Status >= http.StatusOK && r.Status != http.StatusNoContent
 }
 
-// Clone returns a copy that points into no buffer.
+// Clone returns a copy of what is passed on. It points into no buffer.
 func (r *Response) Clone() *Response {
 	c := *r
-	c.Reason, c.Upgrade = bytes.Clone(r.Reason), bytes.Clone(r.Upgrade)
+	c.Reason, c.Upgrade, c.ForLimpet = bytes.Clone(r.Reason), bytes.Clone(r.Upgrade), nil
 	c.Header = make(message.Header, len(r.Header))
 	for i, f := range r.Header {
 		c.Header[i] = message.Field{Name: bytes.Clone(f.Name), Value: bytes.Clone(f.Value)}

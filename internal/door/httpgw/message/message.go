@@ -37,6 +37,14 @@ type Conn struct {
 	TLS   bool
 }
 
+// These fields pass only between Limpet and a pod.
+const (
+	LimpetAffinity = "Limpet-Affinity"
+	LimpetClaim    = "Limpet-Claim"
+	LimpetRelease  = "Limpet-Release"
+	LimpetReplay   = "Limpet-Replay"
+)
+
 // A Field is one line of a header.
 type Field struct{ Name, Value []byte }
 
