@@ -35,17 +35,17 @@ type Door struct {
 	node    Node
 	log     *slog.Logger
 	metrics *metrics
-	wake    chan struct{} // the sweeper has chores
+	wake    chan struct{} // the sweeper has tasks
 
 	mu     sync.Mutex
 	kernel *nf.Conn
 	// wanted is every Service, and served those that the kernel has accepted.
 	wanted, served map[string]*plan
 	hairpins       map[netip.Addr]int // how many served pods have each address
-	chores         map[string]chores
+	tasks          map[string]tasks
 	counters       map[string]uint64 // as last read
-	// trouble is why the table may not match served.
-	trouble error
+	// syncErr is why the table may not match served.
+	syncErr error
 	// generation is what the kernel's would be, had nobody else changed any table.
 	generation uint32
 }
@@ -59,7 +59,7 @@ func New(opts Options) (*Door, error) {
 	}
 	d := &Door{
 		node: opts.Node, log: opts.Log, wake: make(chan struct{}, 1), kernel: nf.NewConn(Table),
-		wanted: map[string]*plan{}, chores: map[string]chores{}, trouble: errNotStarted,
+		wanted: map[string]*plan{}, tasks: map[string]tasks{}, syncErr: errNotStarted,
 	}
 	d.metrics = newMetrics(opts.Metrics, d.counter)
 	return d, nil
@@ -82,11 +82,11 @@ func (d *Door) Apply(changes map[string]*snapshot.NodeService) {
 			after = append(after, d.wanted[name])
 		}
 	}
-	if d.trouble == nil && len(before)+len(after) == 0 {
+	if d.syncErr == nil && len(before)+len(after) == 0 {
 		d.countServices() // one that the kernel had refused may have gone
 		return
 	}
-	if d.trouble != nil || !d.update(before, after) {
+	if d.syncErr != nil || !d.update(before, after) {
 		d.rewrite()
 	}
 	d.metrics.updates.Observe(time.Since(start).Seconds())
@@ -96,10 +96,10 @@ func (d *Door) Apply(changes map[string]*snapshot.NodeService) {
 func (d *Door) Ready() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.trouble
+	return d.syncErr
 }
 
-// Run repairs the table and tends the pins until ctx ends.
+// Run repairs the table and maintains the pins until ctx ends.
 func (d *Door) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { d.guard(ctx) })
@@ -145,12 +145,12 @@ func (d *Door) countHairpins(plans []*plan, by int) (crossed []netip.Addr) {
 // rewrite starts from what the kernel has, whatever that is. It leaves out the
 // Services that the kernel refuses, so that they hold up no others.
 func (d *Door) rewrite() {
-	previous := d.trouble
-	switch d.trouble = d.tryRewrite(); {
-	case d.trouble == nil && previous != nil:
+	previous := d.syncErr
+	switch d.syncErr = d.tryRewrite(); {
+	case d.syncErr == nil && previous != nil:
 		d.log.Info("ready", "services", len(d.served))
-	case d.trouble != nil && (previous == nil || previous.Error() != d.trouble.Error()):
-		d.log.Error("the table cannot be written; trying again every second", "error", d.trouble)
+	case d.syncErr != nil && (previous == nil || previous.Error() != d.syncErr.Error()):
+		d.log.Error("the table cannot be written; trying again every second", "error", d.syncErr)
 	}
 }
 
@@ -227,11 +227,11 @@ func (d *Door) replace(before, after []*plan, tx nf.Transaction) {
 	}
 	for _, p := range after {
 		d.served[p.name] = p
-		d.assign(p.name, choresOf(old[p.name], p, created))
+		d.assign(p.name, tasksOf(old[p.name], p, created))
 		delete(old, p.name)
 	}
 	for name, p := range old {
-		d.assign(name, chores{removed: p})
+		d.assign(name, tasks{removed: p})
 		d.metrics.pins.DeleteLabelValues(name)
 	}
 	d.countServices()

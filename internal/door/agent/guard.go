@@ -8,9 +8,9 @@ import (
 
 const (
 	guardPeriod = time.Second
-	// auditThrift keeps reading the whole table to that fraction of the time. Every
+	// auditRestFactor keeps reading the whole table to that fraction of the time. Every
 	// commit of kube-proxy's makes it due, because generations are not per table.
-	auditThrift = 500
+	auditRestFactor = 500
 	// maxAuditGap bounds the time to a repair, and to another try of refused Services.
 	maxAuditGap = time.Minute
 )
@@ -40,8 +40,8 @@ func (d *Door) check(w *watch, now time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {
-	case errors.Is(d.trouble, errNotStarted):
-	case d.trouble != nil, len(d.served) < len(d.wanted) && now.After(w.nextTry):
+	case errors.Is(d.syncErr, errNotStarted):
+	case d.syncErr != nil, len(d.served) < len(d.wanted) && now.After(w.nextTry):
 		w.nextTry = now.Add(maxAuditGap)
 		d.rewrite()
 	case d.damaged(w, now):
@@ -69,6 +69,6 @@ func (d *Door) damaged(w *watch, now time.Time) bool {
 	start := time.Now()
 	have, err := d.kernel.Read()
 	intact := err != nil || have.Matches(d.node.whole(inOrder(d.served)))
-	w.suspect, w.nextAudit = err != nil, now.Add(min(maxAuditGap, auditThrift*time.Since(start)))
+	w.suspect, w.nextAudit = err != nil, now.Add(min(maxAuditGap, auditRestFactor*time.Since(start)))
 	return !intact
 }

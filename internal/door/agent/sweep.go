@@ -14,20 +14,20 @@ import (
 )
 
 const (
-	// sweepThrift makes the sweeper rest that many times as long as it has worked,
+	// sweepRestFactor makes the sweeper rest that many times as long as it has worked,
 	// up to maxRest, however large the conntrack table and short the timeouts.
-	sweepThrift, maxRest = 4, 5 * time.Second
+	sweepRestFactor, maxRest = 4, 5 * time.Second
 	// pinsPerCommit bounds the time for which the sweeper holds up an update, and
 	// the work that is lost when a packet changes a pin first.
 	pinsPerCommit = 512
 )
 
-// assign hands chores to the sweeper. The caller holds the lock.
-func (d *Door) assign(name string, c chores) {
-	if c == (chores{}) {
+// assign hands tasks to the sweeper. The caller holds the lock.
+func (d *Door) assign(name string, c tasks) {
+	if c == (tasks{}) {
 		return
 	}
-	d.chores[name] = d.chores[name].and(c)
+	d.tasks[name] = d.tasks[name].and(c)
 	select {
 	case d.wake <- struct{}{}:
 	default:
@@ -36,7 +36,7 @@ func (d *Door) assign(name string, c chores) {
 
 // A job is one Service's share of a sweep.
 type job struct {
-	chores
+	tasks
 	plan  *plan
 	calls map[nf.Family][]call
 }
@@ -68,11 +68,11 @@ func (d *Door) sweepForever(ctx context.Context) {
 			continue
 		}
 		err := s.sweep(jobs)
-		rest := sweepThrift * time.Since(start)
+		rest := sweepRestFactor * time.Since(start)
 		if err == nil {
 			failures = 0
 		} else if failures++; failures > 2 { // losing a race with packets now and then is normal
-			d.log.Warn("pins and flows cannot be tended; trying again", "error", err)
+			d.log.Warn("pins and flows cannot be updated; trying again", "error", err)
 			rest += time.Duration(failures) * minRefresh
 		}
 		select {
@@ -82,36 +82,36 @@ func (d *Door) sweepForever(ctx context.Context) {
 	}
 }
 
-// due takes the waiting chores, and adds the refreshes that fall between two times.
+// due takes the waiting tasks, and adds the refreshes that fall between two times.
 func (s sweeper) due(last, now time.Duration) (jobs []*job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.trouble != nil {
+	if s.syncErr != nil {
 		return nil
 	}
 	if now != last {
 		for name, p := range s.served {
 			if period := p.refreshPeriod(); now/period != last/period {
-				s.chores[name] = s.chores[name].and(chores{refresh: true})
+				s.tasks[name] = s.tasks[name].and(tasks{refresh: true})
 			}
 		}
 	}
-	for name, c := range s.chores {
-		j := &job{chores: c, plan: s.served[name], calls: map[nf.Family][]call{}}
+	for name, c := range s.tasks {
+		j := &job{tasks: c, plan: s.served[name], calls: map[nf.Family][]call{}}
 		if j.plan != nil {
 			j.removed = nil
 		} else {
-			j.plan, j.chores = c.removed, chores{removed: c.removed}
+			j.plan, j.tasks = c.removed, tasks{removed: c.removed}
 		}
 		if j.plan != nil {
 			jobs = append(jobs, j)
 		}
 	}
-	s.chores = map[string]chores{}
+	s.tasks = map[string]tasks{}
 	return jobs
 }
 
-// sweep puts back the chores that it could not finish.
+// sweep puts back the tasks that it could not finish.
 func (s sweeper) sweep(jobs []*job) (failed error) {
 	// Without flows, pins can still be dropped and given their new timeout.
 	noFlows := explain(s.findCalls(jobs))
@@ -119,7 +119,7 @@ func (s sweeper) sweep(jobs []*job) (failed error) {
 		err := s.finish(j)
 		if j.extend = 0; err != nil || noFlows != nil { // extending twice would be wrong
 			s.mu.Lock()
-			s.assign(j.plan.name, j.chores)
+			s.assign(j.plan.name, j.tasks)
 			s.mu.Unlock()
 			failed = err
 		}
@@ -217,11 +217,11 @@ func (s sweeper) finish(j *job) error {
 		s.mu.Unlock()
 		var o outcome
 		if p != nil && p.stacks[f] != nil {
-			o = p.stacks[f].review(p, j.chores, pins, j.calls[f])
+			o = p.stacks[f].review(p, j.tasks, pins, j.calls[f])
 		} else {
-			o = new(stack).review(j.plan, chores{}, nil, j.calls[f]) // no pod is left
+			o = new(stack).review(j.plan, tasks{}, nil, j.calls[f]) // no pod is left
 		}
-		if err := s.carryOut(old.pins, o); err != nil {
+		if err := s.apply(old.pins, o); err != nil {
 			return fmt.Errorf("%s: %w", j.plan.name, err)
 		}
 		total += len(pins) - len(o.drop)
@@ -234,8 +234,8 @@ func (s sweeper) finish(j *job) error {
 	return nil
 }
 
-// carryOut deletes flows first: it is their pins that show them to be a dead pod's.
-func (s sweeper) carryOut(pins nf.Set, o outcome) (err error) {
+// apply deletes flows first: it is their pins that show them to be a dead pod's.
+func (s sweeper) apply(pins nf.Set, o outcome) (err error) {
 	for _, f := range o.stale {
 		if err := s.reader.DeleteFlow(f); err != nil {
 			return err

@@ -117,7 +117,7 @@ func (d *Door) identify(x *exchange) {
 	}
 }
 
-// doubt believes a whole address from a trusted resolver even if it is in the trusted
+// doubt trusts a whole address from a trusted resolver even if it is in the trusted
 // range, which is often that of all pods.
 func (d *Door) doubt(x *exchange) clientaddr.Doubt {
 	switch subnet := x.asked.subnet; {

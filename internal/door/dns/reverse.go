@@ -19,8 +19,8 @@ type reverseIndex struct {
 	mu      sync.Mutex
 	zone    *zone
 	at      time.Time
-	indexed map[*roster]*listing
-	byAddr  map[netip.Addr][]*roster
+	indexed map[*podRecords]*listing
+	byAddr  map[netip.Addr][]*podRecords
 }
 
 // answerReverse reports whether the name is that of an address in the cluster.
@@ -47,7 +47,7 @@ func (d *Door) answerReverse(x *exchange, name string) bool {
 	return true
 }
 
-// reversed returns the address that a lower-case reverse name spells, or an invalid one.
+// reversed returns the address that a lower-case reverse name stands for, or an invalid one.
 func reversed(name string) (addr netip.Addr) {
 	if labels, ok := strings.CutSuffix(name, ".in-addr.arpa."); ok {
 		if addr, _ = netip.ParseAddr(labels); !addr.Is4() {
@@ -89,10 +89,10 @@ func (ix *reverseIndex) names(z *zone, addr netip.Addr) (names []string) {
 // update indexes anew the pools that have changed.
 func (ix *reverseIndex) update(z *zone) {
 	if ix.byAddr == nil {
-		ix.byAddr = map[netip.Addr][]*roster{}
+		ix.byAddr = map[netip.Addr][]*podRecords{}
 	}
 	old := ix.indexed
-	ix.zone, ix.indexed = z, make(map[*roster]*listing, len(z.headless))
+	ix.zone, ix.indexed = z, make(map[*podRecords]*listing, len(z.headless))
 	for _, r := range z.headless {
 		l := r.list()
 		if ix.indexed[r] = l; old[r] == l {
@@ -105,9 +105,9 @@ func (ix *reverseIndex) update(z *zone) {
 	}
 	for r, l := range old {
 		for addr := range l.byAddr {
-			rosters := ix.byAddr[addr]
-			i := slices.Index(rosters, r)
-			if ix.byAddr[addr] = slices.Delete(rosters, i, i+1); len(rosters) == 1 {
+			all := ix.byAddr[addr]
+			i := slices.Index(all, r)
+			if ix.byAddr[addr] = slices.Delete(all, i, i+1); len(all) == 1 {
 				delete(ix.byAddr, addr)
 			}
 		}

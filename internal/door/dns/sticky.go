@@ -10,9 +10,9 @@ import (
 	"limpet.dev/limpet/internal/limits/panics"
 )
 
-// patience is less than the two seconds after which CoreDNS would ask its
+// maxPickWait is less than the two seconds after which CoreDNS would ask its
 // fallback, and hand the client every pod.
-const patience = 1500 * time.Millisecond
+const maxPickWait = 1500 * time.Millisecond
 
 // answerClient answers with the client's own pod.
 func (d *Door) answerClient(x *exchange, s *service) {
@@ -46,7 +46,7 @@ func (d *Door) awaitPick(x *exchange, s *service, request affinity.Request) {
 	select {
 	case err := <-picked:
 		d.answerPick(x, choice, err)
-	case <-time.After(patience):
+	case <-time.After(maxPickWait):
 		d.answerPick(x, affinity.Choice{}, affinity.ErrUnavailable)
 	}
 }

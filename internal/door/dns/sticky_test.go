@@ -145,7 +145,7 @@ func TestAWaitingClientHoldsUpNoOther(t *testing.T) {
 func TestAWaitLongerThanAQueryStillEndsInAMove(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	own := r.strand(patience + time.Second)
+	own := r.strand(maxPickWait + time.Second)
 	var got string
 	process.Eventually(r, "the session moves", func() bool {
 		got = summary(r.ask("udp", from(client(0), query(stickyName, dns.TypeA))))

@@ -16,17 +16,17 @@ type zone struct {
 	services   map[string]*service // by name.namespace
 	namespaces map[string]bool
 	byAddr     map[netip.Addr]*service
-	headless   []*roster
+	headless   []*podRecords
 }
 
 type service struct {
 	*snapshot.Service
-	*roster
+	*podRecords
 	sticky bool
 }
 
-// A roster follows one Service's pool, from snapshot to snapshot.
-type roster struct {
+// podRecords follow one Service's pool, from snapshot to snapshot.
+type podRecords struct {
 	fqdn    string
 	pool    *affinity.Pool // nil for an ExternalName
 	all     bool           // pods are listed in every state
@@ -59,9 +59,9 @@ func (d *Door) newZone(services []snapshot.Service) *zone {
 			pool = d.opts.Pools.Pool(s.Pool)
 		}
 		if was := old.services[name]; was != nil && was.pool == pool && was.all == s.PublishNotReady {
-			s.roster = was.roster
+			s.podRecords = was.podRecords
 		} else {
-			s.roster = &roster{fqdn: name + ".svc." + d.domain, pool: pool, all: s.PublishNotReady, waiting: d.waiting.Share()}
+			s.podRecords = &podRecords{fqdn: name + ".svc." + d.domain, pool: pool, all: s.PublishNotReady, waiting: d.waiting.Share()}
 		}
 		z.services[name], z.namespaces[strings.ToLower(s.Namespace)] = s, true
 		for _, addr := range s.ClusterIPs {
@@ -69,14 +69,14 @@ func (d *Door) newZone(services []snapshot.Service) *zone {
 		}
 		if s.Headless && pool != nil {
 			s.sticky = s.Policy.Has(snapshot.ClientIP)
-			z.headless = append(z.headless, s.roster)
+			z.headless = append(z.headless, s.podRecords)
 		}
 	}
 	return z
 }
 
 // list returns the pool's listing, which is made on the first query after a change.
-func (r *roster) list() *listing {
+func (r *podRecords) list() *listing {
 	changed := r.pool.Changed()
 	if l := r.latest.Load(); l != nil && l.stale == changed {
 		return l
@@ -138,7 +138,7 @@ func dashed(addr netip.Addr) string {
 	return label
 }
 
-// undashed returns the address that a label spells, or an invalid one.
+// undashed returns the address that a label stands for, or an invalid one.
 func undashed(label string) netip.Addr {
 	if strings.ContainsAny(label, ".:%") {
 		return netip.Addr{}

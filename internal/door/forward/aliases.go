@@ -28,8 +28,8 @@ type aliasTable struct {
 }
 
 type alias struct {
-	pod       atomic.Pointer[Pod]
-	entrances []*entrance
+	pod        atomic.Pointer[Pod]
+	localPorts []*localPort
 }
 
 func (s *alias) podName() string { return s.pod.Load().Name }
@@ -144,14 +144,14 @@ func (g *aliasTable) assign(pod Pod, pods []Pod) (*alias, error) {
 	for _, port := range r.Ports {
 		e, err := g.bind(index, port)
 		if err != nil {
-			for _, e := range s.entrances {
+			for _, e := range s.localPorts {
 				e.close()
 			}
 			return nil, err
 		}
-		s.entrances = append(s.entrances, e)
+		s.localPorts = append(s.localPorts, e)
 	}
-	for _, e := range s.entrances {
+	for _, e := range s.localPorts {
 		r.door.accept(e, func(client *net.TCPConn) { r.serve(client, e.port, s) })
 	}
 	r.mu.Lock() // for the table
@@ -160,7 +160,7 @@ func (g *aliasTable) assign(pod Pod, pods []Pod) (*alias, error) {
 	return s, nil
 }
 
-func (g *aliasTable) bind(index int, port Port) (*entrance, error) {
+func (g *aliasTable) bind(index int, port Port) (*localPort, error) {
 	if g.shared && port.Local != 0 {
 		number := int(port.Local) + index*stride(g.route.Ports)
 		if number >= 1<<16 {
@@ -212,10 +212,10 @@ func (g *aliasTable) show(aliases []*alias) error {
 	err := r.door.hosts.set(r.ID, g.hostsLines(g.taken()))
 	rows := [][]string{{"POD", "ADDRESS"}}
 	for _, s := range aliases {
-		for _, e := range s.entrances {
+		for _, e := range s.localPorts {
 			console.forwarding(e, r.portOn(&s.pod.Load().Pod, e.port))
 		}
-		rows = append(rows, []string{s.podName(), localAddrs(s.entrances)})
+		rows = append(rows, []string{s.podName(), localAddrs(s.localPorts)})
 	}
 	for _, line := range align(rows) {
 		console.say("%s", line)
@@ -237,15 +237,15 @@ func (g *aliasTable) hostsLines(aliases []*alias) []string {
 	var lines []string
 	for _, s := range aliases {
 		if hosts := s.pod.Load().Hosts; !g.shared && len(hosts) > 0 {
-			lines = append(lines, s.entrances[0].addr().Addr().String()+" "+strings.Join(hosts, " "))
+			lines = append(lines, s.localPorts[0].addr().Addr().String()+" "+strings.Join(hosts, " "))
 		}
 	}
 	return lines
 }
 
-func localAddrs(entrances []*entrance) string {
+func localAddrs(localPorts []*localPort) string {
 	var addrs []string
-	for _, e := range entrances {
+	for _, e := range localPorts {
 		addrs = append(addrs, e.addr().String())
 	}
 	return strings.Join(addrs, " ")

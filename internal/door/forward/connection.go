@@ -13,10 +13,10 @@ import (
 const (
 	minPause = 50 * time.Millisecond
 	maxPause = 250 * time.Millisecond
-	// A sticky pod is given up after refusing for refusalPatience. It has longer
+	// A sticky pod is given up after refusing for refusalLimit. It has longer
 	// if only the way to it fails, as it does while a kubelet restarts.
-	refusalPatience = time.Second
-	tunnelPatience  = 5 * time.Second
+	refusalLimit = time.Second
+	tunnelLimit  = 5 * time.Second
 	// podsAtOnce is how many pods a connection tries before it pauses.
 	podsAtOnce = 3
 )

@@ -64,7 +64,7 @@ func (c *console) print(to io.Writer, text string) {
 func (c *console) say(format string, args ...any) { c.print(c.out, fmt.Sprintf(format, args...)) }
 
 // forwarding prints kubectl's lines, which scripts parse.
-func (c *console) forwarding(e *entrance, remote string) {
+func (c *console) forwarding(e *localPort, remote string) {
 	for _, l := range e.listeners {
 		c.say("Forwarding from %v -> %s", addrOf(l), remote)
 	}

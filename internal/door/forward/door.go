@@ -100,7 +100,7 @@ func (d *Door) open(ctx context.Context) error {
 
 // Addr returns where a target's port is forwarded from, both by their index.
 // It is not for a door with [Options.EachPod].
-func (d *Door) Addr(target, port int) netip.AddrPort { return d.routes[target].entrances[port].addr() }
+func (d *Door) Addr(target, port int) netip.AddrPort { return d.routes[target].localPorts[port].addr() }
 
 // Close ends every listener and connection, and restores the hosts file.
 func (d *Door) Close() error {
@@ -110,8 +110,8 @@ func (d *Door) Close() error {
 	return d.hosts.restore()
 }
 
-// accept hands serve each connection to an entrance, until the door closes.
-func (d *Door) accept(e *entrance, serve func(*net.TCPConn)) {
+// accept hands serve each connection to a local port, until the door closes.
+func (d *Door) accept(e *localPort, serve func(*net.TCPConn)) {
 	for _, l := range e.listeners {
 		d.running.Go(func() {
 			context.AfterFunc(d.life, func() { _ = l.Close() })

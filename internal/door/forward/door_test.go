@@ -79,7 +79,7 @@ func TestAPortThatHasWorkedIsWaitedFor(t *testing.T) {
 
 func TestAnOutageMovesNothingButALostNodeDoes(t *testing.T) {
 	t.Parallel()
-	c := start(t, Options{Wait: tunnelPatience + time.Second}, readyPods("a", "b")...)
+	c := start(t, Options{Wait: tunnelLimit + time.Second}, readyPods("a", "b")...)
 	pod := c.ask(dbPort)
 	c.locked(func() { c.broken["a"], c.broken["b"] = io.ErrUnexpectedEOF, io.ErrUnexpectedEOF })
 	expect(t, "during the outage", c.ask(dbPort), "")

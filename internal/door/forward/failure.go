@@ -26,11 +26,11 @@ func (c *connection) afterFailure(ctx context.Context, m *affinity.Member, err e
 	if c.since.IsZero() || c.route.sticky() && c.failing != m {
 		c.failing, c.since, c.others = m, time.Now(), nil
 	}
-	patience := tunnelPatience
+	limit := tunnelLimit
 	if refused(err) {
-		patience = refusalPatience
+		limit = refusalLimit
 	}
-	overdue := time.Since(c.since) >= patience
+	overdue := time.Since(c.since) >= limit
 
 	switch {
 	case c.alias != nil:

@@ -44,17 +44,17 @@ func parseAddresses(texts []string) ([]address, error) {
 	return addresses, nil
 }
 
-// An entrance is one local port, on one or more addresses.
-type entrance struct {
+// A localPort is one local port, on one or more addresses.
+type localPort struct {
 	port      Port
 	listeners []*net.TCPListener
 }
 
-func (e *entrance) addr() netip.AddrPort { return addrOf(e.listeners[0]) }
+func (e *localPort) addr() netip.AddrPort { return addrOf(e.listeners[0]) }
 
 func addrOf(l *net.TCPListener) netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() }
 
-func (e *entrance) close() {
+func (e *localPort) close() {
 	for _, l := range e.listeners {
 		_ = l.Close()
 	}
@@ -72,7 +72,7 @@ func privileged(err error) bool { return errors.Is(err, os.ErrPermission) || err
 
 // bind listens on the port at every address. Unlike kubectl it does not make do
 // with ::1 while another program has 127.0.0.1, and would get the clients.
-func bind(addresses []address, port Port) (*entrance, error) {
+func bind(addresses []address, port Port) (*localPort, error) {
 	for tries := 1; ; tries++ {
 		e, err := bindOnce(addresses, port)
 		if port.Local != 0 || !inUse(err) || tries == 10 { // a free port may be so at one address only
@@ -81,8 +81,8 @@ func bind(addresses []address, port Port) (*entrance, error) {
 	}
 }
 
-func bindOnce(addresses []address, port Port) (*entrance, error) {
-	e, number := &entrance{port: port}, port.Local
+func bindOnce(addresses []address, port Port) (*localPort, error) {
+	e, number := &localPort{port: port}, port.Local
 	var first error
 	for _, a := range addresses {
 		network := "tcp6"

@@ -17,11 +17,11 @@ const forEver = 10 * 365 * 24 * time.Hour
 // A route is one target's listeners and pods.
 type route struct {
 	Target
-	door      *Door
-	pool      *affinity.Pool
-	request   affinity.Request
-	entrances []*entrance
-	aliases   *aliasTable // instead of entrances, with EachPod
+	door       *Door
+	pool       *affinity.Pool
+	request    affinity.Request
+	localPorts []*localPort
+	aliases    *aliasTable // instead of localPorts, with EachPod
 
 	picking sync.Mutex // least-conn counts a connection before it picks the next
 	turn    int

@@ -33,7 +33,7 @@ func (r *route) listen(ctx context.Context) error {
 		if err != nil {
 			return explainBind(err, r.door.addresses, port)
 		}
-		r.entrances = append(r.entrances, e)
+		r.localPorts = append(r.localPorts, e)
 		r.door.accept(e, func(client *net.TCPConn) { r.serve(client, port, nil) })
 	}
 	return nil
@@ -58,7 +58,7 @@ func (r *route) announce(ctx context.Context, deadline time.Time) error {
 			return err
 		}
 	} else {
-		for _, e := range r.entrances {
+		for _, e := range r.localPorts {
 			r.door.console.forwarding(e, r.portOn(m.Pod(), e.port))
 		}
 		r.say("%s", r.choice(m, pods))

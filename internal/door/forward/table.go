@@ -23,7 +23,7 @@ func (d *Door) table() []string {
 func (r *route) table() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	title := fmt.Sprintf("%s on %s, %s", r.Name, localAddrs(r.entrances), r.door.opts.Balance)
+	title := fmt.Sprintf("%s on %s, %s", r.Name, localAddrs(r.localPorts), r.door.opts.Balance)
 	rows := [][]string{{"  POD", "STATUS", "OPEN", "TOTAL", "SENT", "RECEIVED"}}
 	if r.aliases != nil {
 		title = r.Name + ", each pod"
@@ -49,7 +49,7 @@ func (r *route) table() []string {
 		}
 		if r.aliases != nil {
 			if i := r.aliases.find(m.Name()); i >= 0 {
-				row = append(row, localAddrs(r.aliases.byIndex[i].entrances))
+				row = append(row, localAddrs(r.aliases.byIndex[i].localPorts))
 			}
 		}
 		rows = append(rows, row)

@@ -11,7 +11,7 @@ import (
 	"limpet.dev/limpet/internal/model/objects"
 )
 
-// How long a file must stay as it is before it is believed. Half a file is often
+// How long a file must stay as it is before it is accepted. Half a file is often
 // valid YAML, so the more it looks like one, the longer the wait.
 const (
 	settleGrown  = 50 * time.Millisecond
@@ -38,10 +38,10 @@ type file struct {
 	readAt time.Time   // zero if an event has come since
 
 	latest   *version          // the last that was read
-	due      time.Time         // when latest will be believed; zero once it is
+	due      time.Time         // when latest will be accepted; zero once it is
 	waiting  time.Time         // since when due has been set
 	good     *version          // the one whose objects are served
-	findings []finding.Finding // of the one that was last believed
+	findings []finding.Finding // of the one that was last accepted
 }
 
 func newFile(path string) *file { return &file{path: path, good: &version{}} }
@@ -124,8 +124,8 @@ func settleTime(good, next *version) time.Duration {
 	return settleGrown
 }
 
-// believe takes the latest version as what the user meant.
-func (f *file) believe() {
+// accept takes the latest version as what the user meant.
+func (f *file) accept() {
 	v := f.latest
 	f.due, f.findings = time.Time{}, v.findings
 	switch {

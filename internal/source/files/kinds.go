@@ -74,7 +74,7 @@ func (k kind) serves(apiVersion string) bool {
 }
 
 // kindOf looks up an object's kind. Other kinds, and those of the same name in
-// other groups, are none of Limpet's business; but what can only be a slip for
+// other groups, are none of Limpet's business; but what can only be a typo for
 // one of its own is an error, because skipping it would silently drop a route.
 func (d *decoder) kindOf(n *yaml.Node, meta typeMeta) (kind, bool) {
 	for _, k := range kinds {

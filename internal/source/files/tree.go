@@ -37,7 +37,7 @@ func (t *tree) start(now time.Time) (objects.Batch, error) {
 	var errs []error
 	for _, path := range t.order {
 		f := t.files[path]
-		f.believe()
+		f.accept()
 		for _, problem := range f.findings {
 			if problem.Severity == finding.Error {
 				errs = append(errs, errors.New(problem.String()))
@@ -56,7 +56,7 @@ func (t *tree) poll(now time.Time) (objects.Batch, bool) {
 	for path, f := range t.files {
 		if !f.due.IsZero() && !now.Before(f.due) {
 			news = true
-			if f.believe(); f.latest.removed {
+			if f.accept(); f.latest.removed {
 				delete(t.files, path)
 			}
 		}
@@ -67,7 +67,7 @@ func (t *tree) poll(now time.Time) (objects.Batch, bool) {
 	return t.batch()
 }
 
-// untilDue is how long it is until a waiting file will be believed, at most limit.
+// untilDue is how long it is until a waiting file will be accepted, at most limit.
 func (t *tree) untilDue(now time.Time, limit time.Duration) time.Duration {
 	for _, f := range t.files {
 		if !f.due.IsZero() {
@@ -118,7 +118,7 @@ func within(path, dir string) bool {
 	return err == nil && fs.ValidPath(filepath.ToSlash(relative))
 }
 
-// batch returns how the believed files differ from what was last sent.
+// batch returns how the accepted files differ from what was last sent.
 func (t *tree) batch() (objects.Batch, bool) {
 	var all []objects.Change
 	var findings []finding.Finding

@@ -72,7 +72,7 @@ func (w *watched) after(d time.Duration, want string) {
 		f.readAt = time.Time{}
 	}
 	if batch, news := w.poll(w.now); news {
-		w.t.Fatalf("believed at once: %s", summary(batch))
+		w.t.Fatalf("accepted at once: %s", summary(batch))
 	}
 	w.now = w.now.Add(d)
 	got := nothing
@@ -123,7 +123,7 @@ func TestAFileThatNeverRestsTakesEffect(t *testing.T) {
 			return
 		}
 	}
-	t.Error("no change was believed")
+	t.Error("no change was accepted")
 }
 
 func TestSaveByRenamingTheOldFile(t *testing.T) {

@@ -27,31 +27,31 @@ type Client struct {
 	end        context.CancelCauseFunc
 
 	mu   sync.Mutex
-	pods map[Pod]*stock
+	pods map[Pod]*pool
 }
 
 // NewClient returns a client that calls config for each new tunnel, so that
 // credentials can change.
 func NewClient(config func() *rest.Config) *Client {
-	c := &Client{upgrader: upgrader{config: config}, pingPeriod: defaultPingPeriod, pods: map[Pod]*stock{}}
+	c := &Client{upgrader: upgrader{config: config}, pingPeriod: defaultPingPeriod, pods: map[Pod]*pool{}}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	return c
 }
 
 // Dial is the function [Dial] over a tunnel that may have been used before.
 func (c *Client) Dial(ctx context.Context, pod Pod, port uint16) (*Conn, error) {
-	s := c.stockOf(pod)
+	s := c.poolOf(pod)
 	for {
 		l, used, err := s.take(ctx)
 		if err != nil {
 			return nil, err
 		}
 		// An idle tunnel may have died since its last ping, as when a laptop sleeps.
-		patience, cause := openTimeout, errTimeout
+		timeout, cause := openTimeout, errTimeout
 		if used {
-			patience, cause = max(time.Second, 2*l.handshake), errStale
+			timeout, cause = max(time.Second, 2*l.handshake), errStale
 		}
-		attempt, cancel := context.WithTimeoutCause(ctx, patience, cause)
+		attempt, cancel := context.WithTimeoutCause(ctx, timeout, cause)
 		conn, err := l.connect(attempt, port)
 		cancel()
 		if err == nil || ctx.Err() != nil || !used {
@@ -64,7 +64,7 @@ func (c *Client) Dial(ctx context.Context, pod Pod, port uint16) (*Conn, error) 
 // Reach opens a new tunnel to the pod, which shows that the API server, the
 // credentials and the pod's node all work, and keeps it for the next dial.
 func (c *Client) Reach(ctx context.Context, pod Pod) error {
-	s := c.stockOf(pod)
+	s := c.poolOf(pod)
 	l, err := s.open(ctx)
 	if err == nil {
 		s.keep(l)
@@ -87,12 +87,12 @@ func (c *Client) Forget(pod Pod) {
 // Close closes every tunnel, and so every connection.
 func (c *Client) Close() { c.end(errRetired) }
 
-func (c *Client) stockOf(pod Pod) *stock {
+func (c *Client) poolOf(pod Pod) *pool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.pods[pod]
 	if s == nil {
-		s = &stock{client: c, pod: pod}
+		s = &pool{client: c, pod: pod}
 		s.life, s.end = context.WithCancelCause(c.life)
 		c.pods[pod] = s
 	}

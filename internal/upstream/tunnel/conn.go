@@ -28,7 +28,7 @@ type Conn struct {
 	// These belong to the link's reader.
 	replies   int
 	errorDone bool
-	verdict   error // how the data stream ended
+	dataEnd   error // how the data stream ended
 
 	writing     sync.Mutex
 	writeClosed bool

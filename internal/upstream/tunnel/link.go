@@ -30,13 +30,6 @@ var (
 	errSilent  = errors.New("the tunnel stopped answering pings")
 )
 
-// A keeper holds links while no connection owns them.
-type keeper interface {
-	keep(*link)
-	// withdraw takes a link back, unless it has been given out again.
-	withdraw(*link) bool
-}
-
 // A link is one tunnel. Its reader and its pinger end when it is killed.
 //
 // One connection owns it at a time. But container runtimes keep a connection
@@ -49,7 +42,7 @@ type link struct {
 	handshake time.Duration
 	// reachable asks, by another tunnel, whether the way to the pod is open.
 	reachable func(context.Context) bool
-	keeper    keeper // never called under mu; nil if the link is retiring from the start
+	pool      *pool // never called under mu; nil if the link is retiring from the start
 
 	life context.Context
 	end  context.CancelCauseFunc
@@ -122,7 +115,7 @@ func (l *link) yield(c *Conn) {
 	}
 	l.mu.Unlock()
 	if free {
-		l.keeper.keep(l)
+		l.pool.keep(l)
 	}
 }
 
@@ -156,7 +149,7 @@ func (l *link) newConn() *Conn {
 	c := &Conn{link: l, errorID: l.nextID, dataID: l.nextID + 2, accepted: make(chan struct{})}
 	c.changed.L = &l.mu
 	l.conns[c.errorID], l.owner = c, c
-	if l.nextID += 4; l.nextID > maxStreamID || l.keeper == nil {
+	if l.nextID += 4; l.nextID > maxStreamID || l.pool == nil {
 		l.retiring = errRetired
 	}
 	return c

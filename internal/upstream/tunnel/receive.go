@@ -14,14 +14,14 @@ const (
 	// sharedReadAhead applies while other connections would have to wait too.
 	// Past it, parked connections are ended rather than stalled.
 	sharedReadAhead = 16 << 20
-	// verdictWait is how long the end of the data waits for the error stream to
+	// errorWait is how long the end of the data waits for the error stream to
 	// say whether it was a clean one. Servers end both together.
-	verdictWait = 2 * time.Second
+	errorWait = 2 * time.Second
 )
 
 var (
-	errReset   = errors.New("the node reset the connection")
-	errCrowded = errors.New("the connection was half closed, and its tunnel was needed")
+	errReset        = errors.New("the node reset the connection")
+	errTunnelNeeded = errors.New("the connection was half closed, and its tunnel was needed")
 )
 
 // Read reads the wire for readFrames, and keeps the pinger informed.
@@ -118,7 +118,7 @@ func (c *Conn) mustWait() bool {
 	l := c.link
 	if l.owner == nil { // parked, but its answer was not over after all
 		l.mu.Unlock()
-		withdrawn := l.keeper.withdraw(l)
+		withdrawn := l.pool.withdraw(l)
 		l.mu.Lock()
 		if withdrawn || l.owner == nil && l.retiring != nil {
 			l.owner = c
@@ -132,7 +132,7 @@ func (c *Conn) mustWait() bool {
 	}
 	for _, other := range l.conns {
 		if other != l.owner && (other == c || c == l.owner) {
-			other.endLocked(errCrowded)
+			other.endLocked(errTunnelNeeded)
 			other.abortLocked()
 		}
 	}
@@ -142,18 +142,18 @@ func (c *Conn) mustWait() bool {
 func (c *Conn) takeEnd(f frame) {
 	if f.id == c.errorID {
 		c.errorDone = true
-	} else if c.verdict = io.EOF; f.kind == resetFrame {
-		c.verdict = errReset
+	} else if c.dataEnd = io.EOF; f.kind == resetFrame {
+		c.dataEnd = errReset
 	}
-	switch verdict := c.verdict; {
-	case verdict == nil:
+	switch dataEnd := c.dataEnd; {
+	case dataEnd == nil:
 	case c.errorDone:
 		c.finish()
 	default:
-		time.AfterFunc(verdictWait, func() {
+		time.AfterFunc(errorWait, func() {
 			c.link.mu.Lock()
 			defer c.link.mu.Unlock()
-			c.endLocked(verdict)
+			c.endLocked(dataEnd)
 		})
 	}
 }
@@ -178,6 +178,6 @@ func (c *Conn) finish() {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	c.endLocked(c.verdict)
+	c.endLocked(c.dataEnd)
 	c.detachLocked()
 }

@@ -20,8 +20,8 @@ type Conn struct {
 }
 
 const (
-	// kernelPatience only keeps a lost answer from hanging the caller for ever.
-	kernelPatience = time.Minute
+	// kernelTimeout only keeps a lost answer from hanging the caller for ever.
+	kernelTimeout = time.Minute
 	// receiveSize is as much as the kernel puts in one part of a dump.
 	receiveSize = 64 << 10
 	// smallBatch fits in any socket's default send buffer.
@@ -51,7 +51,7 @@ func (c *Conn) exchange(talk func(*netlink.Conn) error) (err error) {
 		// Otherwise an error quotes its whole request. Without it, errors are still errors.
 		_ = c.socket.SetOption(netlink.CapAcknowledge, true)
 	}
-	if err = c.socket.SetDeadline(time.Now().Add(kernelPatience)); err == nil {
+	if err = c.socket.SetDeadline(time.Now().Add(kernelTimeout)); err == nil {
 		err = talk(c.socket)
 	}
 	if err != nil {

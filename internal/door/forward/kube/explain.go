@@ -22,8 +22,8 @@ func denied(err error) string {
 	return fmt.Sprintf("%v; forwarding needs get on the target, list on pods and create on pods/portforward", err)
 }
 
-// trouble says what is wrong between the user and the API server.
-func (c *Cluster) trouble(err error) string {
+// describeError says what is wrong between the user and the API server.
+func (c *Cluster) describeError(err error) string {
 	var transport *url.Error
 	switch {
 	case apierrors.IsForbidden(err):
@@ -39,7 +39,7 @@ func (c *Cluster) trouble(err error) string {
 // explain says why a target cannot be read and, as far as the user may see, what there is instead.
 func (c *Cluster) explain(ctx context.Context, r Request, err error) error {
 	if !apierrors.IsNotFound(err) {
-		return errors.New(c.trouble(err))
+		return errors.New(c.describeError(err))
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

@@ -123,7 +123,7 @@ func (s *source) Watch(ctx context.Context, update func([]forward.Pod), notice f
 				notice("the API server answers again")
 			}
 		case !failing:
-			notice(s.cluster.trouble(err) + "; trying again, with the pods last seen")
+			notice(s.cluster.describeError(err) + "; trying again, with the pods last seen")
 		}
 		failing = err != nil
 	}

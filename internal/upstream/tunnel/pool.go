@@ -16,8 +16,8 @@ const (
 	idleTime = 90 * time.Second
 )
 
-// A stock is one pod's unused tunnels, and the dials that wait for one.
-type stock struct {
+// A pool is one pod's unused tunnels, and the dials that wait for one.
+type pool struct {
 	client *Client
 	pod    Pod
 	life   context.Context
@@ -40,7 +40,7 @@ type opened struct {
 	err  error
 }
 
-func (s *stock) open(ctx context.Context) (*link, error) {
+func (s *pool) open(ctx context.Context) (*link, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, errTimeout)
 	defer cancel()
 	l, err := s.client.upgrader.open(ctx, s.pod)
@@ -55,24 +55,24 @@ func (s *stock) open(ctx context.Context) (*link, error) {
 			s.dropIdle()
 		}
 	})
-	l.keeper = s
+	l.pool = s
 	l.start(s.client.pingPeriod)
 	return l, nil
 }
 
 // take returns an idle tunnel, or else the first to be opened or freed.
-func (s *stock) take(ctx context.Context) (l *link, used bool, err error) {
+func (s *pool) take(ctx context.Context) (l *link, used bool, err error) {
 	s.mu.Lock()
 	s.prune()
 	if last := len(s.idle) - 1; last >= 0 {
 		l = s.remove(last)
-		s.restock()
+		s.refill()
 		s.mu.Unlock()
 		return l, true, nil
 	}
 	waiter := make(chan opened, 1)
 	s.waiters = append(s.waiters, waiter)
-	s.restock()
+	s.refill()
 	s.mu.Unlock()
 
 	select {
@@ -90,11 +90,11 @@ func (s *stock) take(ctx context.Context) (l *link, used bool, err error) {
 	return nil, false, context.Cause(ctx)
 }
 
-// restock opens a tunnel for each waiter, and one to spare.
-func (s *stock) restock() {
+// refill opens a tunnel for each waiter, and one to spare.
+func (s *pool) refill() {
 	for s.opening < min(len(s.waiters)+1-len(s.idle), maxOpening) {
 		s.opening++
-		go func() { // ends with the stock
+		go func() { // ends with the pool
 			l, err := s.open(s.life)
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -107,19 +107,19 @@ func (s *stock) restock() {
 				return
 			}
 			if s.put(opened{link: l}); len(s.waiters) > 0 {
-				s.restock()
+				s.refill()
 			}
 		}()
 	}
 }
 
-func (s *stock) keep(l *link) {
+func (s *pool) keep(l *link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.put(opened{link: l, used: true})
 }
 
-func (s *stock) put(o opened) {
+func (s *pool) put(o opened) {
 	switch l := o.link; {
 	case len(s.waiters) > 0:
 		s.waiters[0] <- o
@@ -131,14 +131,15 @@ func (s *stock) put(o opened) {
 	}
 }
 
-func (s *stock) withdraw(l *link) bool {
+// withdraw takes a link back, unless it has been given out again.
+func (s *pool) withdraw(l *link) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i := s.index(l)
 	return i >= 0 && s.remove(i) == l
 }
 
-func (s *stock) expire(l *link) {
+func (s *pool) expire(l *link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.prune()
@@ -151,7 +152,7 @@ func (s *stock) expire(l *link) {
 	}
 }
 
-func (s *stock) dropIdle() {
+func (s *pool) dropIdle() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(s.idle) > 0 {
@@ -160,7 +161,7 @@ func (s *stock) dropIdle() {
 }
 
 // prune removes the tunnels that have died or been retired while idle.
-func (s *stock) prune() {
+func (s *pool) prune() {
 	for i := len(s.idle) - 1; i >= 0; i-- {
 		if !s.idle[i].usable() {
 			s.remove(i)
@@ -168,11 +169,11 @@ func (s *stock) prune() {
 	}
 }
 
-func (s *stock) index(l *link) int {
+func (s *pool) index(l *link) int {
 	return slices.IndexFunc(s.idle, func(e idleLink) bool { return e.link == l })
 }
 
-func (s *stock) remove(i int) *link {
+func (s *pool) remove(i int) *link {
 	e := s.idle[i]
 	e.expiry.Stop()
 	s.idle = slices.Delete(s.idle, i, i+1)

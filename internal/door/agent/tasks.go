@@ -11,8 +11,8 @@ import (
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
-// chores are what the kernel cannot do for a Service by itself.
-type chores struct {
+// tasks are what the kernel cannot do for a Service by itself.
+type tasks struct {
 	// refresh counts open connections as use of their pins.
 	refresh bool
 	// purge drops the pins and UDP flows of pods that have gone.
@@ -26,15 +26,15 @@ type chores struct {
 	removed *plan
 }
 
-func (c chores) and(o chores) chores {
-	return chores{c.refresh || o.refresh, c.purge || o.purge, c.adopt || o.adopt, c.extend + o.extend, cmp.Or(o.removed, c.removed)}
+func (c tasks) and(o tasks) tasks {
+	return tasks{c.refresh || o.refresh, c.purge || o.purge, c.adopt || o.adopt, c.extend + o.extend, cmp.Or(o.removed, c.removed)}
 }
 
-// choresOf says what a change leaves to do. created has the names of new sets.
-func choresOf(old, p *plan, created map[string]bool) (c chores) {
+// tasksOf says what a change leaves to do. created has the names of new sets.
+func tasksOf(old, p *plan, created map[string]bool) (c tasks) {
 	for f, s := range p.stacks {
 		c.adopt = c.adopt || created[s.pins.Name]
-		c.purge = c.purge || old == nil || old.stacks[f] == nil || s.strands(old.stacks[f])
+		c.purge = c.purge || old == nil || old.stacks[f] == nil || s.invalidates(old.stacks[f])
 	}
 	if old != nil && old.timeout != p.timeout {
 		c.refresh, c.extend = true, max(0, p.timeout-old.timeout)
@@ -42,8 +42,8 @@ func choresOf(old, p *plan, created map[string]bool) (c chores) {
 	return c
 }
 
-// strands reports whether pins or flows that suited the old stack may not suit this one.
-func (s *stack) strands(old *stack) bool {
+// invalidates reports whether pins or flows that suited the old stack may not suit this one.
+func (s *stack) invalidates(old *stack) bool {
 	for at, t := range old.servers {
 		if s.servers[at] != t {
 			return true
@@ -85,15 +85,15 @@ type call struct {
 	port string
 }
 
-// An outcome is what the chores come to for one stack.
+// An outcome is what the tasks come to for one stack.
 type outcome struct {
 	stale []nf.Flow
 	// drop and renew are pins. Those to renew have their new life, and may be new.
 	drop, renew []nf.Element
 }
 
-// review decides the chores, given the stack's pins and open flows.
-func (s *stack) review(p *plan, c chores, pins map[netip.Addr]nf.Element, calls []call) (o outcome) {
+// review decides the tasks, given the stack's pins and open flows.
+func (s *stack) review(p *plan, c tasks, pins map[netip.Addr]nf.Element, calls []call) (o outcome) {
 	// A connection may close just before the next refresh, and its pin is owed a full timeout from then.
 	busyLife := p.timeout + p.refreshPeriod()
 	busy := map[netip.Addr]bool{}
