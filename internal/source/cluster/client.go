@@ -34,14 +34,6 @@ type client struct {
 	dynamic  dynamic.Interface
 	metadata metadata.Interface
 	versions *discovery
-	labels   string // selects among Kubernetes' own kinds
-}
-
-// selecting returns the same client, limited to objects with these labels.
-func (c *client) selecting(labels string) *client {
-	limited := *c
-	limited.labels = labels
-	return &limited
 }
 
 // newClient limits requests to qps a second, or not at all if that is negative.
@@ -125,18 +117,17 @@ func (c *client) lister(s scope, resource schema.GroupVersionResource) *cache.Li
 	default:
 		api = c.typed.CoreV1().RESTClient()
 	}
-	return listWatch(builtIn{api, s, c.labels})
+	return listWatch(builtIn{api, s})
 }
 
 // builtIn lists any of Kubernetes' own kinds, as its Go type.
 type builtIn struct {
 	api rest.Interface
 	scope
-	labels string
 }
 
 func (b builtIn) request(options metav1.ListOptions) *rest.Request {
-	options.LabelSelector = b.labels
+	options.LabelSelector, options.FieldSelector = b.labels, b.fields
 	return b.api.Get().UseProtobufAsDefault().NamespaceIfScoped(b.namespace, b.namespace != "").
 		Resource(b.resource.Resource).VersionedParams(&options, scheme.ParameterCodec)
 }

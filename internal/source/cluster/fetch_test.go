@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"path"
@@ -38,7 +39,7 @@ func TestOnlyAFaultOfTheWholeServerKeepsAReplicaWaiting(t *testing.T) {
 		"the server is overloaded": {"200", "429", true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			in := newInbox(orDiscard(nil))
+			in := newInbox(slog.New(slog.DiscardHandler))
 			f := newFetcher(c, scope{kind: secrets}, in)
 			defer f.queue.ShutDown()
 			other, failing := objects.Secret.Ref("a", test.other), objects.Secret.Ref("b", test.failing)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -8,12 +9,14 @@ import (
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 
+	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -41,10 +44,9 @@ type sink interface {
 
 // A follower lists and watches one scope, for ever.
 type follower struct {
-	client   *client
-	scope    scope
-	selector string // of fields
-	sink     sink
+	client *client
+	scope  scope
+	sink   sink
 }
 
 func (f follower) run(ctx context.Context) {
@@ -71,7 +73,6 @@ func (f follower) follow(ctx context.Context, resource schema.GroupVersionResour
 	api := f.client.lister(f.scope, resource)
 	reflector := cache.NewReflectorWithOptions(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			options.FieldSelector = f.selector
 			list, err := api.ListWithContext(ctx, options)
 			if err != nil {
 				f.observe(ctx, "list", err)
@@ -79,7 +80,6 @@ func (f follower) follow(ctx context.Context, resource schema.GroupVersionResour
 			return list, err
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			options.FieldSelector = f.selector
 			w, err := api.WatchWithContext(ctx, options)
 			// A server that refuses to stream a list is asked for a plain one next.
 			if err == nil || options.SendInitialEvents == nil || !answered(err) {
@@ -157,4 +157,24 @@ func (s reflectorStore) Replace(items []any, version string) error {
 
 func (s reflectorStore) Transformer() cache.TransformFunc {
 	return func(item any) (any, error) { return trimmed(item), nil }
+}
+
+// followOne reports one object at once and after each change, and nil while there is none.
+func (c *client) followOne(ctx context.Context, k kind, ref finding.Ref, seen oneSink) {
+	k.fields = fields.OneTermEqualSelector("metadata.name", ref.Name).String()
+	follower{c, scope{kind: k, namespace: ref.Namespace}, seen}.run(ctx)
+}
+
+type oneSink func(objects.Object, error)
+
+func (s oneSink) put(o objects.Object)  { s(o, nil) }
+func (s oneSink) remove(objects.Object) { s(nil, nil) }
+func (s oneSink) reached(string)        {}
+
+func (s oneSink) replace(all []objects.Object, _ string) { s(cmp.Or(all...), nil) }
+
+func (s oneSink) failing(err error) {
+	if err != nil {
+		s(nil, err)
+	}
 }

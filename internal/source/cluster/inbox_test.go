@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -12,7 +13,7 @@ import (
 )
 
 func TestInbox(t *testing.T) {
-	in := newInbox(orDiscard(nil))
+	in := newInbox(slog.New(slog.DiscardHandler))
 	change := func(name string) { in.update(func() { in.add(objects.Pod.Ref("a", name), new(corev1.Pod)) }) }
 	expect := func(want string) {
 		t.Helper()
@@ -44,7 +45,7 @@ func TestInbox(t *testing.T) {
 }
 
 func TestOnlyNewlyNamedSecretsAreWaitedFor(t *testing.T) {
-	in := newInbox(orDiscard(nil))
+	in := newInbox(slog.New(slog.DiscardHandler))
 	f := newFetcher(nil, scope{kind: fetchedKinds[0]}, in)
 	defer f.queue.ShutDown()
 	s := &Source{inbox: in, fetchers: []*fetcher{f}}

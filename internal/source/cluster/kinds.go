@@ -23,8 +23,8 @@ type kind struct {
 	workload bool
 	// fetched marks those that are read one by one, when they are in use.
 	fetched bool
-	// only, if set, selects by fields the few objects that matter. Limpet can do without such a kind.
-	only string
+	// fields, if set, selects the few objects that matter. Limpet can do without such a kind.
+	fields string
 }
 
 func (k kind) custom() bool { return k.resource.Version == "" }
@@ -47,7 +47,7 @@ var kinds = []kind{
 	{name: string(objects.EndpointSlice), resource: discoveryv1.SchemeGroupVersion.WithResource("endpointslices")},
 	{name: string(objects.Pod), resource: corev1.SchemeGroupVersion.WithResource("pods")},
 	{name: string(objects.Namespace), resource: corev1.SchemeGroupVersion.WithResource("namespaces"), clusterScoped: true},
-	{name: string(objects.Node), resource: corev1.SchemeGroupVersion.WithResource("nodes"), clusterScoped: true, only: "spec.unschedulable=true"},
+	{name: string(objects.Node), resource: corev1.SchemeGroupVersion.WithResource("nodes"), clusterScoped: true, fields: "spec.unschedulable=true"},
 	{name: string(objects.Ingress), resource: networkingv1.SchemeGroupVersion.WithResource("ingresses")},
 	{name: string(objects.IngressClass), resource: networkingv1.SchemeGroupVersion.WithResource("ingressclasses"), clusterScoped: true},
 	{name: string(objects.Deployment), resource: appsv1.SchemeGroupVersion.WithResource("deployments"), workload: true},
@@ -85,13 +85,14 @@ func kindNamed(name string) (kind, bool) {
 type scope struct {
 	kind
 	namespace string
+	labels    string // selects among the objects of one of Kubernetes' own kinds
 	// unasked is set for what lies outside the one namespace that Limpet was given:
 	// it is read if the rights happen to be there.
 	unasked bool
 }
 
 // required says whether Limpet refuses to start without the right to read it.
-func (s scope) required() bool { return !s.custom() && !s.workload && !s.unasked && s.only == "" }
+func (s scope) required() bool { return !s.custom() && !s.workload && !s.unasked && s.fields == "" }
 
 func (o Options) scopes() ([]scope, error) {
 	for _, name := range o.Kinds {

@@ -25,7 +25,7 @@ func Load(ctx context.Context, config *rest.Config, options Options) (objects.Ba
 	ctx = logr.NewContext(ctx, logr.Discard())
 	var batch objects.Batch
 	for _, scope := range s.scopes {
-		if scope.only != "" { // which pods take new sessions just now is no part of a check
+		if scope.fields != "" { // which pods take new sessions just now is no part of a check
 			continue
 		}
 		resource, err := s.client.versions.resolve(ctx, scope.kind)

@@ -90,17 +90,11 @@ func (m *mirror) drop(ref finding.Ref) {
 
 func (m *mirror) advance(version string) {
 	if m.scope.name == string(objects.EndpointSlice) {
-		m.inbox.version, m.inbox.news = parseVersion(version), true
+		m.inbox.version, m.inbox.news = 0, true
+		if n, err := strconv.ParseUint(version, 10, 64); err == nil { // not every server's versions are numbers
+			m.inbox.version = n
+		}
 	}
-}
-
-// parseVersion returns zero, for no version, from a server whose versions are not numbers.
-func parseVersion(version string) uint64 {
-	n, err := strconv.ParseUint(version, 10, 64)
-	if err != nil {
-		return 0
-	}
-	return n
 }
 
 func (m *mirror) failing(err error) {

@@ -3,13 +3,11 @@ package cluster
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
@@ -57,10 +55,14 @@ func (o *Owners) Load(ctx context.Context) (ownership.Stored, error) {
 
 // Follow implements [ownership.Store].
 func (o *Owners) Follow(ctx context.Context, seen func(ownership.Stored, error)) {
-	follower{
-		client: o.client, scope: scope{kind: ownersKind, namespace: o.ref.Namespace}, sink: ownersSink(seen),
-		selector: fields.OneTermEqualSelector("metadata.name", o.ref.Name).String(),
-	}.run(ctx)
+	o.client.followOne(ctx, ownersKind, o.ref, func(object objects.Object, err error) {
+		// An outage is left to the source, which waits and says so.
+		if object != nil {
+			seen(storedIn(object.(*corev1.ConfigMap)), nil)
+		} else if err == nil || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			seen(ownership.Stored{}, err)
+		}
+	})
 }
 
 // Save implements [ownership.Store].
@@ -95,28 +97,4 @@ func (o *Owners) explain(verb string, err error) error {
 
 func storedIn(object *corev1.ConfigMap) ownership.Stored {
 	return ownership.Stored{Text: object.Data[ownersKey], Version: object.ResourceVersion}
-}
-
-// An ownersSink passes on what the watch of the ConfigMap sees.
-type ownersSink func(ownership.Stored, error)
-
-func (s ownersSink) put(o objects.Object) { s(storedIn(o.(*corev1.ConfigMap)), nil) }
-
-func (s ownersSink) remove(objects.Object) { s(ownership.Stored{}, nil) }
-
-func (s ownersSink) reached(string) {}
-
-func (s ownersSink) replace(all []objects.Object, _ string) {
-	if len(all) == 0 {
-		s.remove(nil)
-	} else {
-		s.put(all[0])
-	}
-}
-
-// failing leaves an outage to the source, which waits and says so.
-func (s ownersSink) failing(err error) {
-	if _, forbidden := errors.AsType[*rightError](err); forbidden || apierrors.IsUnauthorized(err) {
-		s(ownership.Stored{}, err)
-	}
 }

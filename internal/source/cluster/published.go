@@ -15,14 +15,12 @@ import (
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validate/content"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
-// published is where clients reach Limpet. It is the sink of the watch on the
-// Service that says so, if there is one.
+// published is where clients reach Limpet.
 type published struct {
 	service   finding.Ref
 	addresses atomic.Pointer[[]string]
@@ -37,7 +35,7 @@ func newPublished(options TargetOptions) (*published, error) {
 	if len(options.PublishAddresses) > 0 && options.PublishService != "" {
 		return nil, errors.New("give --publish-address or --publish-service, not both")
 	}
-	p := &published{log: orDiscard(options.Log), seldom: rate.Sometimes{Interval: time.Minute}}
+	p := &published{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), seldom: rate.Sometimes{Interval: time.Minute}}
 	if options.PublishService != "" {
 		namespace, name, _ := strings.Cut(options.PublishService, "/")
 		if p.service = objects.Service.Ref(namespace, name); namespace == "" || !validRef(p.service) {
@@ -79,37 +77,22 @@ func (p *published) set(addresses []string) {
 // Run follows the Service whose addresses are published, if there is one, until ctx ends.
 func (t *Target) Run(ctx context.Context) {
 	if p := t.published; p.service.Name != "" {
-		follower{
-			client: t.client, scope: scope{kind: serviceKind, namespace: p.service.Namespace}, sink: p,
-			selector: fields.OneTermEqualSelector("metadata.name", p.service.Name).String(),
-		}.run(ctx)
+		t.client.followOne(ctx, serviceKind, p.service, p.seen)
 	}
 }
 
-func (p *published) put(o objects.Object) {
-	service := o.(*corev1.Service)
-	addresses := addressesOf(service)
-	p.set(addresses)
-	p.inner.Store(len(addresses) == 0 && service.Spec.Type != corev1.ServiceTypeLoadBalancer)
-}
-
-func (p *published) remove(objects.Object) { p.replace(nil, "") }
-
-func (p *published) reached(string) {}
-
-func (p *published) replace(all []objects.Object, _ string) {
-	if len(all) > 0 {
-		p.put(all[0])
+func (p *published) seen(o objects.Object, err error) {
+	if service, exists := o.(*corev1.Service); exists {
+		addresses := addressesOf(service)
+		p.set(addresses)
+		p.inner.Store(len(addresses) == 0 && service.Spec.Type != corev1.ServiceTypeLoadBalancer)
 		return
 	}
-	p.set(nil)
-	p.failing(fmt.Errorf("there is no %s", p.service))
-}
-
-func (p *published) failing(err error) {
-	if err != nil {
-		p.seldom.Do(func() { p.log.Warn("cannot read the addresses of --publish-service", "err", err) })
+	if err == nil {
+		p.set(nil)
+		err = fmt.Errorf("there is no %s", p.service)
 	}
+	p.seldom.Do(func() { p.log.Warn("cannot read the addresses of --publish-service", "err", err) })
 }
 
 // addressesOf returns the addresses at which clients outside the cluster reach a

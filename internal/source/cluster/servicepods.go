@@ -44,10 +44,11 @@ func (s *Source) narrowPods(ctx context.Context, watches *sync.WaitGroup, follow
 		selectors: map[string]map[string]map[string]string{}, watches: map[string]*podWatch{},
 		follow: func(scope scope, labels string, to sink) func() {
 			ctx, cancel := context.WithCancel(ctx)
+			scope.labels = labels
 			done := make(chan struct{})
 			watches.Go(func() {
 				defer close(done)
-				follower{client: s.client.selecting(labels), scope: scope, sink: to}.run(ctx)
+				follower{client: s.client, scope: scope, sink: to}.run(ctx)
 			})
 			return func() { cancel(); <-done }
 		},

@@ -2,6 +2,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -46,18 +47,11 @@ func New(config *rest.Config, options Options) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	in := newInbox(orDiscard(options.Log))
+	in := newInbox(cmp.Or(options.Log, slog.New(slog.DiscardHandler)))
 	for _, scope := range scopes {
 		in.unsynced[scope.name] = true
 	}
 	return &Source{client: client, scopes: scopes, namespace: options.Namespace, podsOf: options.PodsOf, inbox: in}, nil
-}
-
-func orDiscard(log *slog.Logger) *slog.Logger {
-	if log == nil {
-		return slog.New(slog.DiscardHandler)
-	}
-	return log
 }
 
 // Run implements [objects.Source]. It waits for an API server that is down, at
@@ -76,7 +70,7 @@ func (s *Source) Run(ctx context.Context) error {
 	}
 	followers := make([]follower, len(s.scopes))
 	for i, scope := range s.scopes {
-		followers[i] = follower{client: s.client, scope: scope, selector: scope.only, sink: newMirror(scope, s.inbox)}
+		followers[i] = follower{client: s.client, scope: scope, sink: newMirror(scope, s.inbox)}
 	}
 	for _, f := range s.narrowPods(ctx, &watches, followers) {
 		watches.Go(func() { f.run(ctx) })
