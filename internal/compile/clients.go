@@ -23,36 +23,25 @@ func checkClientAddresses(r *dialect.Reporter, compiled *snapshot.Snapshot, o Cl
 	report := func(at dialect.Field, pool, cause, fix string) {
 		r.Fail(dialect.CodeClientHidden, at, "sessions of "+pool+" go by the client's address, but "+cause+", so its clients all get one pod", fix)
 	}
-	if o.HTTP.Hidden() {
-		sites := []*snapshot.Site{&compiled.Site}
-		for i := range compiled.Listeners {
-			sites = append(sites, &compiled.Listeners[i].Site)
-		}
-		for _, site := range sites {
-			for _, host := range site.Hosts {
-				for _, rule := range host.Rules {
-					for i := range rule.Backends {
-						if t := &rule.Backends[i].Target; needsClientAddress(t) {
-							report(dialect.Field{Object: rule.Owner}, t.Pool, dialect.HiddenCause, dialect.TrustFix)
-						}
-					}
-				}
-			}
-		}
-	}
-
 	noDirect := clientaddr.Clients{Direct: o.HTTP.Direct}.Hidden()
 	proxyFix := func(door string) string {
 		return "have the proxy send a PROXY header, and set --trusted-proxies and --proxy-protocol=" + door + " (Helm: trustedProxies, proxyProtocol)" + dialect.OrDirect
 	}
-	for i := range compiled.Streams {
-		if s := &compiled.Streams[i]; noDirect && !o.ProxyStreams && s.Target.Policy.Has(snapshot.ClientIP) {
-			report(dialect.AnnotationField(s.Owner, native.AnnotationListen), s.Target.Pool, dialect.HiddenCause, proxyFix("stream"))
-		}
+	var uses []snapshot.Use
+	if noDirect || o.HTTP.Hidden() {
+		uses = compiled.Uses()
 	}
-	for i := range compiled.Passthroughs {
-		if p := &compiled.Passthroughs[i]; noDirect && !o.ProxyPassthroughs && p.Target.Pod == nil && p.Target.Policy.Has(snapshot.ClientIP) {
-			report(dialect.Field{Object: p.Owner}, p.Target.Pool, dialect.HiddenCause, proxyFix("https"))
+	for _, u := range uses {
+		switch at := (dialect.Field{Object: u.Owner}); {
+		case u.Rule != nil:
+			if o.HTTP.Hidden() && needsClientAddress(&u.Target) {
+				report(at, u.Pool, dialect.HiddenCause, dialect.TrustFix)
+			}
+		case !noDirect || u.Pod != nil || !u.Policy.Has(snapshot.ClientIP):
+		case u.Host == "" && !o.ProxyStreams:
+			report(dialect.AnnotationField(u.Owner, native.AnnotationListen), u.Pool, dialect.HiddenCause, proxyFix("stream"))
+		case u.Host != "" && !o.ProxyPassthroughs:
+			report(at, u.Pool, dialect.HiddenCause, proxyFix("https"))
 		}
 	}
 	for i := range compiled.Services {

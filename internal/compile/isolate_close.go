@@ -25,12 +25,8 @@ const closedByBug = "a bug in Limpet keeps this from being served; see its findi
 func (s *search) closeCulprits(set *objects.Set, result *Result) {
 	owners, pools := s.dependants()
 	snap := result.Snapshot
-	sites := []*snapshot.Site{&snap.Site}
-	for i := range snap.Listeners {
-		sites = append(sites, &snap.Listeners[i].Site)
-	}
-	for _, site := range sites {
-		for _, host := range site.Hosts {
+	for _, l := range append([]snapshot.Listener{{Site: snap.Site}}, snap.Listeners...) {
+		for _, host := range l.Site.Hosts {
 			for _, rule := range host.Rules {
 				closeRule(rule, owners, pools)
 			}

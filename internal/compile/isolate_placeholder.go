@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/compile/nginx"
 	"limpet.dev/limpet/internal/model/objects"
@@ -68,7 +67,7 @@ func decidesReach(key string) bool {
 	if name, ok := strings.CutPrefix(key, nginx.Prefix); ok {
 		return nginx.DecidesReach(name)
 	}
-	return slices.Contains([]string{ir.ClassAnnotation, native.AnnotationPodHost, native.AnnotationPodPath, native.AnnotationPassthrough}, key)
+	return slices.Contains([]string{objects.ClassAnnotation, native.AnnotationPodHost, native.AnnotationPodPath, native.AnnotationPassthrough}, key)
 }
 
 // closedIngress has a guard that Limpet cannot enforce, so that no passthrough leads around it.
@@ -102,7 +101,7 @@ func ingressPaths(o *networkingv1.Ingress, certificates bool) *networkingv1.Ingr
 }
 
 func ingressHosts(o *networkingv1.Ingress) *networkingv1.Ingress {
-	in := closedIngress(o, func(key string) bool { return key == ir.ClassAnnotation })
+	in := closedIngress(o, func(key string) bool { return key == objects.ClassAnnotation })
 	paths := &networkingv1.HTTPIngressRuleValue{Paths: []networkingv1.HTTPIngressPath{{Path: everyPath, PathType: new(networkingv1.PathTypeExact)}}}
 	for _, rule := range o.Spec.Rules {
 		if rule.HTTP = paths; plainHost.MatchString(rule.Host) {

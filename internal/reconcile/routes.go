@@ -65,13 +65,13 @@ func (e *Engine) awaitSecrets(ctx context.Context) bool {
 	if loaded == nil {
 		return false
 	}
-	patience := ctx
+	waiting := ctx
 	if e.Snapshot() != nil {
 		var cancel context.CancelFunc
-		patience, cancel = context.WithTimeout(ctx, maxLoading)
+		waiting, cancel = context.WithTimeout(ctx, maxLoading)
 		defer cancel()
 	}
-	e.followPods(loaded, patience.Done())
+	e.followPods(loaded, waiting.Done())
 	e.take()
 	return ctx.Err() == nil
 }

@@ -8,7 +8,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -31,7 +30,7 @@ func (e *Engine) used(c objects.Change) bool {
 	case *networkingv1.Ingress:
 		old := before.Object.(*networkingv1.Ingress)
 		edited := !reflect.DeepEqual(old.ObjectMeta, now.ObjectMeta) || !reflect.DeepEqual(old.Spec, now.Spec)
-		return edited && (ir.ClassOf(old) != ir.ClassOf(now) || e.serves(old))
+		return edited && (objects.ClassOf(old) != objects.ClassOf(now) || e.serves(old))
 	case *unstructured.Unstructured:
 		old := before.Object.(*unstructured.Unstructured)
 		return !reflect.DeepEqual(old.Object["metadata"], now.Object["metadata"]) || !reflect.DeepEqual(old.Object["spec"], now.Object["spec"]) ||

@@ -30,13 +30,13 @@ const (
 // An eventWriter gives each finding one Event. Its name comes from the finding, so
 // replicas and restarts all write the same one, which client-go's recorder would not.
 type eventWriter struct {
-	cluster   Cluster
-	complaint complaint
-	due       map[finding.Finding]time.Time
+	cluster  Cluster
+	warnings rareLog
+	due      map[finding.Finding]time.Time
 }
 
 func newEventWriter(c Cluster, log *slog.Logger) *eventWriter {
-	return &eventWriter{cluster: c, complaint: complaint{log: log}, due: map[finding.Finding]time.Time{}}
+	return &eventWriter{cluster: c, warnings: rareLog{log: log}, due: map[finding.Finding]time.Time{}}
 }
 
 func (w *eventWriter) write(ctx context.Context, report *Report, now time.Time) {
@@ -48,7 +48,7 @@ func (w *eventWriter) write(ctx context.Context, report *Report, now time.Time) 
 		}
 		err := w.record(ctx, f, now)
 		if err != nil && !apierrors.IsNotFound(err) {
-			w.complaint.warn(ctx, "cannot record a finding as an Event", "object", f.Object.String(), "err", err)
+			w.warnings.warn(ctx, "cannot record a finding as an Event", "object", f.Object.String(), "err", err)
 			if answered(err) {
 				w.due[f] = now.Add(time.Minute)
 			}

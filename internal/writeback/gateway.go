@@ -35,7 +35,7 @@ type gatewayWriter struct {
 	Options
 	client    dynamic.Interface
 	addresses func() ([]string, bool)
-	complaint complaint
+	warnings  rareLog
 
 	// done and published are what the last pass worked from.
 	done      *Report
@@ -52,7 +52,7 @@ type backoff struct {
 
 func newGatewayWriter(client dynamic.Interface, addresses func() ([]string, bool), options Options) *gatewayWriter {
 	return &gatewayWriter{
-		Options: options, client: client, addresses: addresses, complaint: complaint{log: options.Log},
+		Options: options, client: client, addresses: addresses, warnings: rareLog{log: options.Log},
 		settled: map[types.UID]gatewayapi.Status{}, backoffs: map[types.UID]backoff{},
 	}
 }
@@ -88,7 +88,7 @@ func (w *gatewayWriter) audit(ctx context.Context, wanted map[types.UID]gatewaya
 		listing, cancel := context.WithTimeout(ctx, listTimeout)
 		list, err := w.client.Resource(resource).Namespace(namespace).List(listing, metav1.ListOptions{})
 		if cancel(); err != nil {
-			w.complaint.warn(ctx, "cannot check Gateway API status", "resource", resource.Resource, "error", err)
+			w.warnings.warn(ctx, "cannot check Gateway API status", "resource", resource.Resource, "error", err)
 			continue
 		}
 		for _, stored := range list.Items {
@@ -115,7 +115,7 @@ func (w *gatewayWriter) writeChanges(ctx context.Context, wanted map[types.UID]g
 			continue
 		}
 		if err := w.update(ctx, s); err != nil {
-			w.complaint.warn(ctx, "cannot write Gateway API status; will retry", "kind", s.Object.GetKind(),
+			w.warnings.warn(ctx, "cannot write Gateway API status; will retry", "kind", s.Object.GetKind(),
 				"namespace", s.Object.GetNamespace(), "name", s.Object.GetName(), "error", err)
 			tries := w.backoffs[uid].tries
 			// The write may have arrived all the same.

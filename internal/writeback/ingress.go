@@ -18,14 +18,13 @@ import (
 )
 
 const (
-	// rivalPause is how long another writer's addresses stand before ours go back.
+	// overwritePause is how long another writer's addresses stand before ours go back.
 	// That writer is a replica with other flags during a roll-out, or a controller that
 	// has yet to see that the class is ours. Answering at once would be a write loop.
-	rivalPause = 30 * time.Second
+	overwritePause = 30 * time.Second
 	// passLimit ends a long pass, so that the next works from a newer report.
 	passLimit = 2 * time.Second
 
-	classAnnotation = "kubernetes.io/ingress.class"
 	// controllerName is the spec.controller of Limpet's IngressClasses.
 	controllerName = "limpet.dev/ingress"
 )
@@ -36,7 +35,7 @@ const (
 // still serve the Ingress.
 type ingressWriter struct {
 	cluster   Cluster
-	complaint complaint
+	warnings  rareLog
 	addresses []string
 	ingresses map[types.UID]*ingressStatus
 	planned   bool
@@ -58,7 +57,7 @@ type ingressStatus struct {
 }
 
 func newIngressWriter(c Cluster, log *slog.Logger) *ingressWriter {
-	return &ingressWriter{cluster: c, complaint: complaint{log: log}, ingresses: map[types.UID]*ingressStatus{}, foreign: map[string]bool{}}
+	return &ingressWriter{cluster: c, warnings: rareLog{log: log}, ingresses: map[types.UID]*ingressStatus{}, foreign: map[string]bool{}}
 }
 
 func (w *ingressWriter) write(ctx context.Context, report *Report, now time.Time) {
@@ -78,7 +77,7 @@ func (w *ingressWriter) write(ctx context.Context, report *Report, now time.Time
 		switch err := w.update(ctx, s); {
 		case apierrors.IsConflict(err): // most likely another replica was first
 		case err != nil:
-			w.complaint.warn(ctx, "cannot write Ingress status", "ingress", objects.Ingress.RefOf(s.ingress).String(), "err", err)
+			w.warnings.warn(ctx, "cannot write Ingress status", "ingress", objects.Ingress.RefOf(s.ingress).String(), "err", err)
 			if !answered(err) {
 				return
 			}
@@ -107,7 +106,7 @@ func (w *ingressWriter) plan(ctx context.Context, report *Report, addresses []st
 				s.inherited = shownBy(ingress)
 			}
 		}
-		class := classOf(ingress)
+		class := objects.ClassOf(ingress)
 		alone := own(class) || !w.foreign[class] && s.inherited != nil && slices.Equal(s.inherited, shownBy(ingress))
 		fresh := moved || !s.served || alone && !s.alone
 		if s.alone = alone; !fresh && s.ingress == ingress {
@@ -125,8 +124,8 @@ func (w *ingressWriter) plan(ctx context.Context, report *Report, addresses []st
 			}
 			pause := doubling(time.Second, s.tries)
 			if len(shown) > 0 {
-				pause = doubling(rivalPause, s.tries)
-				w.complaint.warn(ctx, "another writer has replaced an Ingress's addresses; if that is Limpet, give all replicas the same --publish flags",
+				pause = doubling(overwritePause, s.tries)
+				w.warnings.warn(ctx, "another writer has replaced an Ingress's addresses; if that is Limpet, give all replicas the same --publish flags",
 					"ingress", objects.Ingress.RefOf(ingress).String(), "theirs", shown, "ours", addresses)
 			}
 			s.due, s.triedAt = now.Add(pause), now
@@ -159,10 +158,6 @@ func (w *ingressWriter) ownClasses(classes []*networkingv1.IngressClass) func(na
 	}
 }
 
-func classOf(ingress *networkingv1.Ingress) string {
-	return cmp.Or(ingress.Annotations[classAnnotation], *cmp.Or(ingress.Spec.IngressClassName, new("")))
-}
-
 // update publishes our addresses, which may be none, or, on an Ingress that is no longer served, takes
 // them away. It leaves those of the Ingress's new controller.
 func (w *ingressWriter) update(ctx context.Context, s *ingressStatus) error {
@@ -189,14 +184,14 @@ func (w *ingressWriter) update(ctx context.Context, s *ingressStatus) error {
 	case slices.Equal(shown, w.addresses):
 		s.ours = w.addresses
 		return nil
-	case latest.Generation != s.ingress.Generation || latest.Annotations[classAnnotation] != s.ingress.Annotations[classAnnotation]:
+	case latest.Generation != s.ingress.Generation || latest.Annotations[objects.ClassAnnotation] != s.ingress.Annotations[objects.ClassAnnotation]:
 		return nil // it may be ours no more; the report that knows is on its way
 	case len(w.addresses) == 0 && !writtenByLimpet(latest):
 		s.ours = nil
 		return nil
 	case len(shown) > 0 && !s.alone && !slices.Equal(shown, s.ours) && !writtenByLimpet(latest):
 		s.ours = nil
-		w.complaint.warn(ctx, "leaving another controller's addresses on an Ingress; Limpet's follow once its class is Limpet's, that controller's IngressClass is deleted, or the status is empty",
+		w.warnings.warn(ctx, "leaving another controller's addresses on an Ingress; Limpet's follow once its class is Limpet's, that controller's IngressClass is deleted, or the status is empty",
 			"ingress", objects.Ingress.RefOf(latest).String(), "theirs", shown, "ours", w.addresses)
 		return nil
 	default:

@@ -128,13 +128,13 @@ func (w *Writer) run(ctx context.Context, p part) {
 	}
 }
 
-// A complaint logs a failure that keeps coming back once a minute.
-type complaint struct {
+// A rareLog logs a failure that keeps coming back once a minute.
+type rareLog struct {
 	log  *slog.Logger
 	last time.Time
 }
 
-func (c *complaint) warn(ctx context.Context, message string, args ...any) {
+func (c *rareLog) warn(ctx context.Context, message string, args ...any) {
 	if ctx.Err() == nil && time.Since(c.last) > time.Minute {
 		c.last = time.Now()
 		c.log.Warn(message, args...)

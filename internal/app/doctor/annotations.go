@@ -92,7 +92,7 @@ func (e *exam) checkKeys(object finding.Ref, kind, under string, annotations map
 	}
 }
 
-// misspelling returns the affinity annotation that key is a slip for, or "".
+// misspelling returns the affinity annotation that key is a typo for, or "".
 func misspelling(key string) string {
 	const most = 2
 	if nearest, _ := finding.Within(key, dialectKeys, most); nearest != "" {

@@ -7,7 +7,6 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 
-	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/native"
 	nginxdialect "limpet.dev/limpet/internal/compile/nginx"
 	"limpet.dev/limpet/internal/model/finding"
@@ -91,7 +90,7 @@ func (e *exam) assignIngresses() {
 	// cluster where Limpet is the default; and so are their neighbours.
 	classlessAreOurs := false
 	for _, object := range objects.Ingress.All(&e.set) {
-		in := &ingress{Ingress: object, ref: objects.Ingress.RefOf(object), class: ir.ClassOf(object)}
+		in := &ingress{Ingress: object, ref: objects.Ingress.RefOf(object), class: objects.ClassOf(object)}
 		if in.class == "" {
 			in.class = defaultClass
 		}

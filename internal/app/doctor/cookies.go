@@ -138,15 +138,15 @@ func (e *exam) limpetCookies() (cookies []cookie) {
 	ingresses := e.ingressesOf(func(in *ingress) bool { return in.controller == limpet })
 	for _, i := range e.installations {
 		for _, u := range i.uses {
-			in := ingresses[u.owner]
-			if in == nil || u.rule == nil || !u.keyedBy(snapshot.IssuedCookie) {
+			in := ingresses[u.Owner]
+			if in == nil || u.Rule == nil || !keyedBy(u, snapshot.IssuedCookie) {
 				continue
 			}
 			c := cookie{
-				Cookie: u.Policy.Cookie, ingress: in, pool: u.Pool, host: u.host, route: u.rule.Match.Path,
+				Cookie: u.Policy.Cookie, ingress: in, pool: u.Pool, host: u.Host, route: u.Rule.Match.Path,
 				owner: in.ref, key: func(string) string { return native.AnnotationCookie },
 			}
-			if u.rule.Match.PathKind == snapshot.PathRegex {
+			if u.Rule.Match.PathKind == snapshot.PathRegex {
 				c.route, c.regex = "/", true
 			}
 			switch _, own := in.Annotations[native.AnnotationCookie]; {

@@ -15,6 +15,7 @@ import (
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/source/cluster"
 	"limpet.dev/limpet/internal/source/files"
 )
@@ -91,8 +92,8 @@ type exam struct {
 	installations []*installation
 	ingresses     []*ingress
 	paths         []*path
-	pathsTo       map[finding.Ref][]*path // by Service
-	uses          map[string][]use        // by pool
+	pathsTo       map[finding.Ref][]*path   // by Service
+	uses          map[string][]snapshot.Use // by pool
 
 	findings []finding.Finding
 	reported map[finding.Place]bool
@@ -102,7 +103,7 @@ func newExam(batch objects.Batch, options Options, fromFiles bool) *exam {
 	e := &exam{
 		Options: options, fromFiles: fromFiles, changes: batch.Changes, findings: slices.Clone(batch.Findings),
 		labelled: map[label][]*workload{}, hasServices: map[string]bool{},
-		pathsTo: map[finding.Ref][]*path{}, uses: map[string][]use{}, reported: map[finding.Place]bool{},
+		pathsTo: map[finding.Ref][]*path{}, uses: map[string][]snapshot.Use{}, reported: map[finding.Place]bool{},
 	}
 	for _, change := range batch.Changes {
 		e.set.Apply(change)

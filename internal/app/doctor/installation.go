@@ -22,7 +22,7 @@ type installation struct {
 	// workload is nil for the one that is assumed, and then so are the flags below it.
 	workload *workload
 	options  compile.Options
-	uses     []use
+	uses     []snapshot.Use
 
 	field                         string // of its arguments
 	namespace, pins, maxPins, dns string
@@ -108,7 +108,7 @@ func (e *exam) checkInstallations() {
 		if i.workload.replicas > 1 {
 			e.checkCookieSecret(i)
 		}
-		if at := slices.IndexFunc(i.uses, func(u use) bool { return u.keyedBy(snapshot.ClientIP) }); at >= 0 && i.trusted == "" {
+		if at := slices.IndexFunc(i.uses, func(u snapshot.Use) bool { return keyedBy(u, snapshot.ClientIP) }); at >= 0 && i.trusted == "" {
 			e.checkFront(i, i.uses[at])
 		}
 	}
@@ -120,18 +120,18 @@ func (i *installation) unshared() bool {
 }
 
 func (e *exam) checkCookieSecret(i *installation) {
-	at := slices.IndexFunc(i.uses, func(u use) bool { return u.keyedBy(snapshot.IssuedCookie, snapshot.IssuedHeader) })
+	at := slices.IndexFunc(i.uses, func(u snapshot.Use) bool { return keyedBy(u, snapshot.IssuedCookie, snapshot.IssuedHeader) })
 	if at >= 0 && i.cookieSecretFile == "" {
 		e.adopt(finding.Finding{
 			Code: CodeNoCookieSecret, Severity: finding.Error, Place: e.set.Place(i.workload.ref, i.field),
-			Cause: fmt.Sprintf("%d replicas each make their own cookie secret, so each takes the others' cookies for %s as forged", i.workload.replicas, i.uses[at].owner),
+			Cause: fmt.Sprintf("%d replicas each make their own cookie secret, so each takes the others' cookies for %s as forged", i.workload.replicas, i.uses[at].Owner),
 			Fix:   "mount one Secret in all of them, and add --cookie-secret-file=PATH",
 		})
 	}
 }
 
 // checkFront looks at what stands between clients and a Limpet that goes by their addresses.
-func (e *exam) checkFront(i *installation, u use) {
+func (e *exam) checkFront(i *installation, u snapshot.Use) {
 	for _, s := range objects.Service.All(&e.set) {
 		if s.Namespace != i.workload.ref.Namespace || !i.workload.selectedBy(s) {
 			continue
@@ -140,12 +140,12 @@ func (e *exam) checkFront(i *installation, u use) {
 		if paths := e.pathsTo[ref]; len(paths) > 0 {
 			e.adopt(finding.Finding{
 				Code: CodeClientHidden, Severity: finding.Error, Place: e.set.Place(i.workload.ref, i.field),
-				Cause: fmt.Sprintf("%s goes by client address, but behind %s Limpet sees only the address of %s", u.owner, paths[0].ingress.ref, paths[0].ingress.controller.name),
+				Cause: fmt.Sprintf("%s goes by client address, but behind %s Limpet sees only the address of %s", u.Owner, paths[0].ingress.ref, paths[0].ingress.controller.name),
 				Fix:   "add --trusted-proxies=CIDR with the addresses of that controller, so that Limpet reads X-Forwarded-For",
 			})
 		} else if spreadsOverNodes(s) {
 			e.add(finding.Error, CodeClientHidden, ref, "spec.externalTrafficPolicy",
-				fmt.Sprintf("%s goes by client address, but with the policy Cluster Limpet sees the address of whichever node took the connection", u.owner),
+				fmt.Sprintf("%s goes by client address, but with the policy Cluster Limpet sees the address of whichever node took the connection", u.Owner),
 				"set externalTrafficPolicy: Local")
 		}
 	}

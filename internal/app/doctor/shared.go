@@ -21,16 +21,7 @@ import (
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
-// A use is one way in which Limpet sends traffic to a pool.
-type use struct {
-	snapshot.Target
-	owner finding.Ref
-	// host and rule are set for HTTP.
-	host string
-	rule *snapshot.Rule
-}
-
-func (u use) keyedBy(kinds ...snapshot.SourceKind) bool {
+func keyedBy(u snapshot.Use, kinds ...snapshot.SourceKind) bool {
 	return u.Pod == nil && slices.ContainsFunc(kinds, u.Policy.Has)
 }
 
@@ -54,7 +45,10 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 			e.adopt(result.Findings[0])
 			continue
 		}
-		e.noteUses(i, result.Snapshot)
+		i.uses = result.Snapshot.Uses()
+		for _, u := range i.uses {
+			e.uses[u.Pool] = append(e.uses[u.Pool], u)
+		}
 		if i.unshared() {
 			result.Findings = append(result.Findings, compile.NeedStore(set, result.Snapshot, i.dns != "off")...)
 		}
@@ -199,11 +193,4 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 		return c == gke && f.Object.Kind == string(objects.BackendConfig) && aboutAffinity.MatchString(f.Field+" "+f.Nearest)
 	}
 	return false
-}
-
-func (e *exam) noteUses(i *installation, s *snapshot.Snapshot) {
-	for _, found := range s.Uses() {
-		u := use{Target: found.Target, owner: found.Owner, host: found.Host, rule: found.Rule}
-		i.uses, e.uses[u.Pool] = append(i.uses, u), append(e.uses[u.Pool], u)
-	}
 }

@@ -120,7 +120,7 @@ func (e *exam) affinityOf(p *path) string {
 			if u.Pod != nil {
 				part = map[snapshot.PodFrom]string{snapshot.PodFromHost: "pod-host", snapshot.PodFromPath: "pod-path"}[u.Pod.From]
 			}
-			if u.owner == p.ingress.ref && u.host == p.host && part != "" && !slices.Contains(parts, part) {
+			if u.Owner == p.ingress.ref && u.Host == p.host && part != "" && !slices.Contains(parts, part) {
 				parts = append(parts, part)
 			}
 		}

@@ -16,13 +16,13 @@ import (
 // called http, else the first, of a Service that has the pod, else of the Pod itself.
 func PodPool(set *objects.Set, ref finding.Ref) ([]affinity.Pod, []finding.Finding) {
 	// Problems of slices are reported with their own Service's pool.
-	quiet, r := newReporter(set), newReporter(set)
-	var sightings []affinity.Pod
+	quiet, r := &dialect.Reporter{Set: set}, &dialect.Reporter{Set: set}
+	var entries []affinity.Pod
 	for _, slice := range set.SlicesListing(ref) {
-		sightings = quiet.appendPods(sightings, slice)
+		entries = appendPods(quiet, entries, slice)
 	}
 	name := ref.Namespace + "/" + ref.Name
-	pods := merge(slices.DeleteFunc(sightings, func(p affinity.Pod) bool { return p.Name != name }))
+	pods := merge(slices.DeleteFunc(entries, func(p affinity.Pod) bool { return p.Name != name }))
 	if object, ok := objects.Pod.Get(set, ref.Namespace, ref.Name); ok && (len(pods) == 0 || !keepHTTPPort(&pods[0])) {
 		pods = []affinity.Pod{podOf(object)}
 	}

@@ -19,34 +19,23 @@ import (
 	"limpet.dev/limpet/internal/upstream/connect"
 )
 
-// A reporter has the steps that make findings.
-type reporter struct{ dialect.Reporter }
-
-func newReporter(set *objects.Set) *reporter { return &reporter{dialect.Reporter{Set: set}} }
-
 // Pods returns the pods of a Service's pool, by name. It reads only that
 // Service's slices and Pods, so an endpoint change costs no more than its pool.
 func Pods(set *objects.Set, namespace, service string) ([]affinity.Pod, []finding.Finding) {
-	r := newReporter(set)
+	r := &dialect.Reporter{Set: set}
 	all, endpoints := set.Slices(namespace, service), 0
 	for _, slice := range all {
 		endpoints += len(slice.Endpoints)
 	}
-	sightings := make([]affinity.Pod, 0, endpoints)
+	entries := make([]affinity.Pod, 0, endpoints)
 	for _, slice := range all {
-		r.checkSlicePorts(slice, service)
-		sightings = r.appendPods(sightings, slice)
+		checkSlicePorts(r, slice, service)
+		entries = appendPods(r, entries, slice)
 	}
-	return noteRemovals(set, merge(sightings)), finding.Sort(r.Findings)
+	return noteRemovals(set, merge(entries)), finding.Sort(r.Findings)
 }
 
-// podName returns the identity of a slice's endpoint, which has an address.
-func podName(slice *discoveryv1.EndpointSlice, e *discoveryv1.Endpoint) string {
-	pod := objects.PodOf(slice, e)
-	return pod.Namespace + "/" + pod.Name
-}
-
-func (r *reporter) appendPods(pods []affinity.Pod, slice *discoveryv1.EndpointSlice) []affinity.Pod {
+func appendPods(r *dialect.Reporter, pods []affinity.Pod, slice *discoveryv1.EndpointSlice) []affinity.Pod {
 	var ports []affinity.Port
 	for _, p := range slice.Ports {
 		if p.Port != nil && dialect.IsPort(*p.Port) {
@@ -64,8 +53,9 @@ func (r *reporter) appendPods(pods []affinity.Pod, slice *discoveryv1.EndpointSl
 			r.Fail(dialect.CodeBadEndpoint, dialect.At(objects.EndpointSlice.RefOf(slice), fmt.Sprintf("endpoints[%d].addresses", i)), p.Cause, p.Fix)
 			continue
 		}
+		id := objects.PodOf(slice, e)
 		pod := affinity.Pod{
-			Name: podName(slice, e), Hostname: dialect.OrZero(e.Hostname), Node: dialect.OrZero(e.NodeName),
+			Name: id.Namespace + "/" + id.Name, Hostname: dialect.OrZero(e.Hostname), Node: dialect.OrZero(e.NodeName),
 			State: stateOf(e.Conditions), Terminating: dialect.OrZero(e.Conditions.Terminating),
 			Endpoints: []affinity.Endpoint{{Addr: addr, Ports: ports}},
 		}
@@ -73,7 +63,7 @@ func (r *reporter) appendPods(pods []affinity.Pod, slice *discoveryv1.EndpointSl
 			added := &pods[len(pods)-1]
 			added.UID = string(e.TargetRef.UID)
 			if object, ok := objects.Pod.Get(r.Set, slice.Namespace, e.TargetRef.Name); ok {
-				native.Pod(&r.Reporter, object, added)
+				native.Pod(r, object, added)
 			}
 		}
 	}
@@ -108,23 +98,23 @@ func stateOf(c discoveryv1.EndpointConditions) affinity.State {
 	}
 }
 
-// merge makes one pod of the sightings that share a name: one per address family
+// merge makes one pod of the entries that share a name: one per address family
 // and port set, and a second while the pod moves between slices or lives.
-func merge(sightings []affinity.Pod) []affinity.Pod {
-	order := make([]int, len(sightings)) // far cheaper to sort than the pods
+func merge(entries []affinity.Pod) []affinity.Pod {
+	order := make([]int, len(entries)) // far cheaper to sort than the pods
 	for i := range order {
 		order[i] = i
 	}
 	slices.SortFunc(order, func(i, j int) int {
-		a, b := &sightings[i], &sightings[j]
+		a, b := &entries[i], &entries[j]
 		if a.Name != b.Name {
 			return strings.Compare(a.Name, b.Name)
 		}
 		return cmp.Or(cmp.Compare(b.State, a.State), cmp.Compare(a.Endpoints[0].Addr.BitLen(), b.Endpoints[0].Addr.BitLen()), cmp.Compare(i, j))
 	})
-	pods := make([]affinity.Pod, 0, len(sightings))
+	pods := make([]affinity.Pod, 0, len(entries))
 	for _, at := range order {
-		next := sightings[at]
+		next := entries[at]
 		if len(pods) == 0 || pods[len(pods)-1].Name != next.Name {
 			pods = append(pods, next)
 			continue
@@ -146,7 +136,7 @@ func merge(sightings []affinity.Pod) []affinity.Pod {
 		default:
 			continue
 		}
-		if next.Terminating { // a pod never stops terminating, so this sighting is the newer
+		if next.Terminating { // a pod never stops terminating, so this entry is the newer
 			pod.Terminating, pod.State = true, min(pod.State, affinity.Draining)
 		}
 	}
@@ -164,8 +154,8 @@ func parseBackendAddr(text string) (netip.Addr, *dialect.Problem) {
 	return addr.Unmap(), nil
 }
 
-// checkSlicePorts catches a slip in hand-written slices: ports match by name alone.
-func (r *reporter) checkSlicePorts(slice *discoveryv1.EndpointSlice, name string) {
+// checkSlicePorts catches a mistake in hand-written slices: ports match by name alone.
+func checkSlicePorts(r *dialect.Reporter, slice *discoveryv1.EndpointSlice, name string) {
 	service, ok := objects.Service.Get(r.Set, slice.Namespace, name)
 	if !ok || len(service.Spec.Ports) == 0 || len(slice.Ports) == 0 || slice.Labels[discoveryv1.LabelManagedBy] != "" {
 		return

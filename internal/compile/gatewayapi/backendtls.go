@@ -58,7 +58,7 @@ func (p *Plan) readTLSPolicies() {
 		p.tlsPolicies.all = append(p.tlsPolicies.all, t)
 		targets := 0
 		for _, target := range t.spec.TargetRefs {
-			service, ok := t.service(target)
+			service, ok := t.service(target.LocalPolicyTargetReference)
 			if !ok {
 				continue
 			}
@@ -72,15 +72,11 @@ func (p *Plan) readTLSPolicies() {
 	}
 }
 
-func (t *tlsPolicy) service(target gatewayv1.LocalPolicyTargetReferenceWithSectionName) (finding.Ref, bool) {
-	return objects.Service.Ref(t.ref.Namespace, string(target.Name)), target.Group == "" && target.Kind == "Service"
-}
-
 // tlsPolicyFor returns the oldest policy that names this port, or with no port the whole Service.
 func (p *Plan) tlsPolicyFor(service finding.Ref, port string) *tlsPolicy {
 	for _, t := range p.tlsPolicies.byService[service] {
 		for _, target := range t.spec.TargetRefs {
-			if s, ok := t.service(target); ok && s == service && string(or(target.SectionName, "")) == port {
+			if s, ok := t.service(target.LocalPolicyTargetReference); ok && s == service && string(or(target.SectionName, "")) == port {
 				return t
 			}
 		}
@@ -144,11 +140,7 @@ func portName(service *corev1.Service, port string) string {
 // applyTLSPolicy also notes that the route's Gateways are ancestors of the Service's policies.
 func (r *route) applyTLSPolicy(service finding.Ref, b *snapshot.Backend) {
 	for _, t := range r.plan.tlsPolicies.byService[service] {
-		for _, parent := range r.parents {
-			if len(t.ancestors) < maxAncestors && !slices.Contains(t.ancestors, parent.gateway) {
-				t.ancestors = append(t.ancestors, parent.gateway)
-			}
-		}
+		t.reachedBy(r)
 	}
 	open := b.Status == 0
 	if r.plan.enforceTLSPolicy(service, b, r.errorStatus()); open && b.Status != 0 {
@@ -165,32 +157,17 @@ func (t *tlsPolicy) readOnce() {
 	if len(t.spec.Options) > 0 {
 		t.degraded.add(t.ignore(policyOptions, "spec.options"))
 	}
-	var lost fault
-	applies := false
-	for i, target := range t.spec.TargetRefs {
-		f := t.checkTarget(index("spec.targetRefs", i), target)
-		lost.add(f)
-		applies = applies || f.none()
-	}
-	if applies {
-		t.degraded.add(lost)
-	} else {
-		lost.add(t.refused)
-		t.refused = lost
-	}
+	settleTargets(&t.backendPolicy, t.spec.TargetRefs, t.checkTarget)
 }
 
 // checkTarget says why the policy does not govern the target, if so.
 func (t *tlsPolicy) checkTarget(field string, target gatewayv1.LocalPolicyTargetReferenceWithSectionName) fault {
-	ref, ok := t.service(target)
-	if !ok {
-		return fail(t.subject, gatewayv1.PolicyReasonInvalid, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
+	service, f := t.target(field, target.LocalPolicyTargetReference)
+	if service == nil {
+		return f
 	}
-	port := string(or(target.SectionName, ""))
-	switch service, exists := objects.Service.Get(t.plan.model.Set, ref.Namespace, ref.Name); {
-	case !exists:
-		return fail(t.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{dialect.CodeServiceMissing, field, fmt.Sprintf("%s does not exist", ref), "create it, or correct the name"})
-	case port != "" && !slices.ContainsFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == port }):
+	ref, port := objects.Service.RefOf(service), string(or(target.SectionName, ""))
+	if port != "" && !slices.ContainsFunc(service.Spec.Ports, func(p corev1.ServicePort) bool { return p.Name == port }) {
 		return fail(t.subject, gatewayv1.PolicyReasonTargetNotFound, invalid(field+".sectionName", fmt.Sprintf("%s has no port named %.64q", ref, port), "name one of its ports, or none for all"))
 	}
 	if older := t.plan.tlsPolicyFor(ref, port); older != t {

@@ -1,14 +1,11 @@
 package gatewayapi
 
 import (
-	"cmp"
 	"crypto/tls"
 	"slices"
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"limpet.dev/limpet/internal/compile/dialect"
-	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -22,21 +19,7 @@ func (g *gateway) readClientCertificate() (c clientCertificate) {
 	if g.spec.TLS == nil || g.spec.TLS.Backend == nil || g.spec.TLS.Backend.ClientCertificateRef == nil {
 		return c
 	}
-	const field = "spec.tls.backend.clientCertificateRef"
-	ref := g.spec.TLS.Backend.ClientCertificateRef
-	secret := objects.Secret.Ref(cmp.Or(string(or(ref.Namespace, "")), g.ref.Namespace), string(ref.Name))
-	switch forbidden := g.plan.forbidden(field, g.ref, secret); {
-	case or(ref.Group, "") != "" || or(ref.Kind, "Secret") != "Secret":
-		c.unresolved = fail(g.subject, gatewayv1.GatewayReasonInvalidClientCertificateRef, &problem{dialect.CodeUnsupported, field,
-			"Limpet reads certificates only from Secrets", "name a TLS Secret, and leave out group and kind"})
-	case forbidden != nil:
-		c.unresolved = fail(g.subject, gatewayv1.GatewayReasonRefNotPermitted, forbidden)
-	default:
-		pair, failed := g.plan.model.Secrets.Certificate(secret.Namespace, secret.Name, dialect.At(g.ref, field))
-		if c.pair = pair; failed != nil {
-			c.unresolved = faultOf(gatewayv1.GatewayReasonInvalidClientCertificateRef, *failed)
-		}
-	}
+	c.pair, c.unresolved = g.certificate("spec.tls.backend.clientCertificateRef", *g.spec.TLS.Backend.ClientCertificateRef, string(gatewayv1.GatewayReasonInvalidClientCertificateRef))
 	return c
 }
 

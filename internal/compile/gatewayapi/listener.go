@@ -136,10 +136,13 @@ func (l *listener) readTLS(spec gatewayv1.ListenerTLSConfig) {
 		g.ignore(listenerOptions, field+".options")
 	}
 	if len(spec.CertificateRefs) == 0 {
-		l.failCertificate(gatewayv1.ListenerReasonInvalidCertificateRef, invalid(field+".certificateRefs", "an HTTPS listener needs a certificate", "name a TLS Secret"))
+		l.badCertificate = fail(g.subject, gatewayv1.ListenerReasonInvalidCertificateRef, invalid(field+".certificateRefs", "an HTTPS listener needs a certificate", "name a TLS Secret"))
 	}
 	for i, ref := range spec.CertificateRefs {
-		l.readCertificate(index(field+".certificateRefs", i), ref)
+		pair, f := g.certificate(index(field+".certificateRefs", i), ref, string(gatewayv1.ListenerReasonInvalidCertificateRef))
+		if l.badCertificate.add(f); pair != nil {
+			l.certificates = append(l.certificates, pair)
+		}
 	}
 }
 
@@ -156,28 +159,21 @@ func (l *listener) wantsClientCertificates() bool {
 	return frontend.Default.Validation != nil
 }
 
-func (l *listener) readCertificate(field string, ref gatewayv1.SecretObjectReference) {
-	g := l.gateway
+// certificate returns a Secret's key pair, or why not: RefNotPermitted, or else the given reason.
+func (g *gateway) certificate(field string, ref gatewayv1.SecretObjectReference, reason string) (*tls.Certificate, fault) {
 	if or(ref.Group, "") != "" || or(ref.Kind, "Secret") != "Secret" {
-		l.failCertificate(gatewayv1.ListenerReasonInvalidCertificateRef, &problem{dialect.CodeUnsupported, field,
+		return nil, fail(g.subject, reason, &problem{dialect.CodeUnsupported, field,
 			"Limpet reads certificates only from Secrets", "name a TLS Secret, and leave out group and kind"})
-		return
 	}
 	secret := objects.Secret.Ref(cmp.Or(string(or(ref.Namespace, "")), g.ref.Namespace), string(ref.Name))
 	if p := g.plan.forbidden(field, g.ref, secret); p != nil {
-		l.failCertificate(gatewayv1.ListenerReasonRefNotPermitted, p)
-		return
+		return nil, fail(g.subject, gatewayv1.ListenerReasonRefNotPermitted, p)
 	}
 	pair, failed := g.plan.model.Secrets.Certificate(secret.Namespace, secret.Name, dialect.At(g.ref, field))
 	if failed != nil {
-		l.badCertificate.add(faultOf(gatewayv1.ListenerReasonInvalidCertificateRef, *failed))
-		return
+		return nil, faultOf(reason, *failed)
 	}
-	l.certificates = append(l.certificates, pair)
-}
-
-func (l *listener) failCertificate(reason gatewayv1.ListenerConditionReason, p *problem) {
-	l.badCertificate.add(fail(l.gateway.subject, reason, p))
+	return pair, fault{}
 }
 
 // findConflicts refuses listeners that a request could not tell apart. The

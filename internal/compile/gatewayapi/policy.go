@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"limpet.dev/limpet/internal/compile/dialect"
@@ -58,33 +59,64 @@ func (b *backendPolicy) read() {
 			b.degraded.add(b.without(p))
 		}
 	}
+	if len(spec.TargetRefs) == 0 {
+		b.refused = fail(b.subject, gatewayv1.PolicyReasonInvalid, invalid("spec.targetRefs", "the policy has no target", "list its Services"))
+	}
+	settleTargets(b, spec.TargetRefs, b.attach)
+}
+
+// settleTargets refuses a policy that governs none of its targets, and degrades one that has lost some.
+func settleTargets[T any](b *backendPolicy, targets []T, check func(field string, target T) fault) {
 	var lost fault
 	applies := false
-	for i, target := range spec.TargetRefs {
-		f := b.attach(index("spec.targetRefs", i), target)
+	for i, target := range targets {
+		f := check(index("spec.targetRefs", i), target)
 		lost.add(f)
 		applies = applies || f.none()
 	}
-	switch {
-	case len(spec.TargetRefs) == 0:
-		b.refused = fail(b.subject, gatewayv1.PolicyReasonInvalid, invalid("spec.targetRefs", "the policy has no target", "list its Services"))
-	case applies:
+	if applies {
 		b.degraded.add(lost)
-	default:
+	} else {
+		lost.add(b.refused)
 		b.refused = lost
+	}
+}
+
+// target returns the Service that a policy names, or why there is none.
+func (b *backendPolicy) target(field string, target gatewayv1.LocalPolicyTargetReference) (*corev1.Service, fault) {
+	ref, ok := b.service(target)
+	if !ok {
+		return nil, fail(b.subject, gatewayv1.PolicyReasonInvalid, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
+	}
+	service, exists := objects.Service.Get(b.plan.model.Set, ref.Namespace, ref.Name)
+	if !exists {
+		return nil, fail(b.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{dialect.CodeServiceMissing, field, fmt.Sprintf("%s does not exist", ref), "create it, or correct the name"})
+	}
+	return service, fault{}
+}
+
+func (b *backendPolicy) service(target gatewayv1.LocalPolicyTargetReference) (finding.Ref, bool) {
+	return objects.Service.Ref(b.ref.Namespace, string(target.Name)), target.Group == "" && target.Kind == "Service"
+}
+
+// reachedBy notes that the route's Gateways are among the policy's ancestors.
+func (b *backendPolicy) reachedBy(r *route) {
+	for _, parent := range r.parents {
+		if len(b.ancestors) < maxAncestors && !slices.Contains(b.ancestors, parent.gateway) {
+			b.ancestors = append(b.ancestors, parent.gateway)
+		}
 	}
 }
 
 // attach says why the policy does not govern the target, if so.
 func (b *backendPolicy) attach(field string, target gatewayv1.LocalPolicyTargetReference) fault {
-	if target.Group != "" || target.Kind != "Service" {
-		return fail(b.subject, gatewayv1.PolicyReasonInvalid, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
+	service, ok := b.service(target)
+	older := governing(b.plan.policiesOf[service])
+	if ok {
+		b.plan.policiesOf[service] = append(b.plan.policiesOf[service], b)
 	}
-	p, service := b.plan, objects.Service.Ref(b.ref.Namespace, string(target.Name))
-	older := governing(p.policiesOf[service])
-	p.policiesOf[service] = append(p.policiesOf[service], b)
-	if _, ok := objects.Service.Get(p.model.Set, service.Namespace, service.Name); !ok {
-		return fail(b.subject, gatewayv1.PolicyReasonTargetNotFound, &problem{dialect.CodeServiceMissing, field, fmt.Sprintf("%s does not exist", service), "create it, or correct the name"})
+	if _, f := b.target(field, target); !f.none() {
+		return f
 	}
 	if older != nil && older != b && b.persistence != nil {
 		return fail(b.subject, gatewayv1.PolicyReasonConflicted, &problem{CodeConflict, field,
@@ -103,15 +135,10 @@ func governing(policies []*backendPolicy) *backendPolicy {
 	return nil
 }
 
-// persistenceOf returns what the Service's policies ask for, if anything, and
-// notes that the route's Gateways are among their ancestors.
+// persistenceOf returns what the Service's policies ask for, if anything.
 func (p *Plan) persistenceOf(service finding.Ref, r *route) *persistence {
 	for _, b := range p.policiesOf[service] {
-		for _, parent := range r.parents {
-			if len(b.ancestors) < maxAncestors && !slices.Contains(b.ancestors, parent.gateway) {
-				b.ancestors = append(b.ancestors, parent.gateway)
-			}
-		}
+		b.reachedBy(r)
 	}
 	if b := governing(p.policiesOf[service]); b != nil {
 		return b.persistence

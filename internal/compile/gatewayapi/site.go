@@ -29,16 +29,16 @@ func (p *Plan) addSites(foreign func(host, namespace string) bool) {
 			continue
 		}
 		// A listener's hostname may have an effect without a route, unless that would take a name from another.
-		speaks := func(l *listener) bool { return at.addr.IsValid() || !foreign(l.host, l.Namespace()) }
+		mayUseHost := func(l *listener) bool { return at.addr.IsValid() || !foreign(l.host, l.Namespace()) }
 		first := listeners[at][0]
 		site := &ir.Site{Listener: snapshot.Listener{Owner: first.gateway.ref, Addr: at.addrPort(), TLS: first.secure()}}
 		for _, l := range listeners[at] {
 			if l.served() {
 				site.Routes = append(site.Routes, l.routesOn(at)...)
-				site.Site.Certificates = append(site.Site.Certificates, l.certificatesFor(speaks(l))...)
+				site.Site.Certificates = append(site.Site.Certificates, l.certificatesFor(mayUseHost(l))...)
 			}
 			for _, sibling := range l.gateway.listeners {
-				if sibling.Port == l.Port && speaks(sibling) {
+				if sibling.Port == l.Port && mayUseHost(sibling) {
 					site.Hostnames = append(site.Hostnames, sibling.host)
 				}
 			}

@@ -29,7 +29,7 @@ const (
 	AllowHTTP         = "kubernetes.io/ingress.allow-http"
 )
 
-// CodeBackendConfigMissing is the finding for a BackendConfig that a Service names in vain.
+// CodeBackendConfigMissing is the finding for a BackendConfig that a Service names, and that does not exist.
 const CodeBackendConfigMissing finding.Code = "backend-config-missing"
 
 // Annotations are those of Services and Ingresses.

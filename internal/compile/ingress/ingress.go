@@ -24,7 +24,7 @@ func Claim(m *ir.Model, classes []string, all bool) {
 		return ok && class.Annotations[networkingv1.AnnotationIsDefaultIngressClass] == "true"
 	})
 	for _, object := range objects.Ingress.All(m.Set) {
-		if class := ir.ClassOf(object); all || slices.Contains(classes, class) || class == "" && weAreDefault {
+		if class := objects.ClassOf(object); all || slices.Contains(classes, class) || class == "" && weAreDefault {
 			in := &ir.Ingress{Ingress: object, Annotations: dialect.Annotated(objects.Ingress.RefOf(object), object.Annotations), Claims: map[string]*ir.Claim{}}
 			m.Ingresses = append(m.Ingresses, in)
 			claimHosts(m, in)

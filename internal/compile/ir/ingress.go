@@ -1,7 +1,6 @@
 package ir
 
 import (
-	"cmp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +22,7 @@ type Ingress struct {
 	Certificates []Certificate
 }
 
-// Owns is false if the Ingress has claimed the host in vain.
+// Owns is false if the Ingress has claimed the host and lost it.
 func (in *Ingress) Owns(host string) bool {
 	return in.Claims[host] == nil || in.Claims[host].LostTo == nil
 }
@@ -79,15 +78,4 @@ func (in *Ingress) TlsHosts(spec networkingv1.IngressTLS) (hosts []string) {
 		hosts = append(hosts, rule.Host)
 	}
 	return hosts
-}
-
-// ClassAnnotation came before spec.ingressClassName, and outranks it.
-const ClassAnnotation = "kubernetes.io/ingress.class"
-
-// ClassOf returns the class that an Ingress names, or "".
-func ClassOf(object *networkingv1.Ingress) string {
-	if name := object.Spec.IngressClassName; name != nil {
-		return cmp.Or(object.Annotations[ClassAnnotation], *name)
-	}
-	return object.Annotations[ClassAnnotation]
 }

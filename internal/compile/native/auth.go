@@ -15,7 +15,7 @@ import (
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
-// secureAuths returns the paths' auth services that speak TLS. If there is none, the annotation is in vain.
+// secureAuths returns the paths' auth services that speak TLS. If there is none, the annotation has no effect.
 func secureAuths(r *dialect.Reporter, at dialect.Field, paths []*ir.Path) (auths []*snapshot.ExternalAuth) {
 	for _, p := range paths {
 		if g := p.Rule.Filters.Guard; g != nil && g.External != nil && g.External.TLS != nil {

@@ -215,7 +215,7 @@ func (l listener) openStreams(s *ir.Service, item listenItem, at dialect.Field) 
 	for i := range item.listen.size() {
 		port := item.first
 		port.Number += int32(i)
-		// Nobody lists a hundred media ports in a Service, but a lone unknown port is a slip.
+		// Nobody lists a hundred media ports in a Service, but a lone unknown port is a typo.
 		target, failed := l.Services.Target(s, port, item.protocol, item.listen.size() > 1, at)
 		if failed != nil {
 			return

@@ -84,7 +84,7 @@ var (
 
 // checkNames reports annotations that look like Limpet's but have no effect where they are.
 func checkNames(r *dialect.Reporter, n dialect.Annotations) {
-	const start, slip = "limpet", len(".dev")
+	const start, typo = "limpet", len(".dev")
 	var unknown []string
 	for name := range n.Values {
 		kinds, known := annotationKinds[name]
@@ -96,7 +96,7 @@ func checkNames(r *dialect.Reporter, n dialect.Annotations) {
 		case strings.HasPrefix(name, AnnotationPrefix):
 			unknown = append(unknown, name)
 		default:
-			if _, edits := finding.Within(name, annotationNames, slip); edits <= slip {
+			if _, edits := finding.Within(name, annotationNames, typo); edits <= typo {
 				unknown = append(unknown, name)
 			}
 		}

@@ -60,7 +60,7 @@ func (x *reader) canary() (c snapshot.Canary, weight, total int32) {
 }
 
 // inherits reports the annotations in which a canary differs from its main
-// Ingress in vain. If one is a guard, the canary must not serve without it.
+// Ingress, to no effect. If one is a guard, the canary must not serve without it.
 func (x *reader) inherits(primary *ir.Ingress) bool {
 	ok := x.closed == ""
 	for _, key := range slices.Sorted(maps.Keys(x.Values)) {

@@ -49,8 +49,8 @@ type reader struct {
 	class  string
 	hosts  []string
 	routes []*ir.Path
-	// speaks is set if the Ingress was written for ingress-nginx, and so gets its defaults.
-	speaks bool
+	// forNginx is set if the Ingress was written for ingress-nginx, and so gets its defaults.
+	forNginx bool
 	// closed, if set, is why its routes answer 503.
 	closed     string
 	closesHost bool
@@ -65,10 +65,10 @@ func Apply(m *ir.Model, setup Setup) {
 	shared := &pass{m, setup, map[userSource]*userFile{}}
 	var primaries, canaries []*reader
 	for _, in := range m.Ingresses { // one without a path can still guard its hosts
-		x := &reader{pass: shared, Annotations: in.Annotations, class: ir.ClassOf(in.Ingress), hosts: in.Hosts, routes: in.Paths}
-		x.speaks = x.class == className
+		x := &reader{pass: shared, Annotations: in.Annotations, class: objects.ClassOf(in.Ingress), hosts: in.Hosts, routes: in.Paths}
+		x.forNginx = x.class == className
 		for key := range x.Values {
-			x.speaks = x.speaks || strings.HasPrefix(key, Prefix)
+			x.forNginx = x.forNginx || strings.HasPrefix(key, Prefix)
 		}
 		x.checkNames()
 		if x.enabled("canary", false) {
@@ -81,7 +81,7 @@ func Apply(m *ir.Model, setup Setup) {
 	secured := securedHosts(m.Ingresses)
 	for _, x := range primaries {
 		x.redirectToTLS(secured)
-		if x.speaks {
+		if x.forNginx {
 			x.proxy()
 			x.affinity()
 			x.redirects()

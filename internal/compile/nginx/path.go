@@ -107,7 +107,7 @@ func matchPaths(ingresses []*reader) (routes []*ir.Path) {
 				if !x.useRegex(r) {
 					continue
 				}
-			case x.speaks && loose && r.Path != "/" && !strings.HasSuffix(r.Path, "/*"):
+			case x.forNginx && loose && r.Path != "/" && !strings.HasSuffix(r.Path, "/*"):
 				r.Rule.Match = snapshot.Match{PathKind: snapshot.PathStartsWith, Path: r.Path}
 			}
 			routes = append(routes, r)

@@ -38,9 +38,9 @@ func (x *reader) redirectToTLS(secured map[ir.HostKey]bool) {
 		hasTLS := secured[r.HostKey()] || r.Host != "" && secured[ir.KeyOf(r.Ingress.Namespace, dialect.WildcardOver(r.Host))]
 		switch {
 		case r.IsACME():
-		case always, x.speaks && ifSecured && hasTLS:
+		case always, x.forNginx && ifSecured && hasTLS:
 			f.RequireTLS = true
-		case !x.speaks:
+		case !x.forNginx:
 			// Nobody has asked for this one, so it must not break a site: see PreferTLS.
 			f.PreferTLS = hasTLS && !servesBoth && !x.HTTPSOff
 		}

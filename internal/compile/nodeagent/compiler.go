@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/endpoints"
 	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/limits/panics"
@@ -127,7 +128,7 @@ func (a *Compiler) markServices(namespace string, names func(discoveryv1.Endpoin
 	}
 }
 
-// reclaim compiles a Service's own object again, and marks it and its rivals as concerned.
+// reclaim compiles a Service's own object again, and marks it and those that claim its sockets as concerned.
 func (a *Compiler) reclaim(set *objects.Set, ref finding.Ref, concerned map[finding.Ref]bool) {
 	if a.services == nil {
 		a.services, a.claims = map[finding.Ref]*agentService{}, map[snapshot.Socket][]socketClaim{}
@@ -171,17 +172,17 @@ func (a *Compiler) update(set *objects.Set, ref finding.Ref) (u Update) {
 		return Update{Ref: ref, Findings: s.findings}
 	}
 	service := s.NodeService
-	r := newReporter(set)
+	r := &dialect.Reporter{Set: set}
 	service.Pods, r.Findings = endpoints.Pods(set, ref.Namespace, ref.Name)
 	r.Findings = append(r.Findings, s.findings...)
 	for _, c := range s.claims {
 		if winner := a.claims[c.Socket][0]; winner == c {
 			service.Frontends = append(service.Frontends, c.Frontend)
 		} else if winner.owner != c.owner {
-			r.socketTaken(c, winner)
+			socketTaken(r, c, winner)
 		}
 	}
-	if !r.checkAgentPods(ref, s.ports, service.Pods) || len(service.Frontends) == 0 {
+	if !checkAgentPods(r, ref, s.ports, service.Pods) || len(service.Frontends) == 0 {
 		return Update{Ref: ref, Findings: finding.Sort(r.Findings)}
 	}
 	return Update{Ref: ref, Service: &service, Findings: finding.Sort(r.Findings)}

@@ -20,11 +20,6 @@ import (
 	"limpet.dev/limpet/internal/upstream/connect"
 )
 
-// A reporter has the steps that make findings.
-type reporter struct{ dialect.Reporter }
-
-func newReporter(set *objects.Set) *reporter { return &reporter{dialect.Reporter{Set: set}} }
-
 // What one Service may ask of every node's kernel.
 const (
 	maxAgentFrontends    = 10_000  // addresses times ports
@@ -45,20 +40,20 @@ type agentService struct {
 }
 
 func compileAgentService(set *objects.Set, object *corev1.Service) *agentService {
-	r := newReporter(set)
-	base := native.Service(&r.Reporter, object)
+	r := &dialect.Reporter{Set: set}
+	base := native.Service(r, object)
 	s := &agentService{NodeService: snapshot.NodeService{
 		Namespace: object.Namespace, Name: object.Name, Timeout: base.Policy.Timeout,
 		InternalLocal: dialect.OrZero(object.Spec.InternalTrafficPolicy) == corev1.ServiceInternalTrafficPolicyLocal,
 		ExternalLocal: object.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 	}}
-	asked := r.asksForAgent(base)
-	details := newReporter(set)
-	s.ports = details.agentPorts(base)
-	fits := details.agentClaims(s, base)
+	asked := asksForAgent(r, base)
+	details := &dialect.Reporter{Set: set}
+	s.ports = agentPorts(details, base)
+	fits := agentClaims(details, s, base)
 	if asked {
-		details.ignoredByAgent(base)
-		s.taken = r.isPlainService(base) && fits
+		ignoredByAgent(details, base)
+		s.taken = isPlainService(r, base) && fits
 		r.Findings = append(r.Findings, details.Findings...)
 	}
 	s.findings = finding.Sort(r.Findings)
@@ -66,8 +61,8 @@ func compileAgentService(set *objects.Set, object *corev1.Service) *agentService
 }
 
 // asksForAgent reports whether the Service has the annotation, and an address to use it on.
-func (r *reporter) asksForAgent(s *ir.Service) bool {
-	sources, _ := dialect.Parse(&r.Reporter, s.Annotations, native.AnnotationAffinity, native.ParseSources) // sessionAffinity alone is not enough
+func asksForAgent(r *dialect.Reporter, s *ir.Service) bool {
+	sources, _ := dialect.Parse(r, s.Annotations, native.AnnotationAffinity, native.ParseSources) // sessionAffinity alone is not enough
 	switch {
 	case !slices.Contains(sources, snapshot.Source{Kind: snapshot.ClientIP}):
 	case slices.ContainsFunc(sources, func(s snapshot.Source) bool { return s.Kind != snapshot.ClientIP }):
@@ -85,7 +80,7 @@ func (r *reporter) asksForAgent(s *ir.Service) bool {
 	return false
 }
 
-func (r *reporter) isPlainService(s *ir.Service) bool {
+func isPlainService(r *dialect.Reporter, s *ir.Service) bool {
 	if _, ok := s.Source.Labels[objects.LabelServiceProxyName]; ok {
 		r.Fail(CodeAgentLeft, s.At("metadata.labels["+objects.LabelServiceProxyName+"]"), "another proxy owns this Service, so the node agent leaves it alone",
 			"remove the label, or use the stream door")
@@ -101,7 +96,7 @@ func (r *reporter) isPlainService(s *ir.Service) bool {
 	return true
 }
 
-func (r *reporter) ignoredByAgent(s *ir.Service) {
+func ignoredByAgent(r *dialect.Reporter, s *ir.Service) {
 	ignored := func(at dialect.Field, instead string) {
 		r.Warn(CodeAgentIgnored, at, "the node agent cannot honour this: "+instead, "remove it, or send these clients through the stream door")
 	}
@@ -128,7 +123,7 @@ func (r *reporter) ignoredByAgent(s *ir.Service) {
 
 // agentPorts returns the ports that the agent can serve. The kernel finds a pod's
 // port by the number that the client called, so each number must mean one port.
-func (r *reporter) agentPorts(s *ir.Service) (ports []snapshot.ServicePort) {
+func agentPorts(r *dialect.Reporter, s *ir.Service) (ports []snapshot.ServicePort) {
 	if len(s.Ports) > maxAgentPorts {
 		r.Fail(CodeAgentLeft, s.At("spec.ports"), fmt.Sprintf("there are %d ports, so the node agent leaves the Service to kube-proxy", len(s.Ports)),
 			fmt.Sprintf("keep to %d, or use a port range of the stream door", maxAgentPorts))
@@ -164,8 +159,8 @@ func (r *reporter) agentPorts(s *ir.Service) (ports []snapshot.ServicePort) {
 }
 
 // agentClaims fills in the claims, unless there are too many.
-func (r *reporter) agentClaims(s *agentService, base *ir.Service) (fits bool) {
-	addresses := r.agentAddresses(s, base)
+func agentClaims(r *dialect.Reporter, s *agentService, base *ir.Service) (fits bool) {
+	addresses := agentAddresses(r, s, base)
 	if n := len(addresses) * len(s.ports); n > maxAgentFrontends {
 		r.Fail(CodeAgentLeft, base.At("spec.ports"), fmt.Sprintf("its addresses and ports make %d pairs, so the node agent leaves the Service to kube-proxy", n),
 			fmt.Sprintf("keep to %d", maxAgentFrontends))
@@ -189,7 +184,7 @@ func (r *reporter) agentClaims(s *agentService, base *ir.Service) (fits bool) {
 }
 
 // agentAddresses returns a claim without a port for each address, best kind first.
-func (r *reporter) agentAddresses(s *agentService, base *ir.Service) (addresses []socketClaim) {
+func agentAddresses(r *dialect.Reporter, s *agentService, base *ir.Service) (addresses []socketClaim) {
 	object, spec := base.Source, &base.Source.Spec
 	add := func(kind snapshot.FrontendKind, addr netip.Addr, path string) {
 		addresses = append(addresses, socketClaim{snapshot.Frontend{Kind: kind, Socket: snapshot.Socket{Addr: netip.AddrPortFrom(addr, 0)}}, object, path})
@@ -217,7 +212,7 @@ func (r *reporter) agentAddresses(s *agentService, base *ir.Service) (addresses 
 		}
 	}
 	var understood bool
-	if s.SourceRanges, understood = r.sourceRanges(base); understood {
+	if s.SourceRanges, understood = sourceRanges(r, base); understood {
 		for i, ingress := range object.Status.LoadBalancer.Ingress {
 			// In Proxy mode, even clients in the cluster must pass through the balancer.
 			if ingress.IP != "" && dialect.OrZero(ingress.IPMode) != corev1.LoadBalancerIPModeProxy {
@@ -234,7 +229,7 @@ func (r *reporter) agentAddresses(s *agentService, base *ir.Service) (addresses 
 	return addresses
 }
 
-func (r *reporter) sourceRanges(s *ir.Service) (ranges []netip.Prefix, understood bool) {
+func sourceRanges(r *dialect.Reporter, s *ir.Service) (ranges []netip.Prefix, understood bool) {
 	const path, left = "spec.loadBalancerSourceRanges", ", so the node agent leaves the load balancer's addresses to kube-proxy"
 	texts := s.Source.Spec.LoadBalancerSourceRanges
 	if len(texts) > maxAgentSourceRanges {
@@ -252,7 +247,7 @@ func (r *reporter) sourceRanges(s *ir.Service) (ranges []netip.Prefix, understoo
 	return ranges, true
 }
 
-func (r *reporter) socketTaken(loser, winner socketClaim) {
+func socketTaken(r *dialect.Reporter, loser, winner socketClaim) {
 	socket := fmt.Sprintf("%s/%s", loser.Addr, loser.Protocol)
 	if loser.Kind == snapshot.NodePort {
 		socket = fmt.Sprintf("node port %d/%s", loser.Addr.Port(), loser.Protocol)
@@ -262,7 +257,7 @@ func (r *reporter) socketTaken(loser, winner socketClaim) {
 }
 
 // checkAgentPods reports whether the pods fit.
-func (r *reporter) checkAgentPods(ref finding.Ref, ports []snapshot.ServicePort, pods []affinity.Pod) (fit bool) {
+func checkAgentPods(r *dialect.Reporter, ref finding.Ref, ports []snapshot.ServicePort, pods []affinity.Pod) (fit bool) {
 	if len(pods) > maxAgentPods || len(pods)*len(ports) > maxAgentTargets {
 		r.Fail(CodeAgentLeft, dialect.At(ref, "spec.selector"), fmt.Sprintf("there are %d pods with %d ports, so the node agent leaves the Service to kube-proxy", len(pods), len(ports)),
 			fmt.Sprintf("keep to %d pods, and to %d pods times ports", maxAgentPods, maxAgentTargets))

@@ -20,7 +20,7 @@ type claim struct {
 
 func (c claim) ofGateway() bool { return c.Via != ir.Via{} }
 
-// recorded returns the claim with all that excludes and rival look at, but not its object.
+// recorded returns the claim with all that excludes and conflicting look at, but not its object.
 func (c claim) recorded() ownership.Claim {
 	var terms string
 	if c.ofGateway() {
@@ -67,7 +67,7 @@ func Claims(m *ir.Model, held ownership.Record, shared []string) *Owners {
 		if o.shared(c.Host) {
 			continue
 		}
-		owner, taken := o.rival(c, c.excludes)
+		owner, taken := o.conflicting(c, c.excludes)
 		if m.Outcome.Add(c.recorded(), !taken); !taken {
 			o.grant(c)
 			continue
@@ -142,14 +142,14 @@ func (o *Owners) shared(host string) bool {
 // Foreign reports whether the host overlaps a claim that was made neither in
 // the namespace nor through one of its Gateways.
 func (o *Owners) Foreign(host, namespace string) bool {
-	_, found := o.rival(claim{Claim: &ir.Claim{Host: host, AnyDepth: true}}, func(other claim) bool {
+	_, found := o.conflicting(claim{Claim: &ir.Claim{Host: host, AnyDepth: true}}, func(other claim) bool {
 		return other.Namespace() != namespace && other.Via.Namespace != namespace
 	})
 	return found
 }
 
-// rival returns a granted claim that overlaps c and is foreign to it.
-func (o *Owners) rival(c claim, foreign func(claim) bool) (claim, bool) {
+// conflicting returns a granted claim that overlaps c and is foreign to it.
+func (o *Owners) conflicting(c claim, foreign func(claim) bool) (claim, bool) {
 	for _, owner := range o.on[c.Host] {
 		if foreign(owner) {
 			return owner, true

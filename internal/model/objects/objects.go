@@ -156,11 +156,16 @@ func (s *Set) Lookup(ref finding.Ref) Change {
 	return s.byKind[ref.Kind][ref]
 }
 
-// Origin returns how the object was written.
-func (s *Set) Origin(ref finding.Ref) Origin { return s.Lookup(ref).Origin }
-
 // Place returns the place of a field of an object, for a finding.
 func (s *Set) Place(ref finding.Ref, field string) finding.Place {
-	origin := s.Origin(ref)
+	origin := s.Lookup(ref).Origin
 	return finding.Place{Object: ref, File: origin.File, Line: origin.Line, Field: field}
+}
+
+// ClassAnnotation came before spec.ingressClassName, and outranks it.
+const ClassAnnotation = "kubernetes.io/ingress.class"
+
+// ClassOf returns the class that an Ingress names, or "".
+func ClassOf(object *networkingv1.Ingress) string {
+	return cmp.Or(object.Annotations[ClassAnnotation], *cmp.Or(object.Spec.IngressClassName, new("")))
 }
