@@ -3,6 +3,9 @@ package compile
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"limpet.dev/limpet/internal/compile/dialect"
@@ -50,6 +53,22 @@ var gatewaySamples = map[string]gatewaySample{
 		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}], " +
 			"validation: {hostname: web.test, wellKnownCACertificates: System}}}",
 	},
+	"route rules: name":                             {rule: "name: a"},
+	"route useDefaultGateways":                      {route: "useDefaultGateways: All"},
+	"Gateway addresses: types other than IPAddress": {gateway: "addresses: [{type: Hostname, value: a.test}]"},
+	"Gateway certificates: kinds other than Secret": {
+		listener: "{name: s, port: 443, protocol: HTTPS, tls: {certificateRefs: [{kind: ConfigMap, name: c}]}}",
+	},
+	"Gateway listeners: kinds other than HTTPRoute and GRPCRoute": {
+		listener: "{name: k, port: 80, protocol: HTTP, hostname: k.test, allowedRoutes: {kinds: [{kind: TCPRoute}]}}",
+	},
+	"policy targetRefs: kinds other than Service": {
+		object: "{apiVersion: gateway.networking.x-k8s.io/v1alpha1, kind: XBackendTrafficPolicy, metadata: {name: q}, spec: {targetRefs: [{kind: ServiceImport, name: web}]}}",
+	},
+	"BackendTLSPolicy caCertificateRefs: kinds other than ConfigMap and Secret": {
+		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}], " +
+			"validation: {hostname: web.test, caCertificateRefs: [{kind: Bundle, name: ca}]}}}",
+	},
 	"BackendTLSPolicy options": {
 		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}], " +
 			"validation: {hostname: web.test, wellKnownCACertificates: System}, options: {example.com/a: b}}}",
@@ -69,13 +88,16 @@ items:
 }
 
 func TestGatewaySupportIsWhatCompileDoes(t *testing.T) {
-	for _, row := range gatewayapi.Table {
+	for _, row := range gatewayapi.Table() {
 		sample, ok := gatewaySamples[row.Names[0]]
 		if !ok {
 			t.Fatalf("%s has no sample", row.Names[0])
 		}
 		r, level := Compile(setOf(t, sample.manifests(), sample.object), Options{}), dialect.Supported
 		for _, f := range r.Findings {
+			if strings.Contains(f.Cause, "%") {
+				t.Errorf("%s: the cause and its values do not fit: %s", row.Names[0], f.Cause)
+			}
 			switch {
 			case f.Code == dialect.CodeGuardClosed && r.Snapshot.Site.Hosts[0].Rules[0].Status == http.StatusServiceUnavailable:
 				level = dialect.Closes
@@ -88,5 +110,22 @@ func TestGatewaySupportIsWhatCompileDoes(t *testing.T) {
 		if level != row.Level && (level != dialect.Supported || row.Level != dialect.Different) || level == dialect.Supported && len(r.Findings) > 0 {
 			t.Errorf("%s is listed as %q, but is %q: %v", row.Names[0], row.Level, level, r.Findings)
 		}
+	}
+}
+
+func TestGatewayFindingsOfNoSupportComeFromTheTable(t *testing.T) {
+	var makers []string
+	files, _ := filepath.Glob("gatewayapi/*.go")
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !strings.HasSuffix(file, "_test.go") && strings.Contains(string(text), "CodeUnsupported") {
+			makers = append(makers, filepath.Base(file))
+		}
+	}
+	if len(makers) != 1 || makers[0] != "support.go" {
+		t.Errorf("%v make such findings; add a row to support.go, so that the compatibility page has it", makers)
 	}
 }

@@ -9,8 +9,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
-
-	"limpet.dev/limpet/internal/compile/dialect"
 )
 
 // assignAddresses gives Gateways addresses of their own, if the operator has
@@ -81,8 +79,7 @@ func (g *gateway) askForAddresses(holders map[netip.Addr]*gateway) (named bool) 
 		switch holder := holders[addr]; {
 		case len(p.Addresses) == 0 && slices.Contains(p.Published, a.Value):
 		case kind != gatewayv1.IPAddressType:
-			g.refused.add(fail(g.subject, gatewayv1.GatewayReasonUnsupportedAddress, &problem{dialect.CodeUnsupported, field + ".type",
-				fmt.Sprintf("Limpet cannot take an address of type %.64q", kind), "remove it, and give the address to Limpet's own Service"}))
+			g.refused.add(fail(g.subject, gatewayv1.GatewayReasonUnsupportedAddress, otherAddresses.at(field+".type", kind)))
 		case a.Value == "":
 			continue
 		case !p.offered(addr):

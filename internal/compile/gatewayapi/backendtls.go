@@ -241,8 +241,7 @@ func addAltName(s *snapshot.TLSSettings, field string, name gatewayv1.SubjectAlt
 func (t *tlsPolicy) readCAs(field string, refs []gatewayv1.LocalObjectReference) (cas []*snapshot.CABundle) {
 	for i, ref := range refs {
 		if ref.Group != "" || string(ref.Kind) != string(objects.ConfigMap) && string(ref.Kind) != string(objects.Secret) {
-			t.unresolved.add(fail(t.subject, gatewayv1.BackendTLSPolicyReasonInvalidKind, &problem{dialect.CodeUnsupported, index(field, i),
-				fmt.Sprintf("Limpet reads no CA from the kind %.64q of group %.64q", ref.Kind, ref.Group), `name a ConfigMap or a Secret, with group ""`}))
+			t.unresolved.add(fail(t.subject, gatewayv1.BackendTLSPolicyReasonInvalidKind, otherCAs.at(index(field, i), ref.Kind, ref.Group)))
 			continue
 		}
 		ca, p := t.plan.model.Secrets.CABundle(finding.Ref{Kind: string(ref.Kind), Namespace: t.ref.Namespace, Name: string(ref.Name)})

@@ -50,9 +50,7 @@ func (g *gateway) readListener(field string, spec gatewayv1.Listener) *listener 
 	l := &listener{Listener: spec, gateway: g, field: field, host: string(or(spec.Hostname, "")),
 		namespaces: labels.Nothing(), bindings: map[string][]*binding{}, routes: map[*route]bool{}}
 	if spec.Protocol != gatewayv1.HTTPProtocolType && !l.secure() {
-		l.refuse(gatewayv1.ListenerReasonUnsupportedProtocol, &problem{dialect.CodeUnsupported, field + ".protocol",
-			fmt.Sprintf("Limpet does not serve %.64q listeners", spec.Protocol),
-			"use HTTP or HTTPS; for TCP and UDP put limpet.dev/listen on the Service"})
+		l.refuse(gatewayv1.ListenerReasonUnsupportedProtocol, otherProtocols.at(field+".protocol", spec.Protocol))
 		return l
 	}
 	l.refuse(gatewayv1.ListenerReasonPortUnavailable, checkPort(field+".port", spec.Port))
@@ -84,8 +82,7 @@ func (l *listener) readKinds(kinds []gatewayv1.RouteGroupKind) {
 	for i, k := range kinds {
 		switch name := string(k.Kind); {
 		case or(k.Group, group) != group || !slices.Contains(routeKinds, name):
-			l.badKinds.add(fail(l.gateway.subject, gatewayv1.ListenerReasonInvalidRouteKinds, &problem{dialect.CodeUnsupported,
-				index(l.field+".allowedRoutes.kinds", i), fmt.Sprintf("Limpet does not serve routes of kind %.64q", name), "use HTTPRoute or GRPCRoute"}))
+			l.badKinds.add(fail(l.gateway.subject, gatewayv1.ListenerReasonInvalidRouteKinds, otherRoutes.at(index(l.field+".allowedRoutes.kinds", i), name)))
 		case !slices.Contains(l.kinds, name):
 			l.kinds = append(l.kinds, name)
 		}
@@ -128,9 +125,7 @@ func (l *listener) readTLS(spec gatewayv1.ListenerTLSConfig) {
 			"use Terminate; to leave TLS to the pod, use an Ingress with limpet.dev/tls-passthrough"))
 	}
 	if l.wantsClientCertificates() {
-		l.refuse(gatewayv1.ListenerReasonUnsupportedValue, &problem{dialect.CodeUnsupported, "spec.tls.frontend",
-			fmt.Sprintf("Limpet cannot verify client certificates, so listener %q is not served", l.Name),
-			"verify them in front of Limpet or in the pod, and remove the field"})
+		l.refuse(gatewayv1.ListenerReasonUnsupportedValue, frontendTLS.at("spec.tls.frontend", l.Name))
 	}
 	if len(spec.Options) > 0 {
 		g.ignore(listenerOptions, field+".options")
@@ -162,8 +157,7 @@ func (l *listener) wantsClientCertificates() bool {
 // certificate returns a Secret's key pair, or why not: RefNotPermitted, or else the given reason.
 func (g *gateway) certificate(field string, ref gatewayv1.SecretObjectReference, reason string) (*tls.Certificate, fault) {
 	if or(ref.Group, "") != "" || or(ref.Kind, "Secret") != "Secret" {
-		return nil, fail(g.subject, reason, &problem{dialect.CodeUnsupported, field,
-			"Limpet reads certificates only from Secrets", "name a TLS Secret, and leave out group and kind"})
+		return nil, fail(g.subject, reason, otherCertificates.at(field))
 	}
 	secret := objects.Secret.Ref(cmp.Or(string(or(ref.Namespace, "")), g.ref.Namespace), string(ref.Name))
 	if p := g.plan.forbidden(field, g.ref, secret); p != nil {

@@ -6,7 +6,6 @@ package gatewayapi
 
 import (
 	"net/netip"
-	"slices"
 
 	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/finding"
@@ -79,21 +78,4 @@ func (p *Plan) Route(foreign func(host, namespace string) bool) {
 	p.settleBindings()
 	p.addSites(foreign)
 	p.addCookies()
-}
-
-// features lists, in order, the conformance features that Limpet supports.
-func features() []string {
-	return slices.Sorted(slices.Values([]string{
-		"Gateway", "GatewayAddressEmpty", "GatewayHTTPListenerIsolation", "GatewayPort8080", "GatewayStaticAddresses",
-		"BackendTLSPolicy", "BackendTLSPolicySANValidation", "GatewayBackendClientCertificate",
-		"GRPCRoute", "GRPCRouteNamedRouteRule", "ReferenceGrant",
-		"HTTPRoute", "HTTPRouteNamedRouteRule", "HTTPRouteParentRefPort", "HTTPRouteDestinationPortMatching",
-		"HTTPRouteMethodMatching", "HTTPRouteQueryParamMatching",
-		"HTTPRouteBackendRequestHeaderModification", "HTTPRouteResponseHeaderModification",
-		"HTTPRouteCORS", "HTTPRouteHostRewrite", "HTTPRoutePathRewrite",
-		"HTTPRoutePathRedirect", "HTTPRoutePortRedirect", "HTTPRouteSchemeRedirect",
-		"HTTPRoute303RedirectStatusCode", "HTTPRoute307RedirectStatusCode", "HTTPRoute308RedirectStatusCode",
-		"HTTPRouteRequestTimeout", "HTTPRouteBackendTimeout",
-		"HTTPRouteBackendProtocolH2C", "HTTPRouteBackendProtocolWebSocket",
-	}))
 }

@@ -86,7 +86,7 @@ func settleTargets[T any](b *backendPolicy, targets []T, check func(field string
 func (b *backendPolicy) target(field string, target gatewayv1.LocalPolicyTargetReference) (*corev1.Service, fault) {
 	ref, ok := b.service(target)
 	if !ok {
-		return nil, fail(b.subject, gatewayv1.PolicyReasonInvalid, &problem{dialect.CodeUnsupported, field, "Limpet routes only to Services", `use group "" and kind Service`})
+		return nil, fail(b.subject, gatewayv1.PolicyReasonInvalid, otherTargets.at(field))
 	}
 	service, exists := objects.Service.Get(b.plan.model.Set, ref.Namespace, ref.Name)
 	if !exists {

@@ -7,7 +7,6 @@ import (
 
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -89,7 +88,7 @@ func readRoute[Match any](r *route, gateways map[finding.Ref]*gateway, compile f
 		return
 	}
 	if spec.UseDefaultGateways == gatewayv1.GatewayDefaultScopeAll {
-		r.degraded.add(r.without(&problem{dialect.CodeUnsupported, "spec.useDefaultGateways", "Limpet has no default Gateways", "name each Gateway in parentRefs"}))
+		r.degraded.add(r.ignore(defaultGateways, "spec.useDefaultGateways"))
 	}
 	bad := cmp.Or(tooMany("spec.parentRefs", len(spec.ParentRefs), maxParents),
 		tooMany("spec.hostnames", len(spec.Hostnames), maxHostnames), tooMany("spec.rules", len(spec.Rules), maxRules))

@@ -1,78 +1,140 @@
 package gatewayapi
 
-import "limpet.dev/limpet/internal/compile/dialect"
+import (
+	"fmt"
+	"slices"
 
-// Table is what Limpet supports of the Gateway API.
-var Table = dialect.Table{
-	classParameters.Support,
-	{Names: []string{"Gateway listeners: HTTP, HTTPS"}, Level: dialect.Different, Note: "Ports 80 and 443 are served on `--http` and `--https`; others need `--gateway-ports`."},
-	{Names: []string{"Gateway listeners: TLS, TCP, UDP"}, Level: dialect.Unsupported, Note: "Use `limpet.dev/tls-passthrough` or `limpet.dev/listen`."},
-	{Names: []string{"Gateway listeners: hostname, allowedRoutes"}, Level: dialect.Supported},
-	listenerOptions.Support,
-	{Names: []string{"Gateway addresses"}, Level: dialect.Different, Note: "Only those of `--publish-address` or `--gateway-addresses`."},
-	infrastructure.Support,
-	gatewayParameters.Support,
-	{Names: []string{"Gateway tls.frontend"}, Level: dialect.Unsupported, Note: "A listener that asks for client certificates is not served."},
-	{Names: []string{"Gateway tls.backend"}, Level: dialect.Supported, Note: "See [TLS to pods](pod-tls.md#client-certificates)."},
-	listenerSets.Support,
-	defaultScope.Support,
-	{Names: []string{"route parentRefs: sectionName, port"}, Level: dialect.Supported},
-	{Names: []string{"route hostnames"}, Level: dialect.Different, Note: "A host stays with the namespace that serves it. An HTTPRoute and a GRPCRoute conflict only on an equal hostname."},
-	{Names: []string{"route matches: path, method, headers, queryParams"}, Level: dialect.Supported, Note: "Expressions are RE2 and match the whole value. For paths they rank between Exact and PathPrefix."},
-	{Names: []string{"route backendRefs: Service, weight"}, Level: dialect.Supported, Note: "In another namespace with a ReferenceGrant."},
-	otherBackends.Support,
-	{Names: []string{"route timeouts"}, Level: dialect.Supported, Note: "The shorter of the two bounds the whole exchange."},
-	retry.Support,
-	{Names: []string{"route sessionPersistence"}, Level: dialect.Supported, Note: "See [Gateway API](gateway-api.md#session-persistence)."},
-	{Names: []string{"filter RequestHeaderModifier, ResponseHeaderModifier"}, Level: dialect.Supported, Note: "On rules and backends. Not for headers of the connection or its framing."},
-	{Names: []string{"filter RequestRedirect, URLRewrite, CORS"}, Level: dialect.Supported, Note: "On rules."},
-	{Names: []string{"filter RequestRedirect, URLRewrite, CORS on a backend"}, Level: dialect.Closes},
-	{Names: []string{"filter RequestMirror"}, Level: dialect.Closes},
-	{Names: []string{"filter ExternalAuth"}, Level: dialect.Closes},
-	{Names: []string{"filter ExtensionRef"}, Level: dialect.Closes},
-	{Names: []string{"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence"}, Level: dialect.Supported},
-	retryConstraint.Support,
-	{Names: []string{"BackendTLSPolicy"}, Level: dialect.Supported, Note: "For Ingresses too. See [TLS to pods](pod-tls.md#backendtlspolicy)."},
-	policyOptions.Support,
-}
+	"limpet.dev/limpet/internal/compile/dialect"
+)
 
-// A gap is a row of the table that is not supported, with the words of its finding.
-type gap struct {
-	dialect.Support
+// A row says what Limpet makes of one part of the Gateway API.
+type row struct {
+	name  string
+	level dialect.Level
+	note  string
+	// features are the conformance features that a GatewayClass claims for it.
+	features []string
+	// cause and fix are the finding for a part that is not supported. cause is a format.
 	cause, fix string
 }
 
+// rows are in the order of the compatibility page.
+var rows = []row{
+	classParameters,
+	{name: "Gateway listeners: HTTP, HTTPS", level: dialect.Different, note: "Ports 80 and 443 are served on `--http` and `--https`; others need `--gateway-ports`.",
+		features: []string{"Gateway", "GatewayPort8080"}},
+	otherProtocols,
+	{name: "Gateway listeners: hostname, allowedRoutes", level: dialect.Supported, features: []string{"GatewayHTTPListenerIsolation"}},
+	otherRoutes,
+	listenerOptions,
+	otherCertificates,
+	{name: "Gateway addresses", level: dialect.Different, note: "Only those of `--publish-address` or `--gateway-addresses`.",
+		features: []string{"GatewayAddressEmpty", "GatewayStaticAddresses"}},
+	otherAddresses,
+	infrastructure,
+	gatewayParameters,
+	frontendTLS,
+	{name: "Gateway tls.backend", level: dialect.Supported, note: "See [TLS to pods](pod-tls.md#client-certificates).",
+		features: []string{"GatewayBackendClientCertificate"}},
+	listenerSets,
+	defaultScope,
+	defaultGateways,
+	{name: "route parentRefs: sectionName, port", level: dialect.Supported, features: []string{"HTTPRouteParentRefPort", "HTTPRouteDestinationPortMatching"}},
+	{name: "route hostnames", level: dialect.Different, note: "A host stays with the namespace that serves it. An HTTPRoute and a GRPCRoute conflict only on an equal hostname.",
+		features: []string{"HTTPRoute", "GRPCRoute"}},
+	{name: "route matches: path, method, headers, queryParams", level: dialect.Supported, note: "Expressions are RE2 and match the whole value. For paths they rank between Exact and PathPrefix.",
+		features: []string{"HTTPRouteMethodMatching", "HTTPRouteQueryParamMatching"}},
+	{name: "route rules: name", level: dialect.Supported, features: []string{"HTTPRouteNamedRouteRule", "GRPCRouteNamedRouteRule"}},
+	{name: "route backendRefs: Service, weight", level: dialect.Supported, note: "In another namespace with a ReferenceGrant.",
+		features: []string{"ReferenceGrant", "HTTPRouteBackendProtocolH2C", "HTTPRouteBackendProtocolWebSocket"}},
+	otherBackends,
+	{name: "route timeouts", level: dialect.Supported, note: "The shorter of the two bounds the whole exchange.",
+		features: []string{"HTTPRouteRequestTimeout", "HTTPRouteBackendTimeout"}},
+	retry,
+	{name: "route sessionPersistence", level: dialect.Supported, note: "See [Gateway API](gateway-api.md#session-persistence)."},
+	{name: "filter RequestHeaderModifier, ResponseHeaderModifier", level: dialect.Supported, note: "On rules and backends. Not for headers of the connection or its framing.",
+		features: []string{"HTTPRouteBackendRequestHeaderModification", "HTTPRouteResponseHeaderModification"}},
+	{name: "filter RequestRedirect, URLRewrite, CORS", level: dialect.Supported, note: "On rules.", features: []string{
+		"HTTPRouteCORS", "HTTPRouteHostRewrite", "HTTPRoutePathRewrite", "HTTPRoutePathRedirect", "HTTPRoutePortRedirect", "HTTPRouteSchemeRedirect",
+		"HTTPRoute303RedirectStatusCode", "HTTPRoute307RedirectStatusCode", "HTTPRoute308RedirectStatusCode",
+	}},
+	{name: "filter RequestRedirect, URLRewrite, CORS on a backend", level: dialect.Closes},
+	{name: "filter RequestMirror", level: dialect.Closes},
+	{name: "filter ExternalAuth", level: dialect.Closes},
+	{name: "filter ExtensionRef", level: dialect.Closes},
+	{name: "XBackendTrafficPolicy, BackendLBPolicy sessionPersistence", level: dialect.Supported},
+	retryConstraint,
+	otherTargets,
+	{name: "BackendTLSPolicy", level: dialect.Supported, note: "For Ingresses too. See [TLS to pods](pod-tls.md#backendtlspolicy).",
+		features: []string{"BackendTLSPolicy", "BackendTLSPolicySANValidation"}},
+	otherCAs,
+	policyOptions,
+}
+
+// The rows that findings are made from.
 var (
-	classParameters = gap{dialect.Support{Names: []string{"GatewayClass parametersRef"}, Level: dialect.Unsupported, Note: "The class is not accepted, and its Gateways are not served."},
-		"Limpet takes no parameters from objects", "remove the field, and use the flags of limpet serve"}
-	gatewayParameters = gap{dialect.Support{Names: []string{"Gateway infrastructure: parametersRef"}, Level: dialect.Unsupported, Note: "The Gateway is not served."},
-		classParameters.cause, classParameters.fix}
-	infrastructure = gap{dialect.Support{Names: []string{"Gateway infrastructure: labels, annotations"}, Level: dialect.Unneeded, Note: "Limpet creates no objects for a Gateway."},
-		"Limpet creates no objects for a Gateway", "put the labels and annotations on Limpet's own Service"}
-	listenerOptions = gap{dialect.Support{Names: []string{"Gateway listeners: tls.options"}, Level: dialect.Unneeded},
-		"Limpet has no TLS options", "remove the field"}
-	listenerSets = gap{dialect.Support{Names: []string{"Gateway allowedListeners"}, Level: dialect.Unsupported, Note: "ListenerSets are not read."},
-		"Limpet does not read ListenerSets", "move their listeners to spec.listeners"}
-	defaultScope = gap{dialect.Support{Names: []string{"Gateway defaultScope"}, Level: dialect.Unsupported},
-		"Limpet has no default Gateways", "name this Gateway in each route's parentRefs"}
-	otherBackends = gap{dialect.Support{Names: []string{"route backendRefs: other kinds"}, Level: dialect.Unsupported, Note: "Their share gets 500."},
-		"Limpet routes only to Services", "name a Service, and leave out group and kind"}
-	retry = gap{dialect.Support{Names: []string{"route retry"}, Level: dialect.Unsupported, Note: "Only failed dials are retried, as `limpet.dev/on-failure` says."},
-		"Limpet retries only a request that has not reached a pod", "remove the field; limpet.dev/on-failure on the Service governs failed dials"}
-	retryConstraint = gap{dialect.Support{Names: []string{"XBackendTrafficPolicy retryConstraint"}, Level: dialect.Unsupported},
-		retry.cause, retry.fix}
-	policyOptions = gap{dialect.Support{Names: []string{"BackendTLSPolicy options"}, Level: dialect.Unneeded},
-		listenerOptions.cause, "remove them"}
+	classParameters = row{name: "GatewayClass parametersRef", level: dialect.Unsupported, note: "The class is not accepted, and its Gateways are not served.",
+		cause: "Limpet takes no parameters from objects", fix: "remove the field, and use the flags of limpet serve"}
+	otherProtocols = row{name: "Gateway listeners: TLS, TCP, UDP", level: dialect.Unsupported, note: "Use `limpet.dev/tls-passthrough` or `limpet.dev/listen`.",
+		cause: "Limpet does not serve %.64q listeners", fix: "use HTTP or HTTPS; for TCP and UDP put limpet.dev/listen on the Service"}
+	otherRoutes = row{name: "Gateway listeners: kinds other than HTTPRoute and GRPCRoute", level: dialect.Unsupported,
+		cause: "Limpet does not serve routes of kind %.64q", fix: "use HTTPRoute or GRPCRoute"}
+	listenerOptions = row{name: "Gateway listeners: tls.options", level: dialect.Unneeded,
+		cause: "Limpet has no TLS options", fix: "remove the field"}
+	otherCertificates = row{name: "Gateway certificates: kinds other than Secret", level: dialect.Unsupported,
+		cause: "Limpet reads certificates only from Secrets", fix: "name a TLS Secret, and leave out group and kind"}
+	otherAddresses = row{name: "Gateway addresses: types other than IPAddress", level: dialect.Unsupported, note: "The Gateway is not served, unless the value is one of `--publish-address`.",
+		cause: "Limpet cannot take an address of type %.64q", fix: "remove it, and give the address to Limpet's own Service"}
+	infrastructure = row{name: "Gateway infrastructure: labels, annotations", level: dialect.Unneeded, note: "Limpet creates no objects for a Gateway.",
+		cause: "Limpet creates no objects for a Gateway", fix: "put the labels and annotations on Limpet's own Service"}
+	gatewayParameters = row{name: "Gateway infrastructure: parametersRef", level: dialect.Unsupported, note: "The Gateway is not served.",
+		cause: classParameters.cause, fix: classParameters.fix}
+	frontendTLS = row{name: "Gateway tls.frontend", level: dialect.Unsupported, note: "A listener that asks for client certificates is not served.",
+		cause: "Limpet cannot verify client certificates, so listener %q is not served", fix: "verify them in front of Limpet or in the pod, and remove the field"}
+	listenerSets = row{name: "Gateway allowedListeners", level: dialect.Unsupported, note: "ListenerSets are not read.",
+		cause: "Limpet does not read ListenerSets", fix: "move their listeners to spec.listeners"}
+	defaultScope = row{name: "Gateway defaultScope", level: dialect.Unsupported,
+		cause: "Limpet has no default Gateways", fix: "name this Gateway in each route's parentRefs"}
+	defaultGateways = row{name: "route useDefaultGateways", level: dialect.Unsupported,
+		cause: defaultScope.cause, fix: "name each Gateway in parentRefs"}
+	otherBackends = row{name: "route backendRefs: other kinds", level: dialect.Unsupported, note: "Their share gets 500.",
+		cause: "Limpet routes only to Services", fix: "name a Service, and leave out group and kind"}
+	retry = row{name: "route retry", level: dialect.Unsupported, note: "Only failed dials are retried, as `limpet.dev/on-failure` says.",
+		cause: "Limpet retries only a request that has not reached a pod", fix: "remove the field; limpet.dev/on-failure on the Service governs failed dials"}
+	retryConstraint = row{name: "XBackendTrafficPolicy retryConstraint", level: dialect.Unsupported, cause: retry.cause, fix: retry.fix}
+	otherTargets    = row{name: "policy targetRefs: kinds other than Service", level: dialect.Unsupported,
+		cause: otherBackends.cause, fix: `use group "" and kind Service`}
+	otherCAs = row{name: "BackendTLSPolicy caCertificateRefs: kinds other than ConfigMap and Secret", level: dialect.Unsupported,
+		cause: "Limpet reads no CA from the kind %.64q of group %.64q", fix: `name a ConfigMap or a Secret, with group ""`}
+	policyOptions = row{name: "BackendTLSPolicy options", level: dialect.Unneeded, cause: listenerOptions.cause, fix: "remove them"}
 )
 
-func (g gap) at(field string) *problem {
-	return &problem{dialect.CodeUnsupported, field, g.cause, g.fix}
+// Table returns what Limpet supports of the Gateway API.
+func Table() (table dialect.Table) {
+	for _, r := range rows {
+		table = append(table, dialect.Support{Names: []string{r.name}, Level: r.level, Note: r.note})
+	}
+	return table
+}
+
+// features lists, in order, the conformance features that Limpet supports.
+func features() (all []string) {
+	for _, r := range rows {
+		all = append(all, r.features...)
+	}
+	slices.Sort(all)
+	return all
+}
+
+// at returns the row's problem at a field. The values are for its cause.
+func (r row) at(field string, values ...any) *problem {
+	return &problem{dialect.CodeUnsupported, field, fmt.Sprintf(r.cause, values...), r.fix}
 }
 
 // ignore reports a field that its object is served without, as gravely as the table says.
-func (s subject) ignore(g gap, field string) fault {
-	if g.Level == dialect.Unneeded {
-		return s.warn(g.at(field))
+func (s subject) ignore(r row, field string) fault {
+	if r.level == dialect.Unneeded {
+		return s.warn(r.at(field))
 	}
-	return s.without(g.at(field))
+	return s.without(r.at(field))
 }
