@@ -2,6 +2,7 @@ package native
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -69,13 +71,19 @@ func ParseSources(text string) ([]snapshot.Source, *dialect.Problem) {
 	return sources, nil
 }
 
-// startsSource matches what makes a plus sign join two sources. Any other is part of a name.
-var startsSource = regexp.MustCompile(`^\s*([a-z-]+\s*:|(client-ip|cookie|host|mcp|socket\.io|mqtt|hocuspocus)\s*$)`)
+var startsWithWord = regexp.MustCompile(`^[a-z-]+\s*:`)
+
+// startsSource reports whether a plus sign before the text joins two sources. Any other is part of a name.
+func startsSource(text string) bool {
+	text = strings.TrimSpace(text)
+	_, plain := plainSources[text]
+	return plain || presets[text] != nil || startsWithWord.MatchString(text)
+}
 
 func parseJoined(item string) (joined snapshot.Source, p *dialect.Problem) {
 	var parts []string
 	for i, piece := range strings.Split(item, "+") {
-		if i == 0 || startsSource.MatchString(piece) {
+		if i == 0 || startsSource(piece) {
 			parts = append(parts, piece)
 		} else {
 			parts[len(parts)-1] += "+" + piece
@@ -125,13 +133,7 @@ func parseSource(item string) (snapshot.Source, *dialect.Problem) {
 }
 
 func unknownSource(word, name string, named bool) *dialect.Problem {
-	words := []string{"none"}
-	for plain := range plainSources {
-		words = append(words, plain)
-	}
-	for preset := range presets {
-		words = append(words, preset)
-	}
+	words := slices.AppendSeq(slices.AppendSeq([]string{"none"}, maps.Keys(plainSources)), maps.Keys(presets))
 	for each := range namedSources {
 		words = append(words, each+":NAME")
 	}
@@ -140,7 +142,10 @@ func unknownSource(word, name string, named bool) *dialect.Problem {
 		return dialect.UnknownWord(word, words)
 	}
 	p := dialect.UnknownWord(word+":NAME", words)
-	p.Fix = strings.Replace(p.Fix, "NAME", fmt.Sprintf("%.60s", name), 1)
+	nearest, _ := finding.Nearest(word+":NAME", words)
+	if start, takesName := strings.CutSuffix(nearest, "NAME"); takesName {
+		p.Fix = fmt.Sprintf(`the nearest is "%s%.60s"`, start, name)
+	}
 	return p
 }
 

@@ -59,12 +59,12 @@ func Sort(findings []Finding) []Finding {
 	shown, cut := map[kind]int{}, map[kind]Finding{}
 	findings = slices.DeleteFunc(slices.Compact(findings), func(f Finding) bool {
 		k := kind{f.Object, f.Code, f.Severity}
-		if f.Object == (Ref{}) || f.Cause != moreCause && shown[k] < MaxOfAKind {
+		if f.Object == (Ref{}) || !f.Summary && shown[k] < MaxOfAKind {
 			shown[k]++
 			return false
 		}
 		if _, noted := cut[k]; !noted {
-			f.Field, f.Cause, f.Fix, f.Facts = "", moreCause, moreFix, Facts{}
+			f.Field, f.Cause, f.Fix, f.Facts = "", moreCause, moreFix, Facts{Summary: true}
 			cut[k] = f
 		}
 		return true

@@ -81,6 +81,8 @@ type Facts struct {
 	Nearest string
 	// Defect, if set, is the cause without what Limpet does about it.
 	Defect string
+	// Summary marks the finding that stands for those past [MaxOfAKind].
+	Summary bool
 }
 
 func (f Finding) String() string {
