@@ -9,9 +9,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/ir"
-	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
-	"limpet.dev/limpet/internal/model/held"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -19,7 +17,7 @@ import (
 func (e *Engine) changePods(change objects.Change) {
 	before := e.set.Apply(change)
 	if change.Ref.Kind == string(objects.Pod) {
-		e.markPod(change.Ref, drainMark(before) != drainMark(change.Object))
+		e.markPod(change.Ref, !objects.SameAnnotations(before, change.Object))
 		return
 	}
 	if change.Ref.Kind == string(objects.Node) {
@@ -42,11 +40,11 @@ func (e *Engine) markSlice(o objects.Object) {
 	}
 }
 
-func (e *Engine) markPod(pod finding.Ref, drainChanged bool) {
+func (e *Engine) markPod(pod finding.Ref, annotated bool) {
 	if hasRef(e.podBackends(), pod) {
 		e.stale[pod] = true
 	}
-	if !drainChanged || e.result == nil {
+	if !annotated || e.result == nil {
 		return
 	}
 	id := affinity.IDOf(pod.Namespace + "/" + pod.Name)
@@ -62,13 +60,6 @@ func (e *Engine) podBackends() []finding.Ref {
 		return nil
 	}
 	return e.result.PodBackends
-}
-
-func drainMark(o objects.Object) string {
-	if pod, ok := o.(*corev1.Pod); ok {
-		return pod.Annotations[native.AnnotationDrain] + pod.Annotations[held.AnnotationSince] + pod.Annotations[held.AnnotationUntil]
-	}
-	return ""
 }
 
 func (e *Engine) updatePools() {

@@ -8,6 +8,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -48,7 +49,7 @@ func (e *Engine) serves(ingress *networkingv1.Ingress) bool {
 // addressMoved reports whether a Gateway's status, which holds its place in --gateway-addresses,
 // has given up an address or taken another than it was assigned.
 func (e *Engine) addressMoved(old, now *unstructured.Unstructured) bool {
-	had, has := addressesIn(old), addressesIn(now)
+	had, has := gatewayapi.StatusAddresses(old), gatewayapi.StatusAddresses(now)
 	if len(e.opts.Compile.Gateway.Addresses) == 0 || slices.Equal(had, has) {
 		return false
 	}
@@ -61,16 +62,6 @@ func (e *Engine) addressMoved(old, now *unstructured.Unstructured) bool {
 		}
 	}
 	return len(had) > 0 || !slices.Equal(has, assigned)
-}
-
-func addressesIn(gateway *unstructured.Unstructured) (addresses []string) {
-	entries, _, _ := unstructured.NestedSlice(gateway.Object, "status", "addresses")
-	for _, entry := range entries {
-		fields, _ := entry.(map[string]any)
-		value, _ := fields["value"].(string)
-		addresses = append(addresses, value)
-	}
-	return addresses
 }
 
 // refreshIngresses gives the result the present status of its Ingresses, which the status writer watches.

@@ -49,13 +49,20 @@ func isHost(r netip.Prefix, addr netip.Addr) bool {
 	return addr.BitLen()-r.Bits() < 2 || r.Contains(addr.Prev()) && r.Contains(addr.Next())
 }
 
-func (g *gateway) publishedAddresses() []netip.Addr {
-	field, _, _ := unstructured.NestedFieldNoCopy(g.object.Object, "status", "addresses")
+// StatusAddresses returns those in a Gateway's status.
+func StatusAddresses(gateway *unstructured.Unstructured) (addresses []string) {
+	field, _, _ := unstructured.NestedFieldNoCopy(gateway.Object, "status", "addresses")
 	entries, _ := field.([]any)
-	var addrs []netip.Addr
 	for _, entry := range entries {
 		fields, _ := entry.(map[string]any)
 		value, _ := fields["value"].(string)
+		addresses = append(addresses, value)
+	}
+	return addresses
+}
+
+func (g *gateway) publishedAddresses() (addrs []netip.Addr) {
+	for _, value := range StatusAddresses(g.object) {
 		if addr, err := netip.ParseAddr(value); err == nil {
 			addrs = append(addrs, addr)
 		}

@@ -11,7 +11,6 @@ import (
 
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/endpoints"
-	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -68,7 +67,7 @@ func (a *Compiler) Apply(changes []objects.Change) []Update {
 				a.markServices("", func(e discoveryv1.Endpoint) bool { return e.NodeName != nil && *e.NodeName == o.Name }, concerned)
 			}
 		}
-		if c.Ref.Kind == string(objects.Pod) && drainValue(before) != drainValue(c.Object) {
+		if c.Ref.Kind == string(objects.Pod) && !objects.SameAnnotations(before, c.Object) {
 			a.markServices(c.Ref.Namespace, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Name == c.Ref.Name }, concerned)
 		}
 	}
@@ -104,13 +103,6 @@ func Findings(set *objects.Set) []finding.Finding {
 // Takes reports whether a Service asks for the node agent, and can have it.
 func Takes(service *corev1.Service) bool {
 	return compileAgentService(new(objects.Set), service).taken
-}
-
-func drainValue(o objects.Object) string {
-	if o == nil {
-		return ""
-	}
-	return o.GetAnnotations()[native.AnnotationDrain]
 }
 
 // markServices marks those with such an endpoint, in one namespace or in all. It searches,

@@ -4,6 +4,7 @@ package objects
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -96,6 +97,17 @@ func ByAge(a, b Object) int {
 		age = -age
 	}
 	return cmp.Or(age, cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+}
+
+// SameAnnotations takes a nil object for one that has none.
+func SameAnnotations(a, b Object) bool {
+	of := func(o Object) map[string]string {
+		if o == nil {
+			return nil
+		}
+		return o.GetAnnotations()
+	}
+	return maps.Equal(of(a), of(b))
 }
 
 // An Origin says how an object was written.
