@@ -55,6 +55,7 @@ type socketClaim struct {
 // Apply takes in changes, and returns the Services that they concern, by name.
 func (a *Compiler) Apply(changes []objects.Change) []Update {
 	edited, concerned := map[finding.Ref]bool{}, map[finding.Ref]bool{}
+	nodes := map[string]bool{}
 	for _, c := range changes {
 		before := a.set.Apply(c)
 		for _, o := range []objects.Object{before, c.Object} {
@@ -64,12 +65,15 @@ func (a *Compiler) Apply(changes []objects.Change) []Update {
 			case *discoveryv1.EndpointSlice:
 				concerned[objects.ServiceOf(o)] = true
 			case *corev1.Node:
-				a.markServices("", func(e discoveryv1.Endpoint) bool { return e.NodeName != nil && *e.NodeName == o.Name }, concerned)
+				nodes[o.Name] = true
 			}
 		}
 		if c.Ref.Kind == string(objects.Pod) && !objects.SameAnnotations(before, c.Object) {
 			a.markServices(c.Ref.Namespace, func(e discoveryv1.Endpoint) bool { return e.TargetRef != nil && e.TargetRef.Name == c.Ref.Name }, concerned)
 		}
+	}
+	if len(nodes) > 0 { // one search for all: an upgrade may cordon a whole pool of nodes at once
+		a.markServices("", func(e discoveryv1.Endpoint) bool { return e.NodeName != nil && nodes[*e.NodeName] }, concerned)
 	}
 	for ref := range edited {
 		a.reclaim(&a.set, ref, concerned)

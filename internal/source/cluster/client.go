@@ -75,7 +75,7 @@ type lister[List runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-// listWatch always lists the present state. A reflector would ask first for any,
+// listWatch asks for the present state. A reflector would ask first for any,
 // however old, and later for its last version, which the server's cache of a
 // quiet resource can take half a minute to reach. Each page is trimmed as it arrives.
 func listWatch[List runtime.Object](api lister[List]) *cache.ListWatch {
@@ -133,6 +133,9 @@ func (b builtIn) request(options metav1.ListOptions) *rest.Request {
 }
 
 func (b builtIn) List(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	if b.cached {
+		options.ResourceVersion = "0"
+	}
 	return b.request(options).Do(ctx).Get()
 }
 

@@ -25,6 +25,9 @@ type kind struct {
 	fetched bool
 	// fields, if set, selects the few objects that matter. Limpet can do without such a kind.
 	fields string
+	// cached lets a list come from the API server's cache, however old: the watch catches up.
+	// Before Kubernetes 1.31, any other list reads the whole kind from etcd to select a few.
+	cached bool
 }
 
 func (k kind) custom() bool { return k.resource.Version == "" }
@@ -47,7 +50,7 @@ var kinds = []kind{
 	{name: string(objects.EndpointSlice), resource: discoveryv1.SchemeGroupVersion.WithResource("endpointslices")},
 	{name: string(objects.Pod), resource: corev1.SchemeGroupVersion.WithResource("pods")},
 	{name: string(objects.Namespace), resource: corev1.SchemeGroupVersion.WithResource("namespaces"), clusterScoped: true},
-	{name: string(objects.Node), resource: corev1.SchemeGroupVersion.WithResource("nodes"), clusterScoped: true, fields: "spec.unschedulable=true"},
+	{name: string(objects.Node), resource: corev1.SchemeGroupVersion.WithResource("nodes"), clusterScoped: true, fields: "spec.unschedulable=true", cached: true},
 	{name: string(objects.Ingress), resource: networkingv1.SchemeGroupVersion.WithResource("ingresses")},
 	{name: string(objects.IngressClass), resource: networkingv1.SchemeGroupVersion.WithResource("ingressclasses"), clusterScoped: true},
 	{name: string(objects.Deployment), resource: appsv1.SchemeGroupVersion.WithResource("deployments"), workload: true},
