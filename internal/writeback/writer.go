@@ -134,10 +134,10 @@ type rareLog struct {
 	last time.Time
 }
 
-func (c *rareLog) warn(ctx context.Context, message string, args ...any) {
-	if ctx.Err() == nil && time.Since(c.last) > time.Minute {
-		c.last = time.Now()
-		c.log.Warn(message, args...)
+func (l *rareLog) warn(ctx context.Context, message string, args ...any) {
+	if ctx.Err() == nil && time.Since(l.last) > time.Minute {
+		l.last = time.Now()
+		l.log.Warn(message, args...)
 	}
 }
 

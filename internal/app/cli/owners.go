@@ -28,7 +28,7 @@ type ownersStore interface {
 // ownersStore returns the store that --owners names, or the default one, or nil if none is needed.
 func (s *sourceFlags) ownersStore(config *rest.Config, o compile.Options, flag, stateDir string) (ownersStore, error) {
 	switch {
-	case flag == off, flag == "" && s.namespace != "": // one namespace has no rival
+	case flag == off, flag == "" && s.namespace != "": // one namespace contests no host
 		return nil, nil
 	case config == nil && flag != "":
 		return ownership.File(flag), nil

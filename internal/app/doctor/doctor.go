@@ -45,7 +45,7 @@ func Files(paths []string, stdin io.Reader, options Options) (*Report, error) {
 		return nil, err
 	}
 	if len(batch.Changes) == 0 && len(batch.Findings) == 0 {
-		// A helm that fails leaves an empty pipe, which must not pass for a clean bill.
+		// A helm that fails leaves an empty pipe, which must not pass for a clean result.
 		return nil, errors.New("the input has no Service, Ingress or other object that doctor reads")
 	}
 	e := newExam(batch, options, true)

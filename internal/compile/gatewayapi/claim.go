@@ -38,15 +38,15 @@ func (b *binding) reachable() bool { return b.listener.Takes(b.Host) }
 func (p *Plan) settleBindings() {
 	for _, r := range p.routes {
 		for _, parent := range r.parents {
-			standing := 0
+			kept := 0
 			for _, b := range parent.bindings {
 				if lost := b.take(); lost.none() {
-					standing++
+					kept++
 				} else {
 					parent.lostHosts.add(lost)
 				}
 			}
-			if standing == 0 {
+			if kept == 0 {
 				parent.refused.add(parent.lostHosts)
 			}
 		}

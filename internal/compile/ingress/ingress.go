@@ -162,7 +162,7 @@ func listedCertificates(m *ir.Model, in *ir.Ingress) (all []ir.Certificate) {
 		entry := dialect.At(in.Object, fmt.Sprintf("spec.tls[%d]", i))
 		pair, _ := m.Secrets.Certificate(in.Namespace, spec.SecretName, entry.Child(".secretName"))
 		at := entry.Child(".hosts")
-		hosts := in.TlsHosts(spec)
+		hosts := in.TLSHosts(spec)
 		if len(hosts) == 0 && in.Spec.DefaultBackend != nil {
 			hosts = []string{""}
 		}

@@ -69,8 +69,8 @@ func (r *Path) IsExact() bool { return r.PathType == networkingv1.PathTypeExact 
 // IsACME reports whether the path is for ACME's challenges, which are spared TLS redirects and auth, as in ingress-nginx.
 func (r *Path) IsACME() bool { return strings.HasPrefix(r.Path, "/.well-known/acme-challenge") }
 
-// TlsHosts returns an entry's hosts as written. One that lists none is for those of the rules.
-func (in *Ingress) TlsHosts(spec networkingv1.IngressTLS) (hosts []string) {
+// TLSHosts returns an entry's hosts as written. One that lists none is for those of the rules.
+func (in *Ingress) TLSHosts(spec networkingv1.IngressTLS) (hosts []string) {
 	if len(spec.Hosts) > 0 {
 		return spec.Hosts
 	}

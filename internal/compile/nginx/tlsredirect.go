@@ -17,7 +17,7 @@ func securedHosts(ingresses []*ir.Ingress) map[ir.HostKey]bool {
 	secured := map[ir.HostKey]bool{}
 	for _, in := range ingresses {
 		for _, tls := range in.Spec.TLS {
-			for _, text := range in.TlsHosts(tls) {
+			for _, text := range in.TLSHosts(tls) {
 				if host, p := dialect.ParseHost(text); p == nil {
 					secured[ir.KeyOf(in.Namespace, host)] = true
 				}

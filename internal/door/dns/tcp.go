@@ -58,7 +58,7 @@ func (d *Door) serveConn(conn net.Conn, e *connlimit.Entry) {
 		}
 	}
 	for {
-		// Before the read: a query may hold a place upstream, and must not wait here with it.
+		// Before the read: a query may hold a slot upstream, and must not wait here with it.
 		pipeline <- struct{}{}
 		x := d.readQuery(conn, from)
 		if x == nil {

@@ -23,11 +23,11 @@ const (
 type upstreams struct {
 	addrs     []netip.AddrPort
 	preferred atomic.Int64
-	places    chan struct{} // for the queries that are upstream, each with a socket
+	slots     chan struct{} // for the queries that are upstream, each with a socket
 }
 
-func newUpstreams(values []string, places int) (*upstreams, error) {
-	u := &upstreams{places: make(chan struct{}, places)}
+func newUpstreams(values []string, slots int) (*upstreams, error) {
+	u := &upstreams{slots: make(chan struct{}, slots)}
 	for _, v := range values {
 		addr, err := netip.ParseAddrPort(v)
 		if ip, ipErr := netip.ParseAddr(v); ipErr == nil {
@@ -59,14 +59,14 @@ func (d *Door) forward(x *exchange) {
 	}
 	x.source = fromUpstream
 	select {
-	case d.upstreams.places <- struct{}{}:
+	case d.upstreams.slots <- struct{}{}:
 	default:
 		d.metrics.overloaded.Inc()
 		x.fail()
 		return
 	}
 	x.rest = func() {
-		defer func() { <-d.upstreams.places }()
+		defer func() { <-d.upstreams.slots }()
 		got := d.upstreams.ask(d.ctx, x.upstreamQuery())
 		if got == nil {
 			d.metrics.upstream.Inc()

@@ -94,15 +94,15 @@ func returns(pod Pod) bool { return pod.Hostname != "" || ordinal(pod) >= 0 }
 
 // assignAll gives every pod an alias, and returns the aliases that have a new pod.
 func (g *aliasTable) assignAll(pods []Pod) (changed []*alias, err error) {
-	var standing []Pod
+	var unassigned []Pod
 	for _, pod := range pods {
 		if g.find(pod.Name) < 0 && !pod.Terminating {
-			standing = append(standing, pod)
+			unassigned = append(unassigned, pod)
 		}
 	}
 	// Those that want a certain alias choose first.
-	slices.SortStableFunc(standing, func(a, b Pod) int { return min(ordinal(b), 0) - min(ordinal(a), 0) })
-	for _, pod := range standing {
+	slices.SortStableFunc(unassigned, func(a, b Pod) int { return min(ordinal(b), 0) - min(ordinal(a), 0) })
+	for _, pod := range unassigned {
 		s, assignErr := g.assign(pod, pods)
 		if assignErr == nil {
 			changed = append(changed, s)
@@ -124,13 +124,13 @@ func (g *aliasTable) find(name string) int {
 }
 
 func (g *aliasTable) assign(pod Pod, pods []Pod) (*alias, error) {
-	vacated := func(s *alias) bool {
+	unused := func(s *alias) bool {
 		return s != nil && !returns(*s.pod.Load()) &&
 			!slices.ContainsFunc(pods, func(p Pod) bool { return p.Name == s.podName() && !p.Terminating })
 	}
 	index := ordinal(pod)
 	if index < 0 || g.byIndex[index] != nil {
-		if index = slices.IndexFunc(g.byIndex[:], vacated); index >= 0 {
+		if index = slices.IndexFunc(g.byIndex[:], unused); index >= 0 {
 			g.byIndex[index].pod.Store(&pod)
 			return g.byIndex[index], nil
 		}
