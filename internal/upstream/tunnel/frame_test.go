@@ -3,6 +3,7 @@ package tunnel
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"io"
 	"net"
 	"testing"
@@ -20,6 +21,33 @@ func TestReadFrameRefusesWhatIsNotSPDY3(t *testing.T) {
 		if f, err := readFrame(bufio.NewReader(bytes.NewReader([]byte(input)))); err == nil {
 			t.Errorf("%s: read %+v", name, f)
 		}
+	}
+}
+
+// A server answers for each stream from a goroutine of its own, so a pod that speaks
+// first can fill the read-ahead before the error stream has had its reply.
+func TestDataMayComeBeforeTheSecondReply(t *testing.T) {
+	greeting := bytes.Repeat([]byte("limpet"), readAhead)
+	sent := appendControl(nil, replyFrame, false, []byte{0, 0, 0, 3})
+	sent = appendControl(appendData(sent, 3, true, greeting), replyFrame, false, []byte{0, 0, 0, 1})
+	socket, server := net.Pipe()
+	defer server.Close()
+	go func() {
+		_, _ = server.Read(make([]byte, maxMessage))
+		go func() { _, _ = io.Copy(io.Discard, server) }()
+		_, _ = server.Write(appendData(sent, 1, true, nil))
+	}()
+	l := newLink(socket, socket)
+	l.start(time.Hour)
+	ctx, cancel := context.WithTimeout(t.Context(), openTimeout)
+	defer cancel()
+	conn, err := l.connect(ctx, 80)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if got, err := io.ReadAll(conn); err != nil || !bytes.Equal(got, greeting) {
+		t.Errorf("read %d of %d bytes, then %v", len(got), len(greeting), err)
 	}
 }
 

@@ -70,6 +70,7 @@ func (l *link) receive(f frame, r *bufio.Reader) error {
 		if f.id == c.errorID {
 			c.takeMessage(chunk)
 		} else {
+			c.accept() // the other reply may be behind more data than is read ahead
 			c.takeData(chunk)
 		}
 		_, _ = r.Discard(len(chunk))
@@ -78,7 +79,7 @@ func (l *link) receive(f frame, r *bufio.Reader) error {
 	switch {
 	case f.kind == replyFrame:
 		if c.replies++; c.replies == 2 {
-			close(c.accepted)
+			c.accept()
 		}
 	case f.kind == resetFrame && c.replies < 2:
 		return errReset
@@ -86,6 +87,15 @@ func (l *link) receive(f frame, r *bufio.Reader) error {
 		c.takeEnd(f)
 	}
 	return nil
+}
+
+// accept ends the dial. Only the link's reader calls it.
+func (c *Conn) accept() {
+	select {
+	case <-c.accepted:
+	default:
+		close(c.accepted)
+	}
 }
 
 func (c *Conn) takeMessage(chunk []byte) {
