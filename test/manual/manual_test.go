@@ -105,6 +105,26 @@ func TestLinksLead(t *testing.T) {
 	}
 }
 
+func TestContributingQuotesTheCode(t *testing.T) {
+	var code strings.Builder
+	for _, path := range glob(t, "internal/compile/*/*.go", "internal/model/snapshot/*.go", "internal/door/httpgw/*/*.go") {
+		code.WriteString(read(t, path))
+	}
+	page := read(t, glob(t, "CONTRIBUTING.md")[0])
+	for _, block := range matches(t, "(?s)```go\n(.*?)```", page) {
+		for line := range strings.Lines(block[1]) {
+			if line = strings.TrimSpace(line); !strings.Contains(code.String(), line) {
+				t.Errorf("the code has no line %q", line)
+			}
+		}
+	}
+	for _, name := range matches(t, "`(?:\\w+\\.)?([a-zA-Z]+[A-Z]\\w*)[`(]", page) {
+		if !regexp.MustCompile(`\b` + name[1] + `\b`).MatchString(code.String()) {
+			t.Errorf("the code has no %s", name[1])
+		}
+	}
+}
+
 func TestTheReferenceListsEveryAnnotation(t *testing.T) {
 	reference := read(t, glob(t, "docs/reference.md")[0])
 	for _, m := range matches(t, "(?m)^\\| `(limpet\\.dev/[a-z-]+)` \\|", reference) {
