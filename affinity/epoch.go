@@ -44,11 +44,13 @@ func (p *Pool) lifeOf(m *Member) uint16 {
 	return max(uint16(sum), 1)
 }
 
+func (p *Pool) mustArrive(k *pick) bool { return k.CloseFirst && k.unclosed || p.epochs.Load() }
+
 // arrive completes a choice before it is handed out: it waits for a moved
 // session's old connections, and says what the session is to its pod.
-func (p *Pool) arrive(ctx context.Context, k *pick, c *Choice) step {
-	epochs := p.epochs.Load()
-	if !epochs && !(k.CloseFirst && k.unclosed) || c.Reason == ReasonBalanced || c.Reason == ReasonUnpinned {
+func (p *Pool) arrive(ctx context.Context, k *pick) step {
+	epochs, c := p.epochs.Load(), &k.choice
+	if c.Reason == ReasonBalanced || c.Reason == ReasonUnpinned {
 		return done
 	}
 	state := SessionHeld

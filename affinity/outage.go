@@ -107,7 +107,7 @@ func (p *Pool) mayBeHeldElsewhere(k *pick) bool {
 }
 
 // ask releases the shard and takes in what the store, or else the peers, have for a key.
-func (p *Pool) ask(ctx context.Context, k *pick, s *shard, key Key) (Choice, step, error) {
+func (p *Pool) ask(ctx context.Context, k *pick, s *shard, key Key) (step, error) {
 	s.mu.Unlock()
 	k.asked = true
 	if found, err := p.fetch(ctx, key); !found && (err != nil || p.frozen.Load() != nil || p.mayBeHeldElsewhere(k)) {
@@ -117,7 +117,7 @@ func (p *Pool) ask(ctx context.Context, k *pick, s *shard, key Key) (Choice, ste
 			p.Offer(pin)
 		}
 	}
-	return Choice{}, again, nil
+	return again, nil
 }
 
 // fetch takes in the store's pin for a key.
@@ -148,7 +148,7 @@ func (p *Pool) Offer(pin Pin) (stands Pin, ok bool) {
 	now := p.clock.now()
 	s := p.tableOf(pin.Key).lock(pin.Key)
 	e, ok := s.live(pin.Key, now)
-	if pin.Pod == "" || s.refuses(pin.Key, pin.Placed.UnixMicro(), now) || ok && (e.flags&pending != 0 || !prevails(pin.Placed.UnixMicro(), e.placed)) {
+	if pin.Pod == "" || s.refuses(pin.Key, pin.Placed.UnixMicro(), now) || ok && (e.flags&pending != 0 || !pin.prevails(e.placed, e.pod)) {
 		s.mu.Unlock()
 	} else {
 		if p.notePin(pin); ok {
@@ -170,8 +170,12 @@ func (p *Pool) Offer(pin Pin) (stands Pin, ok bool) {
 	return stands, ok && stands.Pod != ""
 }
 
-// prevails orders two pins of one key that no store has judged: the later wins
-// only if it is a move.
-func prevails(placed, other int64) bool {
+// prevails reports whether a pin outranks another of its key, when no store has judged
+// them. The later wins only if it is a move, and the pods' IDs decide a tie.
+func (pin Pin) prevails(other int64, otherPod PodID) bool {
+	placed := pin.Placed.UnixMicro()
+	if placed == other {
+		return IDOf(pin.Pod) > otherPod
+	}
 	return placed > other && isMove(placed) || placed < other && !isMove(other)
 }

@@ -64,6 +64,20 @@ func TestPeersAgreeWithoutTheStoreWhateverTheirViews(t *testing.T) {
 	})
 }
 
+func TestPeersAgreeOnTwoPinsOfOneMicrosecond(t *testing.T) {
+	now := time.Now()
+	pins := []affinity.Pin{pinTo(0, now), pinTo(1, now)}
+	var stand [2]affinity.Pin
+	for i := range pins {
+		pool := newPool(ready(2), affinity.Options{Store: &scriptedStore{answer: away}})
+		pool.Offer(pins[i])
+		stand[i], _ = pool.Offer(pins[1-i])
+	}
+	if stand[0].Pod == "" || stand[0].Pod != stand[1].Pod {
+		t.Errorf("got %+v", stand)
+	}
+}
+
 func TestAFrozenPoolPlacesOnItsOldPodsWhileOneServes(t *testing.T) {
 	stored(t, func(t *testing.T, pool *watched, store *scriptedStore, _ func() string) {
 		lost := time.Now()

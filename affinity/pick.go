@@ -1,7 +1,6 @@
 package affinity
 
 import (
-	"cmp"
 	"context"
 	"time"
 )
@@ -16,6 +15,7 @@ const (
 // A pick is one request on its way to a choice.
 type pick struct {
 	Request
+	choice        Choice // once a step is done without an error. It is too large to return through each call.
 	mayBlock      bool
 	asked         bool // the store has been asked for a pin that memory lacks
 	peersAnswered bool // all of them, when they were asked instead
@@ -44,15 +44,20 @@ const (
 // TryPick is [Pool.Pick] for callers that must not block. Where Pick would wait
 // for a pod or the store, it changes nothing and returns [ErrWouldBlock].
 func (p *Pool) TryPick(r Request) (Choice, error) {
-	k := pick{Request: r}
-	c, next, err := p.decide(context.Background(), &k)
-	if next == done && err == nil {
-		next = p.arrive(context.Background(), &k, &c)
-	}
-	if next != done {
+	var k pick
+	k.Request = r
+	switch next, err := p.decide(context.Background(), &k); {
+	case next == done && err != nil:
+		return Choice{}, err
+	case next != done, p.mustArrive(&k) && p.arrive(context.Background(), &k) != done:
 		return Choice{}, ErrWouldBlock
 	}
-	return c, err
+	return k.choice, nil
+}
+
+func (k *pick) choose(m *Member, reason Reason) (step, error) {
+	k.choice.Member, k.choice.Reason = m, reason
+	return done, nil
 }
 
 // Pick returns the pod for a request, and counts as a use of its session.
@@ -66,15 +71,18 @@ func (p *Pool) pick(ctx context.Context, k *pick) (Choice, error) {
 	var since time.Time
 	for {
 		changed := p.Changed()
-		c, next, err := p.decide(ctx, k)
+		next, err := p.decide(ctx, k)
 		if next == awaitTurn {
-			c, next, err = p.decideInTurn(ctx, k)
+			next, err = p.decideInTurn(ctx, k)
 		}
-		if next == done && err == nil {
-			next = p.arrive(ctx, k, &c)
+		if next == done && err != nil {
+			return Choice{}, err
+		}
+		if next == done && p.mustArrive(k) {
+			next = p.arrive(ctx, k)
 		}
 		if next == done {
-			return c, err
+			return k.choice, nil
 		}
 		if err := ctx.Err(); err != nil {
 			return Choice{}, err
@@ -112,7 +120,7 @@ func (p *Pool) pick(ctx context.Context, k *pick) (Choice, error) {
 	}
 }
 
-func (p *Pool) decideInTurn(ctx context.Context, k *pick) (Choice, step, error) {
+func (p *Pool) decideInTurn(ctx context.Context, k *pick) (step, error) {
 	defer p.takeTurn(ctx)()
 	k.hasTurn = true
 	defer func() { k.hasTurn = false }()
@@ -165,32 +173,32 @@ func (p *Pool) tableOf(key Key) *table {
 	return &p.pins
 }
 
-func (p *Pool) decide(ctx context.Context, k *pick) (c Choice, next step, err error) {
-	k.Timeout = cmp.Or(k.Timeout, DefaultTimeout)
+func (p *Pool) decide(ctx context.Context, k *pick) (next step, err error) {
+	if k.Timeout == 0 {
+		k.Timeout = DefaultTimeout
+	}
 	now := p.clock.now()
 	switch {
-	case k.Mode == Opening && p.Limited():
-		c, next, err = p.reservePlace(ctx, k, ReasonBalanced, now)
-	case !k.hasSession():
-		if c.Member = k.to; k.to == nil {
-			c.Member, err = p.next(p.view.Load(), k.Failed, now)
-		}
-		if err == nil {
-			c.Reason = ReasonBalanced
-		}
-		return c, done, err
 	case k.Mode == Carried:
-		c, next, err = p.decideTicket(ctx, k, now)
+		next, err = p.decideTicket(ctx, k, now)
+	case k.hasSession():
+		next, err = p.decidePin(ctx, k, now)
+	case k.Mode == Opening && p.Limited():
+		next, err = p.reservePlace(ctx, k, ReasonBalanced, now)
+	case k.to != nil:
+		return k.choose(k.to, ReasonBalanced)
 	default:
-		c, next, err = p.decidePin(ctx, k, now)
+		k.choice.Reason = ReasonBalanced
+		k.choice.Member, err = p.next(p.view.Load(), k.Failed, now)
+		return done, err
 	}
-	if c.Member != nil {
+	if c := &k.choice; next == done && err == nil {
 		if c.Member.used(now); k.Mode == Carried || c.Reason == ReasonUnpinned {
 			c.Member.usedWithoutPin.advance(now)
 		}
 		k.unclosed = k.unclosed || c.Reason == ReasonMoved
 	}
-	return c, next, err
+	return next, err
 }
 
 func (p *Pool) report(key Key, from PodID, to string, cause Cause) {

@@ -8,7 +8,7 @@ import (
 
 // decidePin serves the modes Pinned and Learned. The functions that it calls
 // take the shard locked, and release it.
-func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, error) {
+func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (step, error) {
 	s := p.pins.lock(k.Key)
 	// Loaded under the lock, the view is no older than the one that placed the pin.
 	confirmed, v := p.confirmed.Load(), p.view.Load()
@@ -25,7 +25,7 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 		k.unclosed = e.flags&unclosed != 0
 		s.touch(k.Key, e, timeout, now)
 		s.mu.Unlock()
-		return Choice{Member: m, Reason: ReasonPinned}, done, nil
+		return k.choose(m, ReasonPinned)
 	}
 
 	cause = k.causeOf(e.pod, cause)
@@ -33,59 +33,59 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (Choice, step, 
 	if errors.Is(err, ErrUnavailable) || next != done {
 		s.touch(k.Key, e, timeout, now) // a session that keeps asking is not idle
 		s.mu.Unlock()
-		return Choice{}, next, err
+		return next, err
 	}
 	if k.mustBlock(s, k.Key) {
 		s.mu.Unlock()
-		return Choice{}, awaitStore, nil
+		return awaitStore, nil
 	}
 	if err != nil {
 		s.end(k.Key, e.placed, true, now)
 		s.unlockClosing(k.Key, 0)
 		p.announceEnd(ctx, endOf(k.Key, e.placed))
 		p.report(k.Key, e.pod, "", cause)
-		return Choice{}, done, err
+		return done, err
 	}
 	if p.mustAsk(k) {
 		return p.ask(ctx, k, s, k.Key)
 	}
 	if !k.hasTurn && p.needsTurn() {
 		s.mu.Unlock()
-		return Choice{}, awaitTurn, nil
+		return awaitTurn, nil
 	}
 	if m, err = p.admitPin(v, k, now); err != nil {
 		s.touch(k.Key, e, timeout, now)
 		s.mu.Unlock()
-		return Choice{}, done, err
+		return done, err
 	}
 	p.pins.extend(&e, timeout, now)
 	if !p.movePin(ctx, s, k.Key, e, m, v, cause, 0, now) {
-		return Choice{}, again, nil
+		return again, nil
 	}
-	return Choice{Member: m, Reason: ReasonMoved}, done, nil
+	return k.choose(m, ReasonMoved)
 }
 
 // awaitWrite releases the shard of a key that the store has yet to answer for.
-func (k *pick) awaitWrite(ctx context.Context, s *shard, key Key) (Choice, step, error) {
+func (k *pick) awaitWrite(ctx context.Context, s *shard, key Key) (step, error) {
 	if !k.mayBlock {
 		s.mu.Unlock()
-		return Choice{}, awaitStore, nil
+		return awaitStore, nil
 	}
 	s.unlockAwaiting(ctx, key)
-	return Choice{}, again, nil
+	return again, nil
 }
 
-func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tick) (Choice, step, error) {
+func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tick) (step, error) {
 	if k.mustBlock(s, k.Key) {
 		s.mu.Unlock()
-		return Choice{}, awaitStore, nil
+		return awaitStore, nil
 	}
 	if p.mustAsk(k) {
 		return p.ask(ctx, k, s, k.Key)
 	}
 	if k.Mode == Pinned && !k.hasTurn && p.needsTurn() {
 		s.mu.Unlock()
-		return Choice{}, awaitTurn, nil
+		return awaitTurn, nil
 	}
 	if k.Mode == Pinned && s.reserve(now) {
 		first := k
@@ -97,14 +97,14 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 			e := p.newPin(s, k.Key, m, k.Timeout, 0, now)
 			k.unclosed = e.flags&unclosed != 0 || s.holds[k.Key] != nil
 			if !p.commit(ctx, s, k.Key, e, m, v, 0, first) {
-				return Choice{}, again, nil
+				return again, nil
 			}
-			return Choice{Member: m, Reason: ReasonPlaced}, done, nil
+			return k.choose(m, ReasonPlaced)
 		}
 		p.pins.size.Add(-1)
 		if !p.pins.stored || k.asked {
 			s.mu.Unlock()
-			return Choice{}, done, err
+			return done, err
 		}
 	}
 	if p.pins.stored && !k.asked { // another replica's pin may still be on its way here
@@ -119,7 +119,7 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 
 // serveUnpinned follows the key's open connections, so that a room is not split.
 // Else only the plain hash gives the same pod next time.
-func (p *Pool) serveUnpinned(k *pick, s *shard, v *view, now tick) (_ Choice, _ step, err error) {
+func (p *Pool) serveUnpinned(k *pick, s *shard, v *view, now tick) (_ step, err error) {
 	m := k.to
 	if h := s.holds[k.Key]; h != nil && m == nil {
 		m, _ = v.serving(h.member.ID(), k.Failed)
@@ -129,13 +129,13 @@ func (p *Pool) serveUnpinned(k *pick, s *shard, v *view, now tick) (_ Choice, _ 
 	}
 	if err != nil {
 		s.mu.Unlock()
-		return Choice{}, done, err
+		return done, err
 	}
 	s.unlockClosing(k.Key, m.ID())
 	if k.Mode == Pinned {
 		p.unpinned.Add(1)
 	}
-	return Choice{Member: m, Reason: ReasonUnpinned}, done, nil
+	return k.choose(m, ReasonUnpinned)
 }
 
 // newPin inserts a key that is reserved and counted on m.

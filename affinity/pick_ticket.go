@@ -13,7 +13,7 @@ const unconfirmed = time.Minute
 
 // decideTicket serves the mode Carried. The ticket decides; the table counts
 // sessions, and keeps one that has moved from following an older ticket back.
-func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, step, error) {
+func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (step, error) {
 	key := k.Key.ofTicket()
 	s := p.tickets.lock(key)
 	confirmed, v := p.confirmed.Load(), p.view.Load()
@@ -38,9 +38,13 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 	m, cause := p.keeping(v, k, ticket.Pod, now)
 	if m != nil {
 		k.unclosed = known && (e.flags&unclosed != 0 || e.pod != ticket.Pod)
-		s.record(key, e, known, ticket, e.timeout(k.Timeout, k.Linger), true, now)
-		s.unlockClosing(key, ticket.Pod)
-		return Choice{Member: m, Reason: ReasonTicket, Ticket: ticket}, done, nil
+		if s.record(key, e, known, ticket, e.timeout(k.Timeout, k.Linger), true, now); e.pod == ticket.Pod {
+			s.mu.Unlock()
+		} else {
+			s.unlockClosing(key, ticket.Pod)
+		}
+		k.choice.Ticket = ticket
+		return k.choose(m, ReasonTicket)
 	}
 	if k.Ticket.Pod != 0 { // else the client holds nothing yet, so there is nothing to move
 		p.identities.noteServing(ticket.Pod, "", ticket.Version, ticket.Placed)
@@ -53,10 +57,10 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 			}
 			s.unlockClosing(key, 0)
 			p.report(k.Key, ticket.Pod, "", cause)
-			return Choice{}, done, err
+			return done, err
 		case next != done || err != nil:
 			s.mu.Unlock()
-			return Choice{}, next, err
+			return next, err
 		}
 		return p.moveTicket(ctx, k, s, ticket, v, cause, now)
 	}
@@ -65,15 +69,15 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (Choice, ste
 
 // placeTicket opens a session, and releases the shard. Where the counts of all
 // replicas decide, the others hear of it before the request goes on.
-func (p *Pool) placeTicket(ctx context.Context, k *pick, s *shard, v *view, now tick) (Choice, step, error) {
+func (p *Pool) placeTicket(ctx context.Context, k *pick, s *shard, v *view, now tick) (step, error) {
 	if !k.hasTurn && p.needsTurn() {
 		s.mu.Unlock()
-		return Choice{}, awaitTurn, nil
+		return awaitTurn, nil
 	}
 	m, err := k.admit(&p.tickets, v, p.Balance(), now)
 	if err != nil {
 		s.mu.Unlock()
-		return Choice{}, done, err
+		return done, err
 	}
 	key := k.Key.ofTicket()
 	old, known := s.entries[key]
@@ -85,30 +89,31 @@ func (p *Pool) placeTicket(ctx context.Context, k *pick, s *shard, v *view, now 
 	} else if e, ok := s.entries[key]; !ok {
 		s.mu.Unlock()
 	} else if !p.commit(ctx, s, key, e, m, v, old.placed, nil) {
-		return Choice{}, again, nil
+		return again, nil
 	}
-	return Choice{Member: m, Reason: ReasonPlaced, Ticket: next}, done, nil
+	k.choice.Ticket = next
+	return k.choose(m, ReasonPlaced)
 }
 
 // moveTicket goes through the store as a pin's move does, so that every replica
 // closes the session's old connections and only one counts it.
-func (p *Pool) moveTicket(ctx context.Context, k *pick, s *shard, from Ticket, v *view, cause Cause, now tick) (Choice, step, error) {
+func (p *Pool) moveTicket(ctx context.Context, k *pick, s *shard, from Ticket, v *view, cause Cause, now tick) (step, error) {
 	key := k.Key.ofTicket()
 	switch {
 	case k.mustBlock(s, key):
 		s.mu.Unlock()
-		return Choice{}, awaitStore, nil
+		return awaitStore, nil
 	case p.mustAsk(k):
 		return p.ask(ctx, k, s, key)
 	case !k.hasTurn && p.needsTurn():
 		s.mu.Unlock()
-		return Choice{}, awaitTurn, nil
+		return awaitTurn, nil
 	}
 	// Without a store, parallel requests on other replicas agree only by the hash.
 	m, err := k.admit(&p.tickets, v, Balance{MaxSessions: p.Balance().MaxSessions}, now)
 	if err != nil {
 		s.mu.Unlock()
-		return Choice{}, done, err
+		return done, err
 	}
 	e, known := s.entries[key]
 	timeout := e.timeout(k.Timeout, k.Linger)
@@ -123,11 +128,12 @@ func (p *Pool) moveTicket(ctx context.Context, k *pick, s *shard, from Ticket, v
 		s.unlockClosing(key, next.Pod)
 	}
 	if !ours {
-		return Choice{}, again, nil
+		return again, nil
 	}
 	p.identities.noteServing(next.Pod, "", next.Version, next.Placed) // for requests that still bring the old ticket
 	p.report(k.Key, from.Pod, m.Name(), cause)
-	return Choice{Member: m, Reason: ReasonMoved, Ticket: next}, done, nil
+	k.choice.Ticket = next
+	return k.choose(m, ReasonMoved)
 }
 
 // record notes a session's ticket, if there is room; e is its entry, if known.

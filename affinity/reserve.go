@@ -11,7 +11,7 @@ func (p *Pool) needsTurn() bool { return p.shared != nil && p.Limited() }
 
 // reservePlace serves a request whose session has no name yet. A ticket that no
 // client holds counts it on its pod until the response shows whether there is one.
-func (p *Pool) reservePlace(ctx context.Context, k *pick, reason Reason, now tick) (Choice, step, error) {
+func (p *Pool) reservePlace(ctx context.Context, k *pick, reason Reason, now tick) (step, error) {
 	key := k.Key.ofTicket()
 	s := p.tickets.lock(key)
 	v := p.view.Load()
@@ -21,13 +21,11 @@ func (p *Pool) reservePlace(ctx context.Context, k *pick, reason Reason, now tic
 	}
 	if m, _ := v.serving(e.pod, k.Failed); known && m != nil {
 		s.mu.Unlock()
-		return Choice{Member: m, Reason: reason}, done, nil
+		return k.choose(m, reason)
 	}
-	c, next, err := p.placeTicket(ctx, k, s, v, now)
-	if c.Member != nil {
-		c = Choice{Member: c.Member, Reason: reason}
-	}
-	return c, next, err
+	next, err := p.placeTicket(ctx, k, s, v, now)
+	k.choice.Reason, k.choice.Ticket = reason, Ticket{}
+	return next, err
 }
 
 // Finish gives back the place that a request in mode [Opening] or [Learned] may

@@ -153,7 +153,7 @@ func (p *Pool) commit(ctx context.Context, s *shard, key Key, e entry, m *Member
 		}
 		others, _ := p.offerToPeers(ctx, stands)
 		for _, other := range others {
-			if prevails(other.Placed.UnixMicro(), stands.Placed.UnixMicro()) {
+			if other.prevails(stands.Placed.UnixMicro(), IDOf(stands.Pod)) {
 				stands = other
 			}
 		}
