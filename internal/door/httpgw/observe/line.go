@@ -79,9 +79,12 @@ func redactedPath(r *request.Request, keyPaths []string) string {
 	}
 	slices.SortFunc(secrets, func(a, b secret) int { return a.start - b.start })
 	start, done := len(r.Buf), 0
-	for _, s := range slices.Compact(secrets) {
-		r.Join(r.Raw[done:s.start], "{")
-		r.Buf, done = append(hex.AppendEncode(r.Buf, s.key[:]), '}'), s.end
+	for _, s := range secrets {
+		if s.start >= done { // the rest of a path may hold another pattern's key
+			r.Join(r.Raw[done:s.start], "{")
+			r.Buf = append(hex.AppendEncode(r.Buf, s.key[:]), '}')
+		}
+		done = max(done, s.end)
 	}
 	r.Join(r.Raw[done:])
 	return text.View(r.Since(start))

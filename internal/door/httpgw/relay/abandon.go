@@ -68,9 +68,7 @@ func (x *exchange) abandon() bool {
 			x.rules.End(x.status, x.up.bytes, x.down.bytes, errPanic)
 		}
 	})
-	if x.spool != nil {
-		panics.HTTP.Catch(x.spool.close)
-	}
+	panics.HTTP.Catch(x.freeBodies)
 	x.request = nil
 	x.w.recycle(x)
 	return true

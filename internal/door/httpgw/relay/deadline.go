@@ -22,6 +22,7 @@ const (
 var (
 	clientLeft    = &failure{0, errClientLeft}
 	clientSilent  = &failure{http.StatusRequestTimeout, errors.New("the client stopped sending the body")}
+	slowKey       = &failure{http.StatusRequestTimeout, errors.New("the body's key did not arrive in time")}
 	clientBlocked = &failure{0, errors.New("the client stopped reading")}
 	podSilent     = &failure{http.StatusGatewayTimeout, errors.New("the pod was silent for the read timeout")}
 	podBlocked    = &failure{http.StatusGatewayTimeout, errors.New("the pod took nothing for the send timeout")}
@@ -63,7 +64,9 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 		return d, true
 	}
 	if x.buffering() && x.cancel == nil {
-		d.bound(moved, limits.Stall, clientSilent)
+		if d.bound(moved, limits.Stall, clientSilent); x.rules.AwaitsKey() {
+			d.bound(x.started, 2*limits.Stall, slowKey)
+		}
 		return d, true
 	}
 	if x.pod == nil || x.cancel != nil {

@@ -96,7 +96,7 @@ func (f *flow) move(from, to end, limit int64, now time.Duration) error {
 			f.done, f.moved = true, now
 			trailer := from.trailer()
 			if f.plainNames {
-				trailer = slices.DeleteFunc(trailer, func(field message.Field) bool { return field.HasOddName() })
+				trailer = slices.DeleteFunc(slices.Clone(trailer), func(field message.Field) bool { return field.HasOddName() })
 			}
 			to.finish(trailer)
 		default:

@@ -29,6 +29,7 @@ type request struct {
 	head  []byte // what req points into
 	req   http1.Request
 	rules rules.Exchange
+	kept  spool // what progress.spool points to
 }
 
 // progress is all that belongs to one request.
@@ -49,9 +50,11 @@ type progress struct {
 	events   bool          // the response is a subscription to events
 	unnamed  bool          // Limpet has accepted a WebSocket, and waits for its key
 	dropRest bool          // of the request, when the response ends
-	replayed bool
-	spool    *spool // set if the request's body is buffered
-	resends  uint8  // of a request that the pod did not take
+	repeated bool          // the request has been sent again for want of a response
+	spool    *spool        // set if the request's body is buffered
+	copy     *bodyCopy     // set if it is kept for a replay
+	searched *searchedBody // set if the response's body is searched for keys
+	resends  uint8         // of a request that the pod did not take
 
 	// cancel is set while a blocking step runs, and has the rules to itself.
 	cancel  context.CancelFunc
@@ -171,15 +174,29 @@ func (x *exchange) upload() bool {
 	if x.up.done || x.pod.deaf() {
 		return true
 	}
-	var from end = x.client
-	if x.spool != nil {
-		from = x.spool
-	}
-	if err := x.up.move(from, x.pod, x.maxBody(), x.w.loop.Now()); err != nil {
+	if err := x.up.move(x.requestBody(), x.pod, x.maxBody(), x.w.loop.Now()); err != nil {
 		x.fail(clientFault(err))
 		return false
 	}
 	return true
+}
+
+// requestBody returns the end that the pod's input comes from.
+func (x *exchange) requestBody() end {
+	switch {
+	case x.copy != nil:
+		return x.copy
+	case x.spool != nil:
+		return x.spool
+	}
+	return x.client
+}
+
+func (x *exchange) responseBody() end {
+	if x.searched != nil {
+		return x.searched
+	}
+	return x.pod
 }
 
 func (x *exchange) maxBody() int64 {
@@ -190,8 +207,12 @@ func (x *exchange) maxBody() int64 {
 }
 
 func (x *exchange) download() bool {
-	if err := x.down.move(x.pod, x.client, 0, x.w.loop.Now()); err != nil {
+	if err := x.down.move(x.responseBody(), x.client, 0, x.w.loop.Now()); err != nil {
 		x.fail(failure{http.StatusBadGateway, fmt.Errorf("reading the pod's response: %w", err)})
+		return false
+	}
+	if x.searched != nil && x.searched.waiting {
+		x.commitSearch()
 		return false
 	}
 	if x.down.done && (x.up.done || x.dropRest || x.pod.deaf()) {
@@ -278,10 +299,21 @@ func (x *exchange) end(cause, broken error) {
 	} else {
 		x.rules.End(x.status, x.up.bytes, x.down.bytes, cause)
 	}
-	if x.spool != nil {
-		x.spool.close()
-	}
+	x.freeBodies()
 	client := x.client
 	x.w.recycle(x)
 	client.release(broken)
+}
+
+// freeBodies gives back what has been kept of the two bodies.
+func (x *exchange) freeBodies() {
+	if x.spool != nil {
+		x.spool.close()
+	}
+	if x.copy != nil {
+		x.copy.mem.Free(x.w.loop)
+	}
+	if x.searched != nil {
+		x.searched.held.Free(x.w.loop)
+	}
 }

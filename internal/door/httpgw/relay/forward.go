@@ -37,6 +37,9 @@ func (x *exchange) forward() {
 		return
 	}
 	p.add(x)
+	if x.req.ContentLength != 0 {
+		x.copyBody()
+	}
 	if x.up.plainNames = x.rules.PlainHeaderNames(); x.rules.BuffersBodies() {
 		x.askForBody() // WSGI servers, for one, never do
 	}
@@ -48,7 +51,7 @@ func (x *exchange) forward() {
 		x.attach(port.openStream(x))
 		return
 	}
-	if !x.replayed {
+	if !x.repeated {
 		if c := port.takeIdle(x); c != nil {
 			x.attach(c.send(x))
 			return
@@ -136,7 +139,7 @@ func (x *exchange) awaitResponse() bool {
 	}
 }
 
-// noResponse replays the request only if that is harmless, and only once: it may
+// noResponse repeats the request only if that is harmless, and only once: it may
 // be what brought the pod down.
 func (x *exchange) noResponse(err error) {
 	if failed, ok := errors.AsType[upstream.DialError](err); ok {
@@ -148,11 +151,11 @@ func (x *exchange) noResponse(err error) {
 	switch {
 	case untouched && errors.Is(err, upstream.ErrUnprocessed) && x.resends < upstream.MaxResends:
 		x.resends++
-	case garbled || x.replayed || x.interims > 0 || !untouched || !x.req.Idempotent():
+	case garbled || x.repeated || x.interims > 0 || !untouched || !x.req.Idempotent():
 		x.fail(failure{http.StatusBadGateway, fmt.Errorf("awaiting the pod's response: %w", err)})
 		return
 	default:
-		x.replayed = true
+		x.repeated = true
 	}
 	x.leavePod(false)
 	x.forward()
@@ -163,8 +166,18 @@ func (x *exchange) takeResponse(resp *http1.Response) bool {
 		x.fail(failure{http.StatusBadGateway, errUpgrade})
 		return false
 	}
-	if !x.rules.Response(resp.Status, &resp.Header) {
+	if len(resp.ForLimpet) > 0 && !x.obey(resp.ForLimpet) {
+		return false
+	}
+	if x.copy != nil {
+		x.copy.drop()
+	}
+	switch x.rules.Response(resp.Status, &resp.Header) {
+	case rules.Forward:
 		return x.respond(resp)
+	case rules.Reply:
+		x.reply(nil)
+		return false
 	}
 	kept := resp.Clone()
 	x.offload(x.rules.Commit, func() {
@@ -186,8 +199,13 @@ func (x *exchange) respond(resp *http1.Response) bool {
 	x.setOverdue(false)
 	switches := resp.Status == http.StatusSwitchingProtocols
 	if switches || resp.ContentLength < 0 && resp.HasBody(&x.req) {
-		x.events = isSubscription(&x.req, resp)
-		x.hold()
+		// An answer that merely comes in chunks must not pass for a session's last connection.
+		if x.events = isSubscription(&x.req, resp); switches || x.events || !x.rules.EndsWithConnections() {
+			x.hold()
+		}
+	}
+	if x.rules.Searches() {
+		x.searched = &searchedBody{end: x.pod, x: x, left: resp.ContentLength}
 	}
 	resp.Close = x.req.Close || x.dropRest && x.client.wire() != nil
 	x.client.respond(resp)

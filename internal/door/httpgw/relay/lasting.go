@@ -61,7 +61,7 @@ func (x *exchange) endGently(cause error) bool {
 	case !x.events || x.down.done:
 		return false
 	default:
-		_ = x.down.move(x.pod, x.client, 0, x.w.loop.Now()) // what has come; the stream ends either way
+		_ = x.down.move(x.responseBody(), x.client, 0, x.w.loop.Now()) // what has come; the stream ends either way
 		if !x.down.done {
 			x.client.finish(nil)
 		}

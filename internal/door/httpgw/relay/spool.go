@@ -1,15 +1,16 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net/http"
 	"os"
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/netio/eventloop"
 )
 
@@ -21,13 +22,16 @@ const (
 
 var blankPiece [spoolPiece]byte
 
-// A spool buffers a request's body to learn its length. It is the end that the body
-// goes to from the client, and then the one that it comes from for the pod.
+// A spool buffers a request's body to learn its length or its key. It is the end that the body
+// goes to from the client, and then the one that it comes from for the pod: first what it has
+// kept, then the rest from the client.
 //
 // Its memory counts towards the loop's buffers. Its file is used only in blocking
 // steps of the exchange, during which the loop leaves the spool alone.
 type spool struct {
 	loop      *eventloop.Loop
+	rules     *rules.Exchange
+	client    end
 	disk      *Disk
 	namespace string
 
@@ -36,7 +40,8 @@ type spool struct {
 	file  *os.File
 	// stored is the bytes that have been reserved for the file, and loaded those read back.
 	stored, loaded int64
-	whole          bool // the client has sent all
+	// enough says that the rules want no more, and filled that they have gone on.
+	enough, filled bool
 }
 
 func (s *spool) piece() int {
@@ -46,11 +51,13 @@ func (s *spool) piece() int {
 	return spoolPiece
 }
 
-func (s *spool) full() bool { return s.mem.Len() >= s.piece() }
+func (s *spool) full() bool { return s.enough || s.mem.Len() >= s.piece() }
 
-func (s *spool) write(data []byte) { s.mem.Add(s.loop, data) }
+func (s *spool) write(data []byte) {
+	s.mem.Add(s.loop, data)
+	s.enough = s.rules.ReadBody(data)
+}
 
-// finish drops the trailer, which cannot follow a body that has a length.
 func (s *spool) finish(message.Header) {}
 
 func (s *spool) read() ([]byte, error) {
@@ -58,30 +65,46 @@ func (s *spool) read() ([]byte, error) {
 	switch s.given = s.mem.Len(); {
 	case s.given > 0:
 		return s.mem.Bytes(), nil
-	case s.ended():
-		return nil, io.EOF
+	case s.drained():
+		return s.client.read()
 	}
 	return nil, eventloop.ErrAgain
 }
 
-func (s *spool) ended() bool { return s.loaded == s.stored && s.mem.Len() == s.given }
+// ReadAt is for a blocking step between the filling and the first read.
+func (s *spool) ReadAt(p []byte, offset int64) (int, error) {
+	if s.file != nil {
+		return s.file.ReadAt(p, offset)
+	}
+	return bytes.NewReader(s.mem.Bytes()).ReadAt(p, offset)
+}
 
-func (s *spool) trailer() message.Header { return nil }
+func (s *spool) drained() bool { return s.loaded == s.stored && s.mem.Len() == s.given }
+
+func (s *spool) ended() bool { return s.drained() && s.client.ended() }
+
+func (s *spool) trailer() message.Header { return s.client.trailer() }
 
 func (s *spool) sentAt() time.Duration { return 0 }
 
-func (s *spool) wire() *framer { return nil }
+func (s *spool) wire() *framer {
+	if s.filled && s.drained() {
+		return s.client.wire()
+	}
+	return nil
+}
 
 func (s *spool) close() {
 	s.mem.Free(s.loop)
 	if s.stored > 0 {
 		go s.disk.discard(s.file, s.namespace, s.stored)
 	}
+	*s = spool{}
 }
 
-// buffer takes the whole of a body of unknown length before a pod is picked.
+// buffer takes as much of a body as the rules want before a pod is picked.
 func (x *exchange) buffer() {
-	x.spool = &spool{loop: x.w.loop, disk: x.w.limits.Disk, namespace: x.rules.Namespace()}
+	x.spool, x.kept = &x.kept, spool{loop: x.w.loop, rules: &x.rules, client: x.client, disk: x.w.limits.Disk, namespace: x.rules.Namespace()}
 	x.up.moved = x.w.loop.Now()
 	x.askForBody()
 	x.advance()
@@ -95,25 +118,28 @@ func (x *exchange) askForBody() {
 	}
 }
 
-func (x *exchange) buffering() bool { return x.spool != nil && !x.spool.whole }
+func (x *exchange) buffering() bool { return x.spool != nil && !x.spool.filled }
 
 // fillSpool takes what the client has sent. Like upload, it reports false if it has
 // taken the exchange elsewhere.
 func (x *exchange) fillSpool() bool {
 	s, now := x.spool, x.w.loop.Now()
-	switch err := x.up.move(x.client, s, x.rules.MaxBody, now); {
+	err := x.up.move(x.client, s, x.rules.MaxBody, now)
+	switch over := x.up.done || s.enough; {
 	case err != nil:
 		x.fail(clientFault(err))
-	case x.up.blocked, x.up.done && s.stored > 0 && s.mem.Len() > 0:
+	case x.up.blocked && !over, over && s.stored > 0 && s.mem.Len() > 0:
 		x.store()
-	case x.up.done:
-		s.whole, x.req.ContentLength, x.req.StatesLength = true, x.up.bytes, true
-		x.up = flow{moved: now, done: x.up.bytes == 0}
+	case over:
+		if s.filled = true; x.up.done && x.rules.BuffersBodies() { // no trailer can follow it then
+			x.req.ContentLength, x.req.StatesLength = x.up.bytes, true
+		}
+		x.up = flow{moved: now, done: x.req.ContentLength == 0}
 		if x.stalled {
 			x.stalled = false
 			x.client.stall(false, 0)
 		}
-		x.follow(x.rules.Buffered())
+		x.follow(x.rules.Buffered(s))
 	default:
 		return true
 	}

@@ -11,9 +11,14 @@ import (
 // MaxKey is the longest value, in bytes, that can be a session's key.
 const MaxKey = 8192
 
-// Value returns what the request has at a source, or nothing.
-func (r *Request) Value(source snapshot.Source) string {
+// Value returns what the request's head or first message has at a source, or nothing.
+func (r *Request) Value(source *snapshot.Source) string {
 	switch source.Kind {
+	case snapshot.HostName:
+		return r.Host
+	case snapshot.ClientIP: // as a part of a joined key
+		r.UseClient()
+		return text.View(r.ClientText())
 	case snapshot.Header, snapshot.LearnHeader:
 		if strings.EqualFold(source.Name, "Host") {
 			return r.Host
@@ -131,8 +136,8 @@ func (r *Request) FieldList(name string) (value string, ok bool) {
 	return value, ok
 }
 
-// PathKey returns where in the path as sent a pattern's {key} is, or an empty
-// range. The pattern matches the start of the path.
+// PathKey returns where in the path as sent a pattern's {key} or {key...} is, or an
+// empty range. The pattern matches the start of the path.
 func (r *Request) PathKey(pattern string) (start, end int) {
 	var want, segment string
 	for rest := r.Raw; pattern != ""; {
@@ -146,6 +151,8 @@ func (r *Request) PathKey(pattern string) (start, end int) {
 			return 0, 0
 		case want == "{key}":
 			start, end = at, at+len(segment)
+		case want == "{key...}":
+			return at, len(r.Raw)
 		case want != "*":
 			mark := len(r.Buf)
 			same := r.Decode(segment, text.Everything) == r.Decode(want, text.Everything)

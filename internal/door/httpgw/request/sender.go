@@ -131,7 +131,7 @@ func (r *Request) claimedClient(header string) (claimed string) {
 }
 
 // ClientKey is the key of a source of kind ClientIP.
-func (r *Request) ClientKey(source snapshot.Source) affinity.Key {
+func (r *Request) ClientKey(source *snapshot.Source) affinity.Key {
 	if claimed := r.claimedClient(source.Name); claimed != "" {
 		return affinity.ValueKey(text.Bytes(claimed))
 	}

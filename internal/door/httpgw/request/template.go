@@ -110,9 +110,9 @@ func (r *Request) Compose(t snapshot.Template) string {
 				value = text.View(r.ClientText())
 			}
 		case snapshot.VarHeader:
-			value = r.Value(snapshot.Source{Kind: snapshot.Header, Name: part.Text})
+			value = r.Value(&snapshot.Source{Kind: snapshot.Header, Name: part.Text})
 		case snapshot.VarCookie:
-			value = r.Value(snapshot.Source{Kind: snapshot.AppCookie, Name: part.Text})
+			value = r.Value(&snapshot.Source{Kind: snapshot.AppCookie, Name: part.Text})
 		case snapshot.VarParameter:
 			value, _ = r.Parameter(part.Text)
 		default:

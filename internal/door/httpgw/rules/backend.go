@@ -65,7 +65,7 @@ func homeBackend(x *Exchange) (h home, lot uint64) {
 		}
 		c := &x.session
 		*c = sticky.Session{}
-		if x.readSession(b, c) != nil || c.Key == (affinity.Key{}) {
+		if _, refused := x.readSession(b, c); refused != nil || c.Key == (affinity.Key{}) {
 			continue
 		}
 		lot = binary.BigEndian.Uint64(c.Key[8:])
@@ -122,7 +122,7 @@ func canaryWish(x *Exchange, c *snapshot.Canary) string {
 	if c.Cookie == "" {
 		return ""
 	}
-	return x.req.Value(snapshot.Source{Kind: snapshot.AppCookie, Name: c.Cookie})
+	return x.req.Value(&snapshot.Source{Kind: snapshot.AppCookie, Name: c.Cookie})
 }
 
 // isLeft reports whether a session that must move anyway should start anew by the

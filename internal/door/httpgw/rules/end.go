@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/observe"
 )
 
@@ -12,6 +13,7 @@ import (
 // count bytes; err is what cut the exchange short, if anything did.
 func (x *Exchange) End(status int, received, sent int64, err error) {
 	x.release()
+	x.finish()
 	if x.router != nil {
 		if status == 0 {
 			status = statusClientLeft
@@ -30,6 +32,19 @@ func (x *Exchange) End(status int, received, sent int64, err error) {
 		}
 	}
 	x.reset()
+}
+
+// finish gives back what the exchange has taken but for its hold, and ends a session that was to end with it.
+func (x *Exchange) finish() {
+	if x.search != nil {
+		x.search.close()
+	}
+	if x.ending != nil {
+		x.backend.pool.EndLater(*x.ending, x.choice.Member)
+	}
+	if r := &x.retry.Request; r.Mode == affinity.Opening || r.Mode == affinity.Learned {
+		x.backend.pool.Finish(*r)
+	}
 }
 
 func (x *Exchange) errorCode() string {
@@ -69,16 +84,22 @@ const faultLogEvery = 10 * time.Second
 // logFault tells the operator why a pod or an auth service gave no answer, which the
 // client is not told and the access log, off by default, alone would hold.
 func (x *Exchange) logFault() {
-	if x.rule == nil || x.refused != podFailed && x.refused != podTLS && x.refused != authFailed {
+	switch x.refused {
+	case podFailed, podTLS, authFailed, badAppHeader, replayFailed:
+		x.warn(x.refused.text, "error", x.refused.code, "detail", x.detail[:min(len(x.detail), observe.MaxLogged)])
+	}
+}
+
+func (x *Exchange) warn(text string, args ...any) {
+	if x.rule == nil {
 		return
 	}
 	now, last := x.req.Start.UnixNano(), x.rule.faultLogged.Load()
 	if now-last < int64(faultLogEvery) || !x.rule.faultLogged.CompareAndSwap(last, now) {
 		return
 	}
-	args := []any{"error", x.refused.code, "route", x.rule.owner, "detail", x.detail[:min(len(x.detail), observe.MaxLogged)]}
-	if m := x.choice.Member; m != nil {
-		args = append(args, "pod", m.Name())
+	if args = append(args, "route", x.rule.owner); x.choice.Member != nil {
+		args = append(args, "pod", x.choice.Member.Name())
 	}
-	x.router.rules.opts.Log.Warn(x.refused.text, args...)
+	x.router.rules.opts.Log.Warn(text, args...)
 }

@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/httpgw/appheader"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/request"
+	"limpet.dev/limpet/internal/door/httpgw/scan"
 	"limpet.dev/limpet/internal/door/httpgw/sticky"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/session/cookie"
@@ -25,10 +27,12 @@ const (
 	// Wait asks for a call of [Exchange.Resume] from a goroutine that may block.
 	Wait
 	// Buffer asks for the body, of up to Exchange.MaxBody: each piece goes to [Exchange.ReadBody],
-	// and is kept for the pod. [Exchange.Buffered] follows.
+	// and is kept for the pod. [Exchange.Buffered] follows when that has enough, or at the end.
 	Buffer
 	// Accept asks for a WebSocket's 101 with the exchange's Header, and then for [Exchange.ReadMessages].
 	Accept
+	// Replay drops the pod's response, and asks for [Exchange.Replay] from a goroutine that may block.
+	Replay
 	// next goes on to the next stage. The door never sees it.
 	next
 )
@@ -54,14 +58,16 @@ type Exchange struct {
 	req request.Request
 	state
 	scratch cookie.Scratch
+	// fields has a finder for each of the rule's bodyFields while the body is read, and claim one for a token.
+	fields []scan.Field
+	claim  scan.Field
 }
 
 // state is what the stages have found out about one request.
 type state struct {
 	todo []stage
-	// waiting and reader are what a stage waits for, and commits what the response does.
+	// waiting is what a stage waits for, and commits what the response does.
 	waiting work
-	reader  bodyReader
 	commits []work
 
 	router    *Router
@@ -70,6 +76,7 @@ type state struct {
 	backend   *backend
 	anyWeight bool // the backend was chosen whatever its weight
 	session   sticky.Session
+	source    *source // that gave the session, if any did
 	retry     connect.Retry
 	choice    affinity.Choice
 	podPath   string // if it is not the request's own
@@ -77,6 +84,15 @@ type state struct {
 	cors    corsRequest
 	auth    http.Header // of the auth service's answer
 	learned []affinity.Key
+	body    bodyState
+	search  *search           // of the response's body
+	wishes  *appheader.Wishes // of the pod that answers
+	// ending is a session that ends with the exchange.
+	ending *affinity.Request
+	// opens says that the request has no key and its response may hand one out, and joined that it has.
+	opens, joined bool
+	lasting       bool // the response is a WebSocket or an event stream
+	replayed      bool
 
 	hold      *affinity.Hold
 	closeConn func()
@@ -87,14 +103,6 @@ type state struct {
 
 // A work is the part of a stage that blocks. It returns what the stage would have.
 type work func(context.Context) Step
-
-// A bodyReader is the part of a stage that waits for the request's body.
-type bodyReader interface {
-	// read is given each piece once, and must not keep it.
-	read(piece []byte) (enough bool)
-	// done follows enough, or the body's end. It returns what the stage would have.
-	done(x *Exchange) Step
-}
 
 // Begin routes a request, and runs its stages until one has a step for the door. It never blocks.
 func (x *Exchange) Begin(router *Router, req *message.Request) Step {
@@ -129,32 +137,18 @@ func (x *Exchange) Resume(ctx context.Context) Step {
 	return step
 }
 
-// awaitBody has the rest of a stage run once r has seen enough of the body.
-func (x *Exchange) awaitBody(r bodyReader) Step {
-	if x.req.Head.ContentLength == 0 {
-		return r.done(x)
-	}
-	x.reader, x.MaxBody = r, x.rule.Filters.MaxBody
-	return Buffer
-}
-
-// ReadBody follows Buffer, and reports whether the rest of the body can wait for the pod.
-func (x *Exchange) ReadBody(piece []byte) (enough bool) { return x.reader.read(piece) }
-
-// Buffered follows enough of the body, or all of it: the request then has its ContentLength. It never blocks.
-func (x *Exchange) Buffered() Step {
-	r := x.reader
-	x.reader = nil
-	return x.run(r.done(x))
-}
-
-// Response edits the head of the pod's final or 101 response. If it returns true,
-// [Exchange.Commit] must be called before the client sees the response.
-func (x *Exchange) Response(status int, h *message.Header) (wait bool) {
+// Response edits the head of the pod's final or 101 response. It returns Forward to pass that
+// on, Wait if [Exchange.Commit] must be called first, or Reply.
+func (x *Exchange) Response(status int, h *message.Header) Step {
 	for _, s := range x.backend.responseStages {
-		s.respond(x, status, h)
+		if s.respond(x, status, h); x.refused != nil {
+			return Reply
+		}
 	}
-	return len(x.commits) > 0
+	if len(x.commits) > 0 {
+		return Wait
+	}
+	return Forward
 }
 
 // beforeSending holds the response back until w has run.
@@ -180,6 +174,6 @@ func (x *Exchange) Reject(router *Router, conn *message.Conn, status int, err er
 func (x *Exchange) reset() {
 	clear(x.Header)
 	x.Member, x.Status, x.Header, x.Body = nil, 0, x.Header[:0], nil
-	x.state = state{}
+	x.state, x.fields = state{}, x.fields[:0]
 	x.req.Reset()
 }

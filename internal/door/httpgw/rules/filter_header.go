@@ -27,8 +27,7 @@ func (s headerFilter) run(x *Exchange) Step {
 // keysOn reports whether the rule's affinity asks for the field by name.
 func (r *rule) keysOn(f *message.Field) bool {
 	for i := range r.Backends {
-		policy := &r.Backends[i].Policy
-		for _, s := range policy.Sources {
+		for s := range partsOf(&r.Backends[i].Policy) {
 			if (s.Kind == snapshot.Header || s.Kind == snapshot.LearnHeader) && f.Is(s.Name) {
 				return true
 			}

@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"slices"
 
-	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/door/httpgw/sticky"
 	"limpet.dev/limpet/internal/door/httpgw/websocket"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/mqtt"
@@ -30,9 +28,9 @@ func (firstMessage) run(x *Exchange) Step {
 	// MQTT is told by its subprotocol. Hocuspocus has none, and its server takes the first that is offered.
 	subprotocol := websocket.Subprotocol(head.Header, "mqtt", "mqttv3.1")
 	switch {
-	case subprotocol != nil && x.dependsOn(snapshot.MQTT):
+	case subprotocol != nil && x.dependsOn(func(s *source) bool { return s.Kind == snapshot.MQTT }):
 		x.req.MessageKind = snapshot.MQTT
-	case x.dependsOn(snapshot.Hocuspocus):
+	case x.dependsOn(func(s *source) bool { return s.Kind == snapshot.Hocuspocus }):
 		x.req.MessageKind, subprotocol = snapshot.Hocuspocus, websocket.Subprotocol(head.Header)
 	default:
 		return next
@@ -45,19 +43,6 @@ func (firstMessage) run(x *Exchange) Step {
 	x.reply(http.StatusSwitchingProtocols)
 	x.Header = append(x.Header, fields...)
 	return Accept
-}
-
-// dependsOn reports whether a backend has a source of that kind, and the request none that precedes it.
-func (x *Exchange) dependsOn(kind snapshot.SourceKind) bool {
-	return slices.ContainsFunc(x.rule.backends, func(b *backend) bool {
-		at := slices.IndexFunc(b.Policy.Sources, func(s snapshot.Source) bool { return s.Kind == kind })
-		if at < 0 || b.pool == nil || b.Pod != nil {
-			return false
-		}
-		earlier, target, session := *b, *b.Backend, sticky.Session{}
-		earlier.Backend, target.Policy.Sources, target.Policy.RejectMissing = &target, b.Policy.Sources[:at], false
-		return x.readSession(&earlier, &session) == nil && !session.Issued() && session.Mode != affinity.Pinned && session.Mode != affinity.Learned
-	})
 }
 
 // ReadMessages follows Accept. It is given what the client's messages have said so far, and the length

@@ -30,8 +30,18 @@ func (b *forward) run(x *Exchange) Step {
 		edit(&head.Header, &b.RequestHeaders)
 	}
 	x.Member, x.Port, x.Protocol, x.DrainTimeout = x.choice.Member, b.Port, b.Protocol, b.DrainTimeout
-	x.Timeouts, x.MaxBody = b.rule.Timeouts, filters.MaxBody
+	if x.Timeouts, x.MaxBody = b.rule.Timeouts, filters.MaxBody; b.AppHeaders {
+		x.tellPod()
+	}
 	return Forward
+}
+
+// turnTo sends a forwarded request to another choice.
+func (x *Exchange) turnTo(c affinity.Choice) {
+	if x.choice, x.Member = c, c.Member; x.backend.AppHeaders {
+		x.tellPod()
+	}
+	x.rehold()
 }
 
 // Pool returns the pool of a forwarded exchange's Member.
@@ -53,10 +63,22 @@ func (x *Exchange) Hold(closeConn func()) {
 	x.rehold()
 }
 
+// EndsWithConnections reports whether a [Exchange.Hold] would make the session end soon after it.
+func (x *Exchange) EndsWithConnections() bool { return x.retry.Request.Linger > 0 }
+
 func (x *Exchange) rehold() {
-	if x.release(); x.closeConn != nil && x.Member != nil {
-		x.hold = x.backend.pool.Hold(x.retry.Request, x.Member, x.closeConn)
+	if x.release(); x.closeConn == nil || x.Member == nil {
+		return
 	}
+	r := x.retry.Request
+	switch upgrades := len(x.req.Head.Upgrade) > 0; {
+	case upgrades && x.opens: // no key names this session, as with Socket.IO over a WebSocket alone
+		defer x.backend.pool.Finish(r)
+		r.Mode = affinity.Direct
+	case !upgrades && x.followsEngineIO(): // another poll follows
+		r.Linger = 0
+	}
+	x.hold = x.backend.pool.Hold(r, x.Member, x.closeConn)
 }
 
 func (x *Exchange) release() {

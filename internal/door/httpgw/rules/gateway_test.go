@@ -157,7 +157,7 @@ func (g *gateway) do(x *Exchange, req *message.Request, end bool) (r result) {
 		r = result{status: x.Status, got: standard(x.Header)}
 	} else {
 		h := headerOf(g.response)
-		if x.Response(http.StatusOK, &h) {
+		if x.Response(http.StatusOK, &h) == Wait {
 			x.Commit(context.Background())
 		}
 		r = result{http.StatusOK, x.Member.Name()[len("ns/"):], string(req.Path) + string(req.Query), string(req.Host), standard(req.Header), standard(h)}

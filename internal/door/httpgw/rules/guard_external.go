@@ -94,6 +94,7 @@ func (c *externalCheck) ask(ctx context.Context, sub *Exchange) (*http.Response,
 	}
 	sub.rule, sub.req.Route = c.rule, c.rule.owner
 	sub.todo = c.rule.stages[len(c.rule.stages)-1:] // only its choice of a backend
+	defer sub.finish()
 	step := sub.run(next)
 	if step == Wait {
 		step = sub.Resume(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"limpet.dev/limpet/affinity"
@@ -16,15 +17,44 @@ import (
 // maxLearned bounds the pins that one response makes.
 const maxLearned = 4
 
-// A learner finds the keys that a response hands out.
-type learner struct{ *snapshot.Policy }
-
-func newLearner(b *backend) responseStage {
-	return whenResponding(b.Pod == nil && (b.Policy.Has(snapshot.LearnHeader) || b.Policy.Has(snapshot.LearnCookie)), learner{&b.Policy})
+// prepareOpening has a request without a key count as a session, if its response may begin one.
+func (x *Exchange) prepareOpening(ask *affinity.Request) {
+	b := x.backend
+	if ask.Mode != affinity.Keyless || x.source != nil || len(b.sources) == 0 {
+		return
+	}
+	x.opens = b.AppHeaders || slices.ContainsFunc(b.sources, func(s source) bool { return x.learnsFrom(&s) })
+	if x.opens && b.pool.Limited() {
+		ask.Mode, ask.Key = affinity.Opening, affinity.RandomKey()
+	}
 }
 
-func (l learner) respond(x *Exchange, _ int, h *message.Header) {
-	for _, source := range l.Sources {
+// learnsFrom reports whether the response to this request may hand out a value at a source.
+func (x *Exchange) learnsFrom(s *source) bool {
+	if s.Handshake == snapshot.AnyResponse {
+		return s.Learns()
+	}
+	if x.req.Method() != http.MethodGet || x.source != nil && x.source.Preset == s.Preset {
+		return false
+	}
+	return s.Handshake != snapshot.EngineIOHandshake || x.isEngineIO()
+}
+
+// A learner finds the keys that a response's head hands out.
+type learner struct{ *backend }
+
+func newLearner(b *backend) responseStage {
+	return whenResponding(b.learns || b.AppHeaders, learner{b})
+}
+
+func (l learner) respond(x *Exchange, status int, h *message.Header) {
+	x.lasting = status == http.StatusSwitchingProtocols || isEventStream(*h)
+	for i := range l.sources {
+		source := &l.sources[i]
+		// An MCP server repeats an id that it does not know in its refusal.
+		if source.Kind != snapshot.LearnHeader && source.Kind != snapshot.LearnCookie || source.Preset != "" && status/100 != 2 {
+			continue
+		}
 		for _, f := range *h {
 			switch {
 			case source.Kind == snapshot.LearnHeader && f.Is(source.Name):
@@ -44,7 +74,7 @@ func (x *Exchange) learn(value, setCookie string) {
 	if value == "" || len(value) > request.MaxKey || len(x.learned) == maxLearned {
 		return
 	}
-	key := affinity.LearnedKey(text.Bytes(value))
+	key := x.backend.pool.KeyOf(text.Bytes(value), true)
 	pinned := key == x.session.Key && x.choice.Reason != affinity.ReasonUnpinned
 	if !pinned && !slices.Contains(x.learned, key) && (setCookie == "" || !deletes(setCookie)) {
 		if x.learned = append(x.learned, key); len(x.learned) == 1 {
@@ -60,18 +90,45 @@ func deletes(line string) bool {
 }
 
 func (x *Exchange) pinLearned(ctx context.Context) Step {
-	b, timeout := x.backend, x.backend.Policy.Timeout
-	if x.session.Issued() {
-		timeout = b.issuer.PinTimeout
-	}
-	for _, key := range x.learned {
-		if b.pool.Learn(ctx, key, x.Member, timeout) && x.retry.Request.Mode == affinity.Keyless {
-			// The response that opens a session may be its long-lived stream.
-			x.retry.Request = b.Policy.Request(key, affinity.Learned)
-			x.session.Key, x.session.Mode = key, affinity.Learned
-			x.rehold()
-		}
-	}
+	x.pin(ctx, x.backend.Policy.Timeout, x.learned...)
 	x.learned = x.learned[:0]
 	return next
+}
+
+// pin makes the pins of keys that the pod has handed out, and reports whether it has any of them.
+func (x *Exchange) pin(ctx context.Context, timeout time.Duration, keys ...affinity.Key) bool {
+	r := x.retry.Request
+	if r.Timeout = timeout; x.session.Issued() {
+		r.Timeout = x.backend.issuer.PinTimeout
+	}
+	first, ok := x.backend.pool.LearnFrom(ctx, r, x.Member, keys...)
+	if ok {
+		x.joinSession(first)
+	}
+	return ok
+}
+
+// joinSession makes a request that had no session a part of the one that its response has
+// begun. That response may be the session's long-lived stream.
+func (x *Exchange) joinSession(key affinity.Key) {
+	b, r := x.backend, &x.retry.Request
+	if x.choice.Reason != affinity.ReasonBalanced && x.choice.Reason != affinity.ReasonUnpinned || x.joined {
+		return
+	}
+	b.pool.Finish(*r)
+	x.opens, x.joined, x.session.Key = false, true, key
+	// An answer that only names a room is not the room's first connection, and so not its last.
+	if *r = b.request(key, affinity.Learned); !x.lasting {
+		r.Linger = 0
+	}
+	x.rehold()
+}
+
+func isEventStream(h message.Header) bool { return mediaType(h) == "text/event-stream" }
+
+// mediaType returns Content-Type in lower case, without its parameters.
+func mediaType(h message.Header) string {
+	value, _ := h.Get("Content-Type")
+	kind, _ := text.Cut(text.View(value), ';')
+	return strings.ToLower(text.Trim(kind))
 }

@@ -52,7 +52,7 @@ func (x *Exchange) Sender() (client netip.Addr, shared bool) {
 // it. It reports whether m is the Member.
 func (x *Exchange) Prefer(m *affinity.Member) bool {
 	if x.choice.Reason == affinity.ReasonBalanced && x.backend.pool.Member(m.ID()) == m && serves(m) {
-		x.choice.Member, x.Member = m, m
+		x.turnTo(affinity.Choice{Member: m, Reason: affinity.ReasonBalanced})
 	}
 	return x.Member == m
 }

@@ -15,7 +15,7 @@ func newPick(b *backend) stage { return when(b.Pod == nil, pick{b}) }
 
 func (b pick) run(x *Exchange) Step {
 	s, ask := &x.session, &x.retry.Request
-	x.retry.Pool, x.retry.Port, *ask = b.pool, b.Port, b.Policy.Request(s.Key, s.Mode)
+	x.retry.Pool, x.retry.Port, *ask = b.pool, b.Port, b.request(s.Key, s.Mode)
 	if s.Mode == affinity.Carried {
 		if ask.Ticket = s.Ticket; s.Ticket.Pod == 0 {
 			s.Key = b.issuer.NewKey()
@@ -27,7 +27,12 @@ func (b pick) run(x *Exchange) Step {
 	} else if s.Issued() {
 		ask.Timeout = b.issuer.PinTimeout
 	}
-	s.HideOwnValue()
+	if s.HideOwnValue(); b.learns || b.AppHeaders {
+		x.prepareOpening(ask)
+	}
+	if x.followsEngineIO() { // no session returns from its WebSocket to polling
+		ask.Timeout, ask.Linger = b.engineIOTimeout(), affinity.DefaultLinger
+	}
 
 	var err error
 	if x.choice, err = b.pool.TryPick(*ask); err == nil {
@@ -44,13 +49,26 @@ func (b pick) run(x *Exchange) Step {
 	})
 }
 
+// request returns what the pool is asked about a key.
+func (b *backend) request(key affinity.Key, mode affinity.Mode) affinity.Request {
+	r := b.Policy.Request(key, mode)
+	if r.CloseFirst = b.AppHeaders; b.Policy.EndsWithLastConnection {
+		r.Linger = affinity.DefaultLinger
+	}
+	return r
+}
+
 // issue gives the client Limpet's cookie.
 type issue struct{}
 
 func newIssue(b *backend) responseStage { return whenResponding(b.issuer != nil, issue{}) }
 
 func (issue) respond(x *Exchange, status int, h *message.Header) {
-	if x.session.Issued() {
+	switch {
+	case !x.session.Issued():
+	case x.wishes != nil && x.wishes.ReleaseOwn && x.session.Mode == affinity.Carried:
+		x.session.Withdraw(h) // or it would still lead to this pod when the end is forgotten
+	default:
 		x.session.Issue(status, h, &x.choice, x.learn)
 	}
 }

@@ -32,7 +32,8 @@ func (b namedPod) run(x *Exchange) Step {
 	if !serves(m) {
 		return x.refuse(podNotReady, nil)
 	}
-	x.retry.Request.Mode = affinity.Keyless
+	m.Used()
+	x.retry.Request.Mode = affinity.Direct
 	if prefix > 0 {
 		x.podPath = cmp.Or(x.req.Raw[prefix:], "/")
 		x.req.Head.Header.Set("X-Forwarded-Prefix", text.Bytes(x.req.Raw[:prefix]))

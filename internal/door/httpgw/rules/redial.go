@@ -17,7 +17,6 @@ func (x *Exchange) DialFailed(ctx context.Context, err error) Step {
 	if err != nil {
 		return x.refuse(refusalOf(err), err)
 	}
-	x.choice, x.Member = choice, choice.Member
-	x.rehold()
+	x.turnTo(choice)
 	return Forward
 }

@@ -29,6 +29,7 @@ var (
 	badPath       = &refusal{400, "bad-path", "the path has a broken percent-escape or a forbidden character"}
 	ambiguousPath = &refusal{400, "ambiguous-path", "servers would read this path in different ways"}
 	keyTooLong    = &refusal{400, "key-too-long", "the session key is longer than " + strconv.Itoa(request.MaxKey) + " bytes"}
+	missingKey    = &refusal{400, "missing-key", "this route needs a session key, and the request has none"}
 	badRequest    = &refusal{400, "bad-request", "the request cannot be served"}
 	unauthorized  = &refusal{401, "unauthorized", "this route needs credentials"}
 	forbidden     = &refusal{403, "forbidden", "this route is not open to this client"}
@@ -118,7 +119,7 @@ func (x *Exchange) refuseWith(status int, r *refusal, err error) Step {
 	switch r {
 	case sessionLost:
 		x.session.Withdraw(&x.Header)
-	case podNotReady, noPod, podsFull, sessionUnavailable, replicaBehind, poolCrowded, tooManyWaiting:
+	case podNotReady, noPod, podsFull, sessionUnavailable, replicaBehind, poolCrowded, tooManyWaiting, noBufferRoom, replayFailed, replayTooLarge:
 		x.addReplyField("Retry-After", "1")
 	}
 	x.Body = x.req.Join("limpet: ", r.text, "\n")

@@ -9,6 +9,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/observe"
 	"limpet.dev/limpet/internal/door/httpgw/route"
+	"limpet.dev/limpet/internal/door/httpgw/scan"
 	"limpet.dev/limpet/internal/door/httpgw/sticky"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
@@ -39,6 +40,8 @@ type rule struct {
 	marks    []responseStage
 	backends []*backend
 	weight   uint64
+	// bodyFields are those that its backends read from a request's JSON body.
+	bodyFields []scan.Path
 	// authRule leads to the service of Filters.Guard.External, if any does.
 	authRule *rule
 	// faultLogged is when a failure was last logged, in Unix nanoseconds.
@@ -50,6 +53,8 @@ type backend struct {
 	rule           *rule
 	stages         []stage
 	responseStages []responseStage
+	sources        []source // none if no key is read
+	learns         bool     // from responses
 	pool           *affinity.Pool
 	issuer         *sticky.Issuer // nil unless the policy hands out Limpet's cookie or header
 	meter          *observe.Meter
@@ -89,9 +94,9 @@ func (c *compiler) host(spec *snapshot.Host) *host {
 		compiled := c.ruleOrClosed(r)
 		h.paths.Add(rank, &compiled.match, compiled)
 		for i := range r.Backends {
-			for _, source := range r.Backends[i].Policy.Sources {
-				if source.Kind == snapshot.Path {
-					h.keyPaths = append(h.keyPaths, source.Name)
+			for part := range partsOf(&r.Backends[i].Policy) {
+				if part.Kind == snapshot.Path {
+					h.keyPaths = append(h.keyPaths, part.Name)
 				}
 			}
 		}
@@ -137,7 +142,13 @@ func (c *compiler) backend(r *rule, index int) *backend {
 	}
 	b.pool, b.meter = c.opts.Pools.Pool(spec.Pool), c.meters.Of(spec.Pool)
 	c.metered[spec.Pool] = b.meter
-	if spec.Pod == nil && (spec.Policy.Has(snapshot.IssuedCookie) || spec.Policy.Has(snapshot.IssuedHeader)) {
+	if spec.Pod != nil {
+		return b
+	}
+	for _, s := range spec.Policy.Sources {
+		b.sources, b.learns = append(b.sources, r.compileSource(s)), b.learns || s.Learns()
+	}
+	if spec.Policy.Has(snapshot.IssuedCookie) || spec.Policy.Has(snapshot.IssuedHeader) {
 		b.issuer = c.issuers.Issuer(r.Rule, index, b.pool)
 	}
 	return b

@@ -4,6 +4,7 @@
 package rules
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"io"
@@ -16,6 +17,7 @@ import (
 
 	"limpet.dev/limpet/internal/door/httpgw/observe"
 	"limpet.dev/limpet/internal/door/httpgw/request"
+	"limpet.dev/limpet/internal/limits/budget"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/internal/session/cookie"
@@ -31,6 +33,8 @@ type Options struct {
 	AccessLog io.Writer
 	Log       *slog.Logger
 	Metrics   prometheus.Registerer
+	// DecoderMemory is the bytes for decompressing bodies to find keys. Zero follows the process's budget.
+	DecoderMemory int64
 }
 
 // Rules compile sites into routers, which share its log and metrics.
@@ -40,6 +44,7 @@ type Rules struct {
 	access     *observe.AccessLog // nil when off
 	auth       *authClient
 	passwords  passwords
+	decoders   decoders
 	clients    request.Clients
 	selfSigned func() (*tls.Certificate, error)
 	// appCookies has the id of each issuer whose cookie a pod has set itself.
@@ -56,6 +61,7 @@ func New(opts Options) *Rules {
 	}
 	r := &Rules{opts: opts, meters: observe.NewMeters(), selfSigned: sync.OnceValues(selfSigned)}
 	r.auth, r.passwords.hashing = newAuthClient(), make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
+	r.decoders = newDecoders(cmp.Or(opts.DecoderMemory, int64(budget.Process().HTTPBuffers/2)))
 	r.clients.Trusted, r.clients.Direct = opts.Trusted, opts.Direct
 	r.clients.Doubts = clientaddr.NewReporter("http", opts.Log, opts.Metrics)
 	if opts.AccessLog != nil {

@@ -4,11 +4,11 @@ import "limpet.dev/limpet/internal/door/httpgw/message"
 
 // A stage is one step of a request's way to its pod. It is made once for a rule or a
 // backend and never changes. It runs at most once for a request, and never blocks: it
-// returns next, a reply, [Exchange.wait] or [Exchange.awaitBody].
+// returns next, a reply, [Exchange.wait], Buffer or Accept.
 type stage interface{ run(x *Exchange) Step }
 
 // A responseStage edits the head of a response. It never blocks, but may leave work to
-// [Exchange.beforeSending].
+// [Exchange.beforeSending], or refuse the response.
 type responseStage interface {
 	respond(x *Exchange, status int, h *message.Header)
 }
@@ -39,10 +39,13 @@ var (
 		newNamedPod,
 		newPick,
 		newRewrite,
+		newSearchable,
 		newForward,
 	}
 	responseStages = []func(*backend) responseStage{
 		newLearner,
+		newSearch,
+		newSessionEnd,
 		newMarks,
 		newResponseEdits,
 		newIssue,

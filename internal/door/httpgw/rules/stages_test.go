@@ -47,7 +47,7 @@ func TestAGuardRunsOnceHoweverOftenItsRequestWaits(t *testing.T) {
 	equal(t, "the first step", g.x.Begin(g.router, req), Wait)
 	equal(t, "the step after the guard", g.x.Resume(context.Background()), Buffer)
 	req.ContentLength = 5
-	equal(t, "the step after the body", g.x.Buffered(), Wait)
+	equal(t, "the step after the body", g.x.Buffered(nil), Wait)
 	g.setPods("web", "web-0")
 	equal(t, "the step after the pick", g.x.Resume(context.Background()), Forward)
 

@@ -27,6 +27,7 @@ func (x *Exchange) Detach() *Tunnel {
 	if t.access != nil {
 		t.head = slices.Clone(x.req.Since(x.logHead(http.StatusSwitchingProtocols)))
 	}
+	x.finish()
 	x.reset()
 	return t
 }

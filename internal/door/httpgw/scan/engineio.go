@@ -1,7 +1,7 @@
 package scan
 
-// maxClosing bounds the payloads of Engine.IO in which a close packet is looked for.
-const maxClosing = 1024
+// MaxClosing bounds the payloads of Engine.IO in which a close packet is looked for.
+const MaxClosing = 1024
 
 // An EngineIOClose finds the close packet at the end of a polling body. The zero value is ready.
 type EngineIOClose struct {
@@ -15,11 +15,11 @@ func (e *EngineIOClose) Feed(p []byte) (done bool) {
 		e.last, e.second = c, e.last
 	}
 	e.size += len(p)
-	return e.size > maxClosing
+	return e.size > MaxClosing
 }
 
 // Found reports, at the body's end, whether its last packet closes the session. Packets
 // are separated by 0x1e, which none can contain.
 func (e *EngineIOClose) Found() bool {
-	return e.last == '1' && (e.size == 1 || e.size <= maxClosing && e.second == 0x1e)
+	return e.last == '1' && (e.size == 1 || e.size <= MaxClosing && e.second == 0x1e)
 }

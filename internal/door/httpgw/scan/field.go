@@ -81,6 +81,9 @@ func (f *Field) Feed(p []byte) (done bool) {
 	return f.state == over
 }
 
+// Done reports whether the search is over.
+func (f *Field) Done() bool { return f.state == over }
+
 // feed returns what follows the value.
 func (f *Field) feed(p []byte) []byte {
 	for len(p) > 0 && f.state != over {

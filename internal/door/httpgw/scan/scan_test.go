@@ -188,7 +188,7 @@ func FuzzEngineIOClose(f *testing.F) {
 			e.Feed(piece)
 		}
 		packets := strings.Split(body, "\x1e")
-		if want := packets[len(packets)-1] == "1" && len(body) <= maxClosing; e.Found() != want {
+		if want := packets[len(packets)-1] == "1" && len(body) <= MaxClosing; e.Found() != want {
 			t.Fatalf("got %v", e.Found())
 		}
 	})

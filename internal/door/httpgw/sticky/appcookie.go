@@ -23,7 +23,7 @@ func (s *Session) followApp() {
 		if len(value) > request.MaxKey || cookie.IsValue(value) || isNginxValue(value) {
 			return false
 		}
-		key := affinity.LearnedKey(text.Bytes(value))
+		key := is.pool.KeyOf(text.Bytes(value), true)
 		if first == (affinity.Key{}) {
 			first = key
 		}
