@@ -86,6 +86,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 		Held:     opts.Held.Ranks(),
 	}
 	native.Listen(m, services, native.ListenOptions{Allowed: opts.StreamPorts, FromFiles: opts.FromFiles, Reserved: opts.Gateway.Ports})
+	native.CheckHolds(report, services, opts.FromFiles)
 
 	// Hosts are settled first, so that an object has no say on one that it has lost.
 	classes := opts.IngressClasses

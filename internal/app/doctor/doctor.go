@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -72,6 +73,9 @@ func Cluster(ctx context.Context, config *rest.Config, namespace string, options
 		e = newExam(batch, options, false)
 		e.hidden = hidden
 		e.compileAll()
+	}
+	if namespace != "" { // limpet hold runs in another
+		e.findings = slices.DeleteFunc(e.findings, func(f finding.Finding) bool { return f.Code == native.CodeNoHold })
 	}
 	return e.report(), nil
 }

@@ -30,7 +30,7 @@ func (e *exam) checkPodRoutes() {
 	type set struct{ namespace, name string }
 	groups := map[set][]*corev1.Service{}
 	for _, s := range objects.Service.All(&e.set) {
-		if name, _ := podOf(s); name != "" && e.speaksHTTP(s) {
+		if name, _ := podOf(s); name != "" && e.speaksHTTP(s) && !native.SelectsHold(s) {
 			groups[set{s.Namespace, name}] = append(groups[set{s.Namespace, name}], s)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/held"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -21,6 +22,8 @@ type Service struct {
 	ProxyProtocol uint8
 	// Listen has the entries of that annotation.
 	Listen []string
+	// Hold is for limpet hold alone.
+	Hold held.Policy
 }
 
 // At returns a field of the Service.
