@@ -52,7 +52,8 @@ var mayImport = map[string]map[string]string{
 		"netio/clientaddr": "their connections are shared out by client",
 		"limits/connlimit": "and bounded",
 	},
-	"app": {"": "it puts the rest together"},
+	"hold": {"compile/native": "it writes the annotation that drains a pod"},
+	"app":  {"": "it puts the rest together"},
 }
 
 var shared = map[string]string{
@@ -65,6 +66,7 @@ var shared = map[string]string{
 var mustNotImport = map[string]map[string]string{
 	"affinity":       {"k8s.io": "it is public, and knows nothing of Kubernetes", "net/http": "nor of HTTP"},
 	"compile":        {"k8s.io/client-go": "it is pure: the same objects give the same snapshot"},
+	"hold":           {"k8s.io/client-go": "it only decides"},
 	"model/snapshot": {"k8s.io": "doors see no Kubernetes object"},
 	"door/httpgw":    {"k8s.io": "it serves a snapshot"},
 	"door/stream":    {"k8s.io": "it serves a snapshot"},

@@ -65,6 +65,9 @@ func (r Report) Load(pod string) Load {
 	return l
 }
 
+// Whole reports whether every replica has answered.
+func (r Report) Whole() bool { return r.whole }
+
 // Seen reports whether every replica has answered, and none prefers the pod for new sessions.
 func (r Report) Seen(pod string) bool { return r.whole && r.Load(pod).State != affinity.Ready.String() }
 

@@ -55,7 +55,7 @@ func newRoot(program string) *cobra.Command {
 	})
 	root.AddCommand(
 		newDemoCommand(), newServeCommand(), newAgentCommand(), newForwardCommand(), newDoctorCommand(),
-		newWhereCommand(), newPinsCommand(), newDrainCommand(), newMakeSecretsCommand(), newVersionCommand(),
+		newWhereCommand(), newPinsCommand(), newDrainCommand(), newHoldCommand(), newHoldsCommand(), newMakeSecretsCommand(), newVersionCommand(),
 	)
 	return root
 }
