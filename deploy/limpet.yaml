@@ -2,6 +2,8 @@
 #
 #   kubectl create namespace limpet
 #   KO_DOCKER_REPO=YOUR_REGISTRY ko apply -f deploy/limpet.yaml
+#
+# Before you delete it, end the holds: limpet hold --cleanup
 ---
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
@@ -55,6 +57,34 @@ spec:
       app.kubernetes.io/instance: "limpet"
       app.kubernetes.io/component: gateway
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: limpet-hold
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: limpet
+      app.kubernetes.io/instance: "limpet"
+      app.kubernetes.io/component: hold
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: limpet-hold
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -64,6 +94,17 @@ metadata:
     app.kubernetes.io/name: limpet
     app.kubernetes.io/instance: "limpet"
     app.kubernetes.io/component: gateway
+---
+# The replicas keep their certificate here.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: limpet-hold
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
 ---
 # Limpet records here which namespace serves each host and port.
 apiVersion: v1
@@ -75,6 +116,36 @@ metadata:
     app.kubernetes.io/name: limpet
     app.kubernetes.io/instance: "limpet"
     app.kubernetes.io/component: gateway
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "limpet.limpet-hold"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+rules:
+  # The policies below limit what it may change.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [limpet-hold]
+    verbs: [list, watch, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -124,6 +195,18 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: "limpet.limpet-hold"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "limpet.limpet-hold"}
+subjects:
+  - {kind: ServiceAccount, name: limpet-hold, namespace: "limpet"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: "limpet:limpet"
   labels:
     app.kubernetes.io/name: limpet
@@ -132,6 +215,24 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "limpet:limpet"}
 subjects:
   - {kind: ServiceAccount, name: limpet, namespace: "limpet"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: limpet-hold
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [limpet-hold]
+    verbs: [list, watch, update]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -151,6 +252,19 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  name: limpet-hold
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: limpet-hold}
+subjects:
+  - {kind: ServiceAccount, name: limpet-hold, namespace: "limpet"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
   name: limpet-owners
   namespace: "limpet"
   labels:
@@ -160,6 +274,42 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: limpet-owners}
 subjects:
   - {kind: ServiceAccount, name: limpet, namespace: "limpet"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: limpet-hold-0
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+spec:
+  selector:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+    statefulset.kubernetes.io/pod-name: limpet-hold-0
+  ports:
+    - {name: webhook, port: 443, targetPort: 9443}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: limpet-hold-1
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+spec:
+  selector:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+    statefulset.kubernetes.io/pod-name: limpet-hold-1
+  ports:
+    - {name: webhook, port: 443, targetPort: 9443}
 ---
 apiVersion: v1
 kind: Service
@@ -388,6 +538,82 @@ spec:
       volumes:
         - {name: data, emptyDir: {}}
 ---
+# It has no volumes. A StatefulSet gives each replica a name that a Service can select.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: limpet-hold
+  namespace: "limpet"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+spec:
+  replicas: 2
+  serviceName: limpet-hold
+  podManagementPolicy: Parallel
+  minReadySeconds: 5 # every node must know the new replica before the other stops
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: limpet
+      app.kubernetes.io/instance: "limpet"
+      app.kubernetes.io/component: hold
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: limpet
+        app.kubernetes.io/instance: "limpet"
+        app.kubernetes.io/component: hold
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9090"}
+    spec:
+      serviceAccountName: limpet-hold
+      enableServiceLinks: false
+      priorityClassName: "limpet.limpet"
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: limpet
+                    app.kubernetes.io/instance: "limpet"
+                    app.kubernetes.io/component: hold
+      containers:
+        - name: limpet
+          image: "ko://limpet.dev/limpet/cmd/limpet"
+          args:
+            - hold
+            - --configuration=limpet-hold
+            - --secret=limpet/limpet-hold
+            - --peers=limpet/limpet-admin
+            - --webhook=:9443
+            - --admin=:9090
+          ports:
+            - {name: webhook, containerPort: 9443}
+            - {name: admin, containerPort: 9090}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: 20m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            runAsUser: 65532
+            runAsGroup: 65532
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
 apiVersion: networking.k8s.io/v1
 kind: IngressClass
 metadata:
@@ -398,6 +624,153 @@ metadata:
     app.kubernetes.io/component: gateway
 spec:
   controller: limpet.dev/ingress
+---
+# Each replica is a webhook of its own. The API server asks both at once, and one refusal is
+# enough. Behind one Service, a call that went to a dead replica would let a held pod go.
+# The replicas fill in caBundle and path, and select only the namespaces in which a Service asks for a hold.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: limpet-hold # one in a cluster: a second would let go the pods whose sessions it cannot see
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+webhooks:
+  - name: hold-0.limpet.dev
+    clientConfig:
+      service: {namespace: "limpet", name: limpet-hold-0}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+    matchConditions:
+      - name: not-system
+        expression: request.namespace != 'kube-system'
+      - name: planned
+        expression: >-
+          request.operation == 'CREATE' ? request.userInfo.username != "system:serviceaccount:limpet:limpet-hold" : request.userInfo.username in
+          ['system:serviceaccount:kube-system:replicaset-controller', 'system:serviceaccount:kube-system:statefulset-controller']
+  - name: hold-1.limpet.dev
+    clientConfig:
+      service: {namespace: "limpet", name: limpet-hold-1}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+    matchConditions:
+      - name: not-system
+        expression: request.namespace != 'kube-system'
+      - name: planned
+        expression: >-
+          request.operation == 'CREATE' ? request.userInfo.username != "system:serviceaccount:limpet:limpet-hold" : request.userInfo.username in
+          ['system:serviceaccount:kube-system:replicaset-controller', 'system:serviceaccount:kube-system:statefulset-controller']
+---
+# The right to patch a pod would otherwise be the right to change its image.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "limpet.limpet-hold"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE, DELETE]}
+  matchConditions:
+    - name: limpet-hold
+      expression: request.userInfo.username == "system:serviceaccount:limpet:limpet-hold"
+  variables:
+    - {name: old, expression: dyn(oldObject)}
+    - {name: new, expression: "request.operation == 'UPDATE' ? dyn(object) : dyn(oldObject)"}
+    - {name: oldAnnotations, expression: "variables.old.metadata.?annotations.orValue({})"}
+    - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
+    - {name: oldOwners, expression: "variables.old.metadata.?ownerReferences.orValue([])"}
+    - {name: newAnnotations, expression: "variables.new.metadata.?annotations.orValue({})"}
+    - {name: newLabels, expression: "variables.new.metadata.?labels.orValue({})"}
+    - {name: newOwners, expression: "variables.new.metadata.?ownerReferences.orValue([])"}
+    - name: marks
+      expression: >-
+        ['limpet.dev/drain', 'limpet.dev/held-since', 'limpet.dev/held-until', 'limpet.dev/held-for',
+        'limpet.dev/deletion-cost', 'controller.kubernetes.io/pod-deletion-cost']
+  validations:
+    - message: limpet hold may delete only a pod that it holds
+      expression: request.operation != 'DELETE' || 'limpet.dev/held-for' in variables.oldAnnotations
+    - message: limpet hold may change only activeDeadlineSeconds in a pod's spec
+      expression: >-
+        [variables.old.spec, variables.new.spec].all(spec, spec.all(k, k == 'activeDeadlineSeconds' ||
+        k in variables.old.spec && k in variables.new.spec && variables.old.spec[k] == variables.new.spec[k]))
+    - message: limpet hold may change only its own annotations and the deletion cost
+      expression: >-
+        [variables.oldAnnotations, variables.newAnnotations].all(keys, keys.all(k,
+        k in variables.marks || variables.oldAnnotations[?k] == variables.newAnnotations[?k]))
+    - message: limpet hold may change only the label pod-template-hash
+      expression: >-
+        [variables.oldLabels, variables.newLabels].all(keys, keys.all(k,
+        k == 'pod-template-hash' || variables.oldLabels[?k] == variables.newLabels[?k]))
+    - message: limpet hold may move a pod only between a ReplicaSet and a Deployment
+      expression: >-
+        size(variables.oldOwners) == size(variables.newOwners) && (variables.oldOwners + variables.newOwners).all(o,
+        o.kind in ['ReplicaSet', 'Deployment'] || o in variables.oldOwners && o in variables.newOwners)
+    - message: limpet hold may not change finalizers
+      expression: variables.old.metadata.?finalizers == variables.new.metadata.?finalizers
+---
+# The right to update a webhook would otherwise be the right to see and refuse every write in the cluster.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "limpet.limpet-hold-webhook"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], resources: [validatingwebhookconfigurations], operations: [UPDATE]}
+  matchConditions:
+    - name: limpet-hold
+      expression: request.userInfo.username == "system:serviceaccount:limpet:limpet-hold"
+  validations:
+    - message: limpet hold may change only its webhooks' caBundle, path and selectors
+      expression: >-
+        object.webhooks.all(w, oldObject.webhooks.exists(o, o.name == w.name && o.rules == w.rules &&
+        o.?matchConditions == w.?matchConditions && o.failurePolicy == w.failurePolicy && o.timeoutSeconds == w.timeoutSeconds &&
+        o.clientConfig.?service.?namespace == w.clientConfig.?service.?namespace && o.clientConfig.?service.?name == w.clientConfig.?service.?name))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "limpet.limpet-hold"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+spec:
+  policyName: "limpet.limpet-hold"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "limpet.limpet-hold-webhook"
+  labels:
+    app.kubernetes.io/name: limpet
+    app.kubernetes.io/instance: "limpet"
+    app.kubernetes.io/component: hold
+spec:
+  policyName: "limpet.limpet-hold-webhook"
+  validationActions: [Deny]
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -88,6 +88,17 @@ agent:
   resources:
     requests: {cpu: 10m, memory: 64Mi}
 
+# The webhook behind limpet.dev/hold, which makes rollouts, scale-downs and node drains wait for sessions.
+# It is called only about namespaces in which a Service asks for that.
+hold:
+  # If not set, it runs unless singleNamespace or another class is set. A cluster can have one.
+  enabled: null
+  # End every hold and take Limpet's marks off all pods, but keep the replicas. Helm does that
+  # by itself when hold is disabled or uninstalled; with other tools, sync this first.
+  cleanup: false
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+
 # These are the gateway's. With limits.memory, Limpet sheds load to stay below it.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
@@ -107,7 +118,7 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# These are Valkey's too, and the last two the Job's. Without a name, pods get
+# These are Valkey's and hold's too, and the last two the Job's. Without a name, pods get
 # the chart's own class, or with singleNamespace none.
 priorityClassName: ""
 nodeSelector: {}

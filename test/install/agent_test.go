@@ -26,7 +26,7 @@ func testAgentRemoval(t *testing.T, c *cluster.Cluster) {
 		t.Fatalf("the cluster should refuse a system priority class as GKE does, but said %v", err)
 	}
 	c.Kubectl("label", "node", cluster.NodeName, "kubernetes.io/os=linux")
-	values := "image=limpet,agent.enabled=true,pins.store=memory,cookieSecret.name=own"
+	values := "image=limpet,agent.enabled=true,hold.enabled=false,pins.store=memory,cookieSecret.name=own"
 	release := func(more string) func() {
 		return func() {
 			helm(t, c, "nodes", "upgrade", "--install", "limpet", deployPath(t, "chart"), "--set", values+more)

@@ -107,8 +107,9 @@ func testPlainManifest(t *testing.T, c *cluster.Cluster) {
 	}
 	second.stop(t)
 	valkey.stop(t)
+	runStatefulSet(t, c, "limpet", "limpet-hold").stop(t)
 
-	for _, verb := range []string{"create pods", "update services", "delete secrets", "update secrets", "update configmaps", "patch nodes"} {
+	for _, verb := range []string{"create pods", "patch pods", "delete pods", "update services", "delete secrets", "update secrets", "update configmaps", "patch nodes"} {
 		if allowed(t, c, "limpet:limpet", "plain", verb) {
 			t.Errorf("the account may %s", verb)
 		}
@@ -251,7 +252,17 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 	gateway.stop(t)
 	agent.stop(t)
 
+	// What limpet hold has filled in must outlast an upgrade, or held pods would go meanwhile.
+	c.Kubectl("-n", "full", "annotate", "service", "app", "limpet.dev/hold=30m")
+	runStatefulSet(t, c, "edge", "limpet-hold").stop(t)
+	filledIn := func() string {
+		return c.Kubectl("get", "validatingwebhookconfiguration", "limpet-hold", "-o", "jsonpath={.webhooks}") + string(secretData(t, c, "edge", "limpet-hold")["path"])
+	}
+	before := filledIn()
 	helm(t, c, "edge", "upgrade", "limpet", deployPath(t, "chart"), "--reuse-values", "--set", "cookieSecret.keys={next,secret},agent.cleanup=true")
+	if after := filledIn(); after != before || !strings.Contains(after, "caBundle") || !strings.Contains(after, `"values":["full"]`) {
+		t.Errorf("the webhooks were\n%s\nand after an upgrade\n%s", before, after)
+	}
 	gateway, agent = runDeployment(t, c, "edge", "limpet"), runDaemonSet(t, c, "edge", "limpet-agent")
 	if n := moved(t, "http://"+gateway.addr(8080), host, sessions); n > 0 {
 		t.Errorf("an upgrade that added a cookie secret moved %d requests", n)
@@ -264,7 +275,8 @@ func testEverything(t *testing.T, c *cluster.Cluster) {
 	valkey.stop(t)
 
 	helm(t, c, "edge", "uninstall", "limpet")
-	kinds := "deploy,ds,job,svc,sa,pdb,netpol,role,rolebinding,priorityclass,clusterrole,clusterrolebinding,ingressclass,gatewayclass"
+	kinds := "deploy,ds,job,svc,sa,pdb,netpol,role,rolebinding,priorityclass,clusterrole,clusterrolebinding,ingressclass,gatewayclass," +
+		"sts,validatingwebhookconfiguration,validatingadmissionpolicy,validatingadmissionpolicybinding"
 	if left := c.Kubectl("-n", "edge", "get", kinds, "-l", "app.kubernetes.io/name=limpet", "-o", "name"); left != "" {
 		t.Errorf("left after uninstalling:\n%s", left)
 	}

@@ -60,6 +60,13 @@ func runDaemonSet(t *testing.T, c *cluster.Cluster, namespace, name string) work
 	return runPod(t, c, namespace, name, set.Spec.Template)
 }
 
+func runStatefulSet(t *testing.T, c *cluster.Cluster, namespace, name string) workload {
+	t.Helper()
+	set, err := c.Client.AppsV1().StatefulSets(namespace).Get(t.Context(), name, metav1.GetOptions{})
+	process.Check(t, err)
+	return runPod(t, c, namespace, name, set.Spec.Template)
+}
+
 func runPod(t *testing.T, c *cluster.Cluster, namespace, name string, template corev1.PodTemplateSpec) workload {
 	t.Helper()
 	c = c.For(t)

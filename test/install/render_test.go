@@ -20,8 +20,10 @@ func TestPlainManifestIsTheChart(t *testing.T) {
 	if diff := cmp.Diff(process.Run(t, deployPath(t, "render")), string(kept)); diff != "" {
 		t.Errorf("run deploy/render >deploy/limpet.yaml:\n%s", diff)
 	}
-	if strings.Contains(string(kept), "kind: Secret") {
-		t.Error("every user of the plain manifest would share its Secret")
+	for document := range strings.SplitSeq(string(kept), "\n---\n") {
+		if strings.Contains(document, "\nkind: Secret\n") && regexp.MustCompile(`(?m)^(data|stringData):`).MatchString(document) {
+			t.Error("every user of the plain manifest would share its Secret")
+		}
 	}
 }
 
@@ -36,6 +38,7 @@ func TestBadValues(t *testing.T) {
 		"proxyProtocol={http}":                     "trustedProxies",
 		"singleNamespace=true,agent.enabled=true":  "whole nodes",
 		"singleNamespace=true,defaultClass=true":   "cluster-wide",
+		"singleNamespace=true,hold.enabled=true":   "a webhook is cluster-wide",
 		"valkey.enabled=true,pins.store=valkey://": "set only one",
 	} {
 		out, err := process.Command(t, "helm", "template", deployPath(t, "chart"), "--set", "image=limpet", "--set", set).CombinedOutput()
@@ -83,6 +86,7 @@ func TestNoVolumeHoldsANode(t *testing.T) {
 
 func TestWhatValuesRender(t *testing.T) {
 	const own, valkey = "--pins=valkey://limpet-valkey.default.svc:6379", "valkey-server"
+	const hold, webhook = "kind: StatefulSet", "kind: ValidatingWebhookConfiguration"
 	for set, c := range map[string]struct{ has, lacks []string }{
 		"replicas=2":                                {has: []string{own, "noeviction", "memory: 768Mi", "--stream-ports=none", "sleep: {seconds: 45}", "terminationGracePeriodSeconds: 1845", "--grace-period=1795s"}},
 		"terminationGracePeriodSeconds=60":          {has: []string{"terminationGracePeriodSeconds: 105", "--grace-period=55s"}},
@@ -93,7 +97,12 @@ func TestWhatValuesRender(t *testing.T) {
 		"valkey.maxMemory=2gb":                      {has: []string{"memory: 3072Mi"}},
 		"valkey.resources.requests.memory=128Mi":    {has: []string{"memory: 768Mi"}},
 		"valkey.resources.limits.memory=600Mi":      {has: []string{"memory: 600Mi"}, lacks: []string{"768Mi"}},
-		"singleNamespace=true":                      {lacks: []string{"riorityClass"}},
+		"singleNamespace=true":                      {lacks: []string{"riorityClass", hold, webhook}},
+		"hold=null":                                 {has: []string{hold, webhook}, lacks: []string{"--cleanup"}}, // kubectl apply would run that Job
+		"hold.enabled=false":                        {lacks: []string{hold, webhook}},
+		"hold.cleanup=true":                         {has: []string{hold}, lacks: []string{webhook}},
+		"class=second":                              {lacks: []string{hold, webhook}},
+		"class=second,hold.enabled=true":            {has: []string{hold, webhook}},
 		"singleNamespace=true,priorityClassName=p":  {has: []string{`priorityClassName: "p"`}},
 		"cookieSecret.name=a,pins.passwordSecret=b": {lacks: []string{"kind: Job"}},
 		"shutdownDelaySeconds=null":                 {has: []string{"sleep: {seconds: 45}"}}, // as with --reuse-values

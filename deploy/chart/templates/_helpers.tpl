@@ -34,6 +34,14 @@ limpet.dev/gateway{{ if ne .Values.class "limpet" }}-{{ .Values.class }}{{ end }
 {{- if ternary .Values.valkey.enabled (not .Values.pins.store) (kindIs "bool" .Values.valkey.enabled) }}true{{ end -}}
 {{- end -}}
 
+{{/* Not empty if the chart runs limpet hold. Another class may be a second Limpet's, and a cluster can have only one. */}}
+{{- define "limpet.hold" -}}
+{{- $enabled := (.Values.hold | default dict).enabled }}
+{{- if kindIs "bool" $enabled }}{{ if $enabled }}true{{ end }}
+{{- else if and (not .Values.singleNamespace) (eq .Values.class "limpet") }}true
+{{- end -}}
+{{- end -}}
+
 {{- define "limpet.passwordSecret" -}}
 {{- if .Values.pins.passwordSecret }}{{ .Values.pins.passwordSecret }}
 {{- else if include "limpet.valkey" . }}{{ include "limpet.name" . }}-valkey
