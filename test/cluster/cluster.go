@@ -44,6 +44,7 @@ type controlPlane struct {
 	dir         string
 	flags       []string
 	controllers []string
+	ownAccounts bool // each controller has its own
 	apiServer   *process.Process
 }
 
@@ -54,6 +55,15 @@ type Option func(*controlPlane)
 // kube-controller-manager does not run.
 func Controllers(names ...string) Option {
 	return func(p *controlPlane) { p.controllers = names }
+}
+
+// Workloads runs the controllers of Deployments, StatefulSets, Jobs and disruption budgets too, under
+// the accounts by which a webhook tells them apart. The API server calls a webhook's pods directly.
+func Workloads(p *controlPlane) {
+	for _, name := range []string{"deployment", "replicaset", "statefulset", "job", "disruption", "garbage-collector"} {
+		p.controllers = append(p.controllers, name+"-controller")
+	}
+	p.ownAccounts, p.flags = true, append(p.flags, "--enable-aggregator-routing")
 }
 
 // Start starts a cluster, which takes seconds of CPU: share one among subtests. The
@@ -73,7 +83,7 @@ func Start(t process.T, options ...Option) *Cluster {
 	if len(p.controllers) > 0 {
 		process.StartCmd(t, c.command("kube-controller-manager", "--kubeconfig="+c.Kubeconfig,
 			"--controllers="+strings.Join(p.controllers, ","), "--leader-elect=false", "--secure-port=0",
-			"--kube-api-qps=1000", "--kube-api-burst=1000"))
+			"--kube-api-qps=1000", "--kube-api-burst=1000", fmt.Sprint("--use-service-account-credentials=", p.ownAccounts)))
 	}
 	c.AddNode(NodeName, NodeIP)
 	return c
