@@ -1,5 +1,5 @@
-// Package demo shows the five problems, without and with Limpet, by sending real
-// traffic through the real doors to echo pods on loopback.
+// Package demo shows each problem without and with Limpet. It sends real traffic through
+// the real doors to echo servers on loopback, and stand-ins play the parts of Kubernetes.
 package demo
 
 import (
@@ -12,18 +12,27 @@ import (
 // A scene is one problem.
 type scene struct {
 	title string
-	play  func(context.Context, *stage) (outcome, error)
+	// standIn says what plays the part of Kubernetes.
+	standIn string
+	play    func(context.Context, *stage) (outcome, error)
 }
 
 var scenes = []scene{
-	{"ClientIP affinity on a headless Service: DNS hands each client every address", headless},
-	{"One client, two ports: kube-proxy keeps a separate affinity table for each", twoPorts},
-	{"A cookie behind a second balancer: it holds a node, which then picks a pod afresh", twoLayers},
-	{"Rooms and single pods: an Ingress can only balance", rooms},
-	{"Port-forward to a Service: kubectl keeps to one pod, and ends with it", portForward},
+	{"ClientIP affinity on a headless Service: DNS hands each client every address",
+		"for cluster DNS: Limpet's DNS without affinity, and a client that takes any address", headless},
+	{"One client, two ports: kube-proxy keeps a separate affinity table for each",
+		"for kube-proxy: Limpet with a separate pool for each port", twoPorts},
+	{"A cookie behind a second balancer: it holds a node, which then picks a pod afresh",
+		"for both balancers: a replica picked at random, and a route without affinity", twoLayers},
+	{"Rooms and single pods: an Ingress can only balance",
+		"for another ingress: a route without affinity", rooms},
+	{"Port-forward to a Service: kubectl keeps to one pod, and ends with it",
+		"for kubectl: connections straight to the first pod; for Limpet's tunnels: loopback sockets", portForward},
+	{"A rollout: Kubernetes deletes pods that have sessions, unless limpet.dev/hold makes it wait",
+		"for Kubernetes: a loop that starts new pods and deletes the old, without and with asking Limpet's hold", rollout},
 }
 
-// An outcome is what a scene measured, in words. A line break starts a further finding.
+// An outcome is what a scene counted, in words. A line break starts a further finding.
 type outcome struct {
 	without, with string
 	// held is whether Limpet kept its promise.
@@ -37,7 +46,8 @@ func Run(ctx context.Context, out io.Writer, stay bool) error {
 		return err
 	}
 	defer s.close()
-	fmt.Fprintf(out, "Echo pods and two Limpet replicas are running on loopback. Every figure is measured now.\n")
+	fmt.Fprintf(out, "Two real Limpet replicas are running on loopback, with echo servers as stand-ins for pods.\n"+
+		"There is no cluster, so each figure without Limpet comes from a stand-in too, not from Kubernetes.\n")
 	for i, sc := range scenes {
 		fmt.Fprintf(out, "\n%d. %s\n", i+1, sc.title)
 		result, err := sc.play(ctx, s)
@@ -45,6 +55,7 @@ func Run(ctx context.Context, out io.Writer, stay bool) error {
 			return fmt.Errorf("scene %d: %w", i+1, err)
 		}
 		const indent = "\n                   "
+		fmt.Fprintf(out, "   stand-in        %s\n", sc.standIn)
 		fmt.Fprintf(out, "   without Limpet  %s\n", strings.ReplaceAll(result.without, "\n", indent))
 		fmt.Fprintf(out, "   with Limpet     %s\n", strings.ReplaceAll(result.with, "\n", indent))
 		if !result.held {

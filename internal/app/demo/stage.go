@@ -71,7 +71,7 @@ func newStage(ctx context.Context) (_ *stage, err error) {
 		}
 		s.pods = append(s.pods, pod)
 	}
-	if err := s.write(fewPods); err != nil {
+	if err := errors.Join(s.write(fewPods), os.WriteFile(s.chatFile(), nil, 0o600)); err != nil {
 		return nil, err
 	}
 	secret := cookie.Random()
@@ -91,8 +91,8 @@ func (s *stage) startReplica(ctx context.Context, secret *cookie.Keys) error {
 	free := loopback.String() + ":0"
 	proxy := clientaddr.Clients{Trusted: clientaddr.Trusted{netip.PrefixFrom(loopback, loopback.BitLen())}}
 	config := serve.Config{
-		Files:         []string{s.manifestFile(len(s.replicas))},
-		Listen:        map[string]string{serve.HTTP: free, serve.DNS: free, serve.Control: free},
+		Files:         []string{s.manifestFile(len(s.replicas)), s.chatFile()},
+		Listen:        map[string]string{serve.HTTP: free, serve.DNS: free, serve.Control: free, serve.Admin: free},
 		StreamBind:    loopback,
 		Compile:       compile.Options{Clients: compile.ClientOptions{HTTP: proxy, DNS: proxy, ProxyStreams: true}},
 		ProxyProtocol: []string{serve.Stream},
@@ -141,11 +141,16 @@ func (s *stage) scale(ctx context.Context, pods int) error {
 	if err := s.write(pods); err != nil {
 		return err
 	}
+	return s.awaitState(ctx, s.pods[allPods-1].Name, pods == allPods)
+}
+
+// awaitState waits until every replica has the pod as ready, or none has.
+func (s *stage) awaitState(ctx context.Context, pod string, ready bool) error {
 	for _, replica := range s.replicas {
 		api := control.Replicas{control.At(replica.Addr(serve.Control).String())}
 		err := await(ctx, func() error {
-			load, err := api.Load(ctx, "default/"+s.pods[allPods-1].Name)
-			if err == nil && (load.State == "ready") != (pods == allPods) {
+			load, err := api.Load(ctx, "default/"+pod)
+			if err == nil && (load.State == "ready") != ready {
 				return errors.New("a replica has not seen the new manifests")
 			}
 			return err
