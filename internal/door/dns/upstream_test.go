@@ -100,7 +100,7 @@ func TestForwardingIsBounded(t *testing.T) {
 	if got := summary(r.read(flood)); got != "SERVFAIL" {
 		t.Errorf("got %s", got)
 	}
-	process.Eventually(r, "every place is free again", func() bool { return len(r.upstreams.places) == 0 })
+	process.Eventually(r, "every place is free again", func() bool { return len(r.upstreams.slots) == 0 })
 }
 
 func TestShutdownFinishesAnswers(t *testing.T) {
