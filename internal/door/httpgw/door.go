@@ -168,8 +168,8 @@ func (d *Door) EndLongConnections(window grace.Window) {
 	}
 }
 
-// dismissEvery is how often closing listeners look for connections that have become idle.
-const dismissEvery = 20 * time.Millisecond
+// closeIdleEvery is how often closing listeners look for connections that have become idle.
+const closeIdleEvery = 20 * time.Millisecond
 
 // Shutdown stops accepting, closes idle connections and lets requests finish. When
 // ctx ends it closes those that are left, and returns ctx's error.
@@ -188,7 +188,7 @@ func (d *Door) Shutdown(ctx context.Context) error {
 	var err error
 	for d.slots.Dismiss(err != nil, eventloop.Now()) > 0 {
 		err = ctx.Err()
-		time.Sleep(dismissEvery)
+		time.Sleep(closeIdleEvery)
 	}
 	d.stop.Do(func() {
 		d.tasks.Wait()

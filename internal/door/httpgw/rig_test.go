@@ -40,8 +40,9 @@ type rig struct {
 	snap  snapshot.Snapshot
 	rule  *snapshot.Rule
 	// wrap, if set, hides from the door that its connections are TCP sockets.
-	wrap        bool
-	http, https string
+	wrap          bool
+	decoderMemory int64
+	http, https   string
 }
 
 type pools map[string]*affinity.Pool
@@ -67,7 +68,7 @@ func start(t *testing.T, pod net.Addr, edits ...func(*rig)) *rig {
 	for _, edit := range edits {
 		edit(r)
 	}
-	r.opts.Rules = rules.New(rules.Options{Pools: r.pools, Trusted: r.opts.Trusted, Metrics: r.opts.Metrics})
+	r.opts.Rules = rules.New(rules.Options{Pools: r.pools, Trusted: r.opts.Trusted, Metrics: r.opts.Metrics, DecoderMemory: r.decoderMemory})
 	r.door = httpgw.New(r.opts)
 	r.apply()
 	r.http, r.https = r.serve(false), r.serve(true)

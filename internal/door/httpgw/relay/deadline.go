@@ -107,7 +107,7 @@ func (x *exchange) active() time.Duration {
 // an HTTP/2 pod owes none: a gRPC stream may be quiet for hours.
 func (x *exchange) awaitsBody() bool {
 	switch {
-	case x.up.done || x.up.blocked || x.tunnel != nil || x.pod.deaf():
+	case x.up.done || x.up.blocked || x.tunnel != nil || x.pod.stoppedReading():
 		return false
 	case x.req.ContentLength < 0 && x.pod.wire() == nil:
 		return false

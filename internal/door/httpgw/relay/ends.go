@@ -49,8 +49,8 @@ type podEnd interface {
 	end
 	// response reads the next head, or returns eventloop.ErrAgain or a failure.
 	response(*http1.Response) error
-	// deaf reports whether the pod takes no more of the request.
-	deaf() bool
+	// stoppedReading reports whether the pod takes no more of the request.
+	stoppedReading() bool
 	// release ends the exchange. If whole, both messages were complete.
 	release(whole bool)
 }

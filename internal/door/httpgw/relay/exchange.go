@@ -171,7 +171,7 @@ func (x *exchange) advance() {
 // upload, and the other steps of advance, report false if they have taken the
 // exchange elsewhere: it may have ended, and must not be touched.
 func (x *exchange) upload() bool {
-	if x.up.done || x.pod.deaf() {
+	if x.up.done || x.pod.stoppedReading() {
 		return true
 	}
 	if err := x.up.move(x.requestBody(), x.pod, x.maxBody(), x.w.loop.Now()); err != nil {
@@ -215,7 +215,7 @@ func (x *exchange) download() bool {
 		x.commitSearch()
 		return false
 	}
-	if x.down.done && (x.up.done || x.dropRest || x.pod.deaf()) {
+	if x.down.done && (x.up.done || x.dropRest || x.pod.stoppedReading()) {
 		x.leavePod(x.up.done)
 		x.end(nil, nil)
 		return false

@@ -116,7 +116,7 @@ func (c *podConn) response(resp *http1.Response) error {
 	return nil
 }
 
-func (c *podConn) deaf() bool { return c.socket.Err() != nil }
+func (c *podConn) stoppedReading() bool { return c.socket.Err() != nil }
 
 func (c *podConn) release(whole bool) {
 	c.x = nil
@@ -124,7 +124,7 @@ func (c *podConn) release(whole bool) {
 	case whole && !c.socket.Flushed(): // the pod answered before it had read everything
 		c.forget()
 		c.socket.Close(false, nil)
-	case whole && c.reusable && !c.deaf() && c.silent():
+	case whole && c.reusable && !c.stoppedReading() && c.silent():
 		c.park()
 	default:
 		c.close()

@@ -204,7 +204,7 @@ func (s *podStream) sentAt() time.Duration { return 0 }
 
 func (s *podStream) wire() *framer { return nil }
 
-func (s *podStream) deaf() bool { return s.out.Err() != nil || s.x.down.done }
+func (s *podStream) stoppedReading() bool { return s.out.Err() != nil || s.x.down.done }
 
 func (s *podStream) release(bool) {
 	s.x = nil

@@ -169,7 +169,7 @@ func (x *exchange) store() {
 // refillSpool reads the next piece of the file if the pod waits for it, and reports whether it does.
 func (x *exchange) refillSpool() bool {
 	s := x.spool
-	if s.loaded == s.stored || x.up.blocked || x.pod.deaf() {
+	if s.loaded == s.stored || x.up.blocked || x.pod.stoppedReading() {
 		return false
 	}
 	s.mem.Add(s.loop, blankPiece[:min(int64(s.piece()), s.stored-s.loaded)])

@@ -26,14 +26,16 @@ func (g *gateway) repeat(request string, fields ...string) func() {
 }
 
 func TestCommonPathsDoNotAllocate(t *testing.T) {
-	g := newGateway(t, Options{Trusted: trusted})
-	g.serve(to("/rooms", "web", keyed(snapshot.Path, "/rooms/{key}")), to("/q", "web", keyed(snapshot.Query, "room")), to("/", "web", byCookie()))
+	g, joined := newGateway(t, Options{Trusted: trusted}), keyed(snapshot.Joined, "")
+	joined.Sources[0].Pair = &[2]snapshot.Source{{Kind: snapshot.JWT, Name: "a"}, {Kind: snapshot.HostName}}
+	g.serve(to("/rooms", "web", keyed(snapshot.Path, "/rooms/{key}")), to("/q", "web", keyed(snapshot.Query, "room")), to("/jwt", "web", joined), to("/", "web", byCookie()))
 	cookie := g.get("/").cookie()
 	g.peer = "10.0.0.1:1"
 	for name, send := range map[string]func(){
 		"cookie":  g.repeat("/", "Cookie: a=b; "+cookie),
 		"split":   g.repeat("/", "cookie: a=b", "cookie: "+cookie),
 		"path":    g.repeat("http://Example.COM:8080/rooms/%37/../7"),
+		"joined":  g.repeat("/jwt", "Authorization: Bearer e30.eyJhIjoiYiJ9.c2ln"),
 		"query":   g.repeat("/q?a=1&room=a%20b"),
 		"proxied": g.repeat("/", "Cookie: "+cookie, "X-Forwarded-For: 198.51.100.1, 10.0.0.2", "X-Forwarded-Proto: https"),
 	} {

@@ -118,7 +118,7 @@ func (x *Exchange) joinSession(key affinity.Key) {
 	b.pool.Finish(*r)
 	x.opens, x.joined, x.session.Key = false, true, key
 	// An answer that only names a room is not the room's first connection, and so not its last.
-	if *r = b.request(key, affinity.Learned); !x.lasting {
+	if *r = b.Policy.Request(key, affinity.Learned); !x.lasting {
 		r.Linger = 0
 	}
 	x.rehold()

@@ -53,6 +53,20 @@ func TestAccessLog(t *testing.T) {
 	}
 }
 
+func TestKeysThatOverlapInAPathStayOutOfTheLog(t *testing.T) {
+	var log bytes.Buffer
+	g, joined := newGateway(t, Options{AccessLog: &log}), keyed(snapshot.Joined, "")
+	joined.Sources[0].Pair = &[2]snapshot.Source{{Kind: snapshot.HostName}, {Kind: snapshot.Path, Name: "/docs/{key...}"}}
+	g.serve(to("/files", "web", keyed(snapshot.Path, "/*/*/{key}")), to("/", "web", joined))
+	g.get("/docs/secret/secret/secret")
+	if err := g.rules.Flush(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if want := `"path":"/docs/{` + affinity.ValueKey([]byte("secret/secret/secret")).String() + `}"`; !strings.Contains(log.String(), want) {
+		t.Errorf("no %s in %s", want, &log)
+	}
+}
+
 func TestTunnelOutlivesItsExchange(t *testing.T) {
 	var log bytes.Buffer
 	g := newGateway(t, Options{AccessLog: &log})

@@ -15,7 +15,7 @@ func newPick(b *backend) stage { return when(b.Pod == nil, pick{b}) }
 
 func (b pick) run(x *Exchange) Step {
 	s, ask := &x.session, &x.retry.Request
-	x.retry.Pool, x.retry.Port, *ask = b.pool, b.Port, b.request(s.Key, s.Mode)
+	x.retry.Pool, x.retry.Port, *ask = b.pool, b.Port, b.Policy.Request(s.Key, s.Mode)
 	if s.Mode == affinity.Carried {
 		if ask.Ticket = s.Ticket; s.Ticket.Pod == 0 {
 			s.Key = b.issuer.NewKey()
@@ -47,15 +47,6 @@ func (b pick) run(x *Exchange) Step {
 		}
 		return next
 	})
-}
-
-// request returns what the pool is asked about a key.
-func (b *backend) request(key affinity.Key, mode affinity.Mode) affinity.Request {
-	r := b.Policy.Request(key, mode)
-	if r.CloseFirst = b.AppHeaders; b.Policy.EndsWithLastConnection {
-		r.Linger = affinity.DefaultLinger
-	}
-	return r
 }
 
 // issue gives the client Limpet's cookie.

@@ -156,16 +156,16 @@ func checkReadings(t *testing.T, g *gateway, sent string) {
 
 func TestEveryShortSpelling(t *testing.T) {
 	g := guardedSite(t)
-	var spell func(sent string, depth int)
-	spell = func(sent string, depth int) {
+	var build func(sent string, depth int)
+	build = func(sent string, depth int) {
 		checkReadings(t, g, sent)
 		for _, token := range []string{"/", "admin", "files", "x", ".", "%2e.", "%2f", `\`, ";"} {
 			if depth > 0 {
-				spell(sent+token, depth-1)
+				build(sent+token, depth-1)
 			}
 		}
 	}
-	spell("", 4)
+	build("", 4)
 }
 
 func FuzzPath(f *testing.F) {

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -99,15 +101,19 @@ func TestCookieMovesOnceAndNotBack(t *testing.T) {
 	g.setPods("web", "web-0")
 	old := g.get("/").cookie()
 	var socket Exchange
-	closed := false
+	var closed atomic.Bool
+	var ending sync.WaitGroup
 	g.do(&socket, g.request("/", "Cookie: "+old), false)
-	socket.Hold(func() { closed = true })
+	socket.Hold(func() {
+		closed.Store(true)
+		ending.Go(func() { socket.End(101, 0, 0, nil) })
+	})
 
 	g.setPods("web", "web-0!", "web-1", "web-2")
 	moved := g.get("/", "Cookie: "+old)
 	equal(t, "a parallel request", g.get("/", "Cookie: "+old).pod, moved.pod)
-	equal(t, "the old pod's connection is closed", closed, true)
-	socket.End(101, 0, 0, nil)
+	equal(t, "the old pod's connection is closed", closed.Load(), true)
+	ending.Wait()
 
 	g.pools = map[string]*affinity.Pool{} // a restart, with web-0 back
 	g.serve(to("/", "web", byCookie()))
@@ -139,12 +145,12 @@ func TestOnFailure(t *testing.T) {
 
 		g, c = start(func(*snapshot.Policy) {})
 		// A session moves only to a pod that takes a connection.
-		refuge, err := net.Listen("tcp", "127.0.0.1:0")
+		fallback, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer refuge.Close()
-		at := netip.MustParseAddrPort(refuge.Addr().String())
+		defer fallback.Close()
+		at := netip.MustParseAddrPort(fallback.Addr().String())
 		g.Pool("web").Update([]affinity.Pod{*g.Pool("web").Members()[0].Pod(), {
 			Name: "ns/web-1", State: affinity.Ready, Endpoints: []affinity.Endpoint{{Addr: at.Addr(), Ports: []affinity.Port{{Number: at.Port()}}}},
 		}})
