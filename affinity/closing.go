@@ -19,17 +19,17 @@ func (p *Pool) Closing(key Key) bool {
 
 // unlockClosing releases the shard, then closes the key's connections to any pod but its own.
 func (s *shard) unlockClosing(key Key, pod PodID) {
-	var strays []*Hold
+	var misplaced []*Hold
 	for h := s.holds[key]; h != nil; h = h.next {
 		if h.member.ID() != pod {
-			strays = append(strays, h)
+			misplaced = append(misplaced, h)
 		}
 	}
-	for _, h := range strays {
+	for _, h := range misplaced {
 		s.beginClosing(h)
 	}
 	s.mu.Unlock()
-	for _, h := range strays {
+	for _, h := range misplaced {
 		h.close()
 	}
 }

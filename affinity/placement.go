@@ -33,7 +33,7 @@ func (p *Pool) Balance() Balance { return *p.balance.Load() }
 // new sessions, apart from those excepted. It reads and makes no pin.
 func (p *Pool) Place(key Key, except ...*Member) *Member {
 	v := p.view.Load()
-	if m := v.favourite(key); !slices.Contains(except, m) {
+	if m := v.firstChoice(key); !slices.Contains(except, m) {
 		return m
 	}
 	var best candidate
@@ -67,22 +67,22 @@ func (id PodID) folded() uint64 { return fold(uint64(id)) }
 
 type candidate struct {
 	member *Member
-	burden int64 // lower wins, before the score counts
+	load   int64 // lower wins, before the score counts
 	score  uint64
 }
 
-// suspectBurden outweighs any number of sessions.
-const suspectBurden = 1 << 40
+// suspectLoad outweighs any number of sessions.
+const suspectLoad = 1 << 40
 
 func (c *candidate) consider(next candidate) {
-	if c.member == nil || next.burden < c.burden || next.burden == c.burden && next.score > c.score {
+	if c.member == nil || next.load < c.load || next.load == c.load && next.score > c.score {
 		*c = next
 	}
 }
 
-// favourite returns the open member with the highest score, or nil. It reads
+// firstChoice returns the open member with the highest score, or nil. It reads
 // nothing but one array, so that a large pool costs little more than a small one.
-func (v *view) favourite(key Key) *Member {
+func (v *view) firstChoice(key Key) *Member {
 	if len(v.open) == 0 {
 		return nil
 	}
@@ -116,7 +116,7 @@ func (b Balance) full(m *Member) bool { return b.MaxSessions > 0 && m.Sessions()
 // choose returns the member that a new session gets under b.
 func (v *view) choose(key Key, b Balance, failed []*Member, now tick) (*Member, error) {
 	if b.Placement == Hash {
-		if m := v.favourite(key); m != nil && !slices.Contains(failed, m) && !b.full(m) && !m.suspectedAt(now) {
+		if m := v.firstChoice(key); m != nil && !slices.Contains(failed, m) && !b.full(m) && !m.suspectedAt(now) {
 			return m, nil
 		}
 	}
@@ -132,10 +132,10 @@ func (v *view) choose(key Key, b Balance, failed []*Member, now tick) (*Member, 
 		}
 		next := candidate{member: m, score: score(key, m.ID())}
 		if b.Placement == LeastSessions {
-			next.burden = int64(m.Sessions())
+			next.load = int64(m.Sessions())
 		}
 		if m.suspectedAt(now) {
-			next.burden += suspectBurden
+			next.load += suspectLoad
 		}
 		best.consider(next)
 	}

@@ -99,11 +99,11 @@ func isRefusal(err error) bool { return apierrors.IsUnauthorized(err) || apierro
 
 // runsOn goes by the node selector and the tolerations, which are what the chart can set.
 func runsOn(pod *corev1.PodSpec, node *corev1.Node) bool {
-	repels := func(taint corev1.Taint) bool {
+	untolerated := func(taint corev1.Taint) bool {
 		tolerates := func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, false) }
 		// Kubernetes' own taints pass, and a DaemonSet's pods tolerate them without saying so.
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !strings.HasPrefix(taint.Key, "node.kubernetes.io/") &&
 			!slices.ContainsFunc(pod.Tolerations, tolerates)
 	}
-	return labels.SelectorFromSet(pod.NodeSelector).Matches(labels.Set(node.Labels)) && !slices.ContainsFunc(node.Spec.Taints, repels)
+	return labels.SelectorFromSet(pod.NodeSelector).Matches(labels.Set(node.Labels)) && !slices.ContainsFunc(node.Spec.Taints, untolerated)
 }

@@ -129,8 +129,8 @@ func (f *flow) current() bool {
 	f.pod = f.member.Pod()
 	addr, _ := f.pod.Addr(f.Port)
 	// Through a failed probe, a session's flow goes on as a connection would.
-	patient := f.request.Mode != affinity.Keyless && f.request.OnFailure == affinity.MoveOnFailure
-	return addr == f.addr && (f.pod.State != affinity.NotReady || patient && f.pool.Awaits(f.member.ID()))
+	waitsForPod := f.request.Mode != affinity.Keyless && f.request.OnFailure == affinity.MoveOnFailure
+	return addr == f.addr && (f.pod.State != affinity.NotReady || waitsForPod && f.pool.Awaits(f.member.ID()))
 }
 
 func (f *flow) send(data []byte) {

@@ -9,14 +9,14 @@ import (
 
 const (
 	turn = time.Millisecond
-	// Once roused, the monitor wakes some sixty times in quick succession, so short bursts leave it be.
-	rouseAfter = 20 * time.Millisecond
+	// Once woken, the monitor wakes some sixty times in quick succession, so short bursts leave it be.
+	wakeMonitorAfter = 20 * time.Millisecond
 )
 
 var epoch = time.Now()
 
 // A Burst is a loop's work between two sleeps. The zero value is ready.
-type Burst struct{ yielded, roused time.Duration }
+type Burst struct{ yielded, woken time.Duration }
 
 // End is called before the loop sleeps.
 func (s *Burst) End() { *s = Burst{} }
@@ -29,11 +29,11 @@ func (s *Burst) End() { *s = Burst{} }
 func (s *Burst) Yield() {
 	now := time.Since(epoch)
 	if s.yielded == 0 {
-		s.yielded, s.roused = now, now
+		s.yielded, s.woken = now, now
 	}
-	if now-s.roused > rouseAfter {
+	if now-s.woken > wakeMonitorAfter {
 		_, _, _ = unix.Syscall(unix.SYS_GETPID, 0, 0, 0)
-		s.roused = now
+		s.woken = now
 	}
 	if now-s.yielded > turn {
 		runtime.Gosched()
