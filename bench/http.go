@@ -33,18 +33,16 @@ func httpSuite(b *rig.B) {
 	}
 	plain, secure := httpSite{}, httpSite{tls: true}
 	ahead := rig.AtLeast(1.1, "HAProxy", "nginx")
-	aheadWithoutRing := ahead
-	aheadWithoutRing.Of = limpetWithoutRing.name
 
 	b.Row(rig.Row{
 		Name: "cookie-64", Unit: perRequest, Close: true, Setup: setup,
-		Contenders: each(plain, cookieSessions, wrk("/", 64), limpetHTTP, limpetWithoutRing, haproxyHTTP, nginxHTTP, traefikFastHTTP, traefikHTTP),
-		Targets:    []rig.Target{ahead, aheadWithoutRing, rig.AtLeast(2, traefikFastHTTP.name)},
+		Contenders: each(plain, cookieSessions, wrk("/", 64), limpetHTTP, haproxyHTTP, nginxHTTP, traefikFastHTTP, traefikHTTP),
+		Targets:    []rig.Target{ahead, rig.AtLeast(2, traefikFastHTTP.name)},
 	})
 	b.Row(rig.Row{
 		Name: "cookie-1000", Unit: perRequest, Close: true, Setup: setup,
-		Contenders: each(plain, cookieSessions, wrk("/", 1000), limpetHTTP, limpetWithoutRing, haproxyHTTP, nginxHTTP),
-		Targets:    []rig.Target{ahead, aheadWithoutRing},
+		Contenders: each(plain, cookieSessions, wrk("/", 1000), limpetHTTP, haproxyHTTP, nginxHTTP),
+		Targets:    []rig.Target{ahead},
 	})
 	var both rig.Together
 	b.Row(rig.Row{

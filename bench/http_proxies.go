@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"encoding/base64"
 	"fmt"
-	"os"
 
 	"limpet.dev/limpet/bench/rig"
 )
@@ -22,12 +21,6 @@ var (
 		return startTraefik(b, s, "--experimental.fastProxy")
 	}}
 )
-
-var limpetWithoutRing = httpProxy{"Limpet without io_uring", func(b *rig.B, s httpSite) *rig.Proxy {
-	self, err := os.Executable()
-	b.Check(err)
-	return startLimpetWith(b, s, "", self, withoutRing)
-}}
 
 // limpetBesideDialects also has other hosts, which use regexes, rewrites, guards and CORS.
 var limpetBesideDialects = httpProxy{"Limpet with 200 ingress-nginx routes", func(b *rig.B, s httpSite) *rig.Proxy {
@@ -54,7 +47,7 @@ spec:
 
 func startLimpetHTTP(b *rig.B, s httpSite) *rig.Proxy { return startLimpetWith(b, s, "") }
 
-func startLimpetWith(b *rig.B, s httpSite, others string, wrapper ...string) *rig.Proxy {
+func startLimpetWith(b *rig.B, s httpSite, others string) *rig.Proxy {
 	manifests := fmt.Sprintf(`
 apiVersion: v1
 kind: Service
@@ -77,7 +70,7 @@ type: kubernetes.io/tls
 data: {tls.crt: %s, tls.key: %s}`,
 		cmp.Or(s.keyed, &byCookie).limpet, choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
 		base64.StdEncoding.EncodeToString(s.certificate), base64.StdEncoding.EncodeToString(s.key))
-	return startLimpetUnder(b, wrapper, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr,
+	return startLimpet(b, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr,
 		fmt.Sprint("--max-connections=", max(4000, s.sockets+10)))
 }
 

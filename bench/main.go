@@ -5,15 +5,11 @@
 package main
 
 import (
-	"log"
 	"os"
 
 	"limpet.dev/limpet/bench/rig"
 )
 
 func main() {
-	if len(os.Args) > 2 && os.Args[1] == withoutRing {
-		log.Fatal(execWithoutRing(os.Args[2:]))
-	}
 	os.Exit(rig.Main())
 }

@@ -18,16 +18,10 @@ import (
 
 // startLimpet runs `limpet serve` on manifests, with only the doors that flags open.
 func startLimpet(b *rig.B, manifests string, flags ...string) *rig.Proxy {
-	return startLimpetUnder(b, nil, manifests, flags...)
-}
-
-// startLimpetUnder is startLimpet through a command that becomes its arguments.
-func startLimpetUnder(b *rig.B, wrapper []string, manifests string, flags ...string) *rig.Proxy {
-	command := slices.Concat(wrapper, []string{process.Limpet(b),
+	p := b.StartProxy(process.Limpet(b), slices.Concat([]string{
 		"serve", "-f", b.File("manifests.yaml", manifests), "--state-dir", b.TempDir(),
 		"--http=off", "--https=off", "--admin=off", "--control=off", "--access-log=off",
-	}, flags)
-	p := b.StartProxy(command[0], command[1:]...)
+	}, flags)...)
 	p.WaitFor(`msg=ready`)
 	return p
 }

@@ -3,21 +3,22 @@ package eventloop
 import "golang.org/x/sys/unix"
 
 const (
-	// minBatch is how many operations make the ring cheaper than a system call for each.
-	minBatch = 3
+	// minBatch is how many operations make a batch cheaper than a system call for each.
+	minBatch = 4
+	maxBatch = 256
 	// aheadSize holds most heads, and many whole messages.
 	aheadSize = 4 << 10
 )
 
-// readAhead reads, in one system call, from the sockets that have just got input.
+// readAhead reads, in few system calls, from the sockets that have just got input.
 // Whatever it leaves out, they read for themselves.
 func (e *epoll) readAhead(l *Loop) {
 	if len(e.batch) >= minBatch && !l.Pressed() {
 		for _, k := range e.batch {
 			k.ahead.mem = l.buffers.get(aheadSize)
-			e.ring.add(opRecv, k.fd, k.ahead.mem[:aheadSize])
+			e.aio.add(aioRead, k.fd, k.ahead.mem[:aheadSize])
 		}
-		e.ring.submit(e.results[:])
+		e.aio.submit(e.results[:])
 		for i, k := range e.batch {
 			switch result := e.results[i]; {
 			case result > 0:
@@ -34,14 +35,14 @@ func (e *epoll) readAhead(l *Loop) {
 
 // sendAll sends the sockets' output in few system calls. Whatever it leaves, they send themselves.
 func (e *epoll) sendAll(sockets []*Socket) {
-	if e.ring == nil || len(sockets) < minBatch {
+	if e.aio == nil || len(sockets) < minBatch {
 		return
 	}
 	for _, s := range sockets {
 		if k, ok := s.link.(*fdLink); ok && s.writable && s.spliced == nil && s.out.Len() > 0 && s.shut == open {
 			k.beforeWrite()
-			e.ring.add(opSend, k.fd, s.out.Bytes())
-			if e.batch = append(e.batch, k); len(e.batch) == ringEntries {
+			e.aio.add(aioWrite, k.fd, s.out.Bytes())
+			if e.batch = append(e.batch, k); len(e.batch) == maxBatch {
 				e.sendBatch()
 			}
 		}
@@ -52,7 +53,7 @@ func (e *epoll) sendAll(sockets []*Socket) {
 }
 
 func (e *epoll) sendBatch() {
-	e.ring.submit(e.results[:])
+	e.aio.submit(e.results[:])
 	for i, k := range e.batch {
 		switch s, result := k.socket, e.results[i]; {
 		case result >= 0:

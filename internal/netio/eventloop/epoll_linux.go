@@ -20,9 +20,9 @@ type epoll struct {
 	fd       int
 	file     *os.File
 	raw      syscall.RawConn
-	harvest  func(uintptr) bool
+	onReady  func(uintptr) bool
 	deadline time.Duration // as set on file; negative after an interrupt
-	events   [ringEntries]unix.EpollEvent
+	events   [maxBatch]unix.EpollEvent
 	watches  []watch // by descriptor
 	noticed  []unix.EpollEvent
 	serial   int32
@@ -30,9 +30,9 @@ type epoll struct {
 	reader   *datagram.Reader // nil until a datagram comes
 	writer   datagram.Writer
 
-	ring    *ring // nil if there is none
+	aio     *aio // nil if there is none
 	batch   []*fdLink
-	results [ringEntries]int32
+	results [maxBatch]int32
 	pacer   pacing.Pacer
 	burst   pacing.Burst
 }
@@ -45,7 +45,7 @@ func newPoller(opts Options) poller {
 	}
 	_ = unix.SetNonblock(fd, true) // if that fails, so does the deadline below
 	e := &epoll{fd: fd, file: os.NewFile(uintptr(fd), "epoll"), pipes: splice.NewPool(max(opts.Loops, 1))}
-	e.harvest = func(uintptr) bool {
+	e.onReady = func(uintptr) bool {
 		found := e.collect() > 0
 		if !found {
 			e.pacer.Slept()
@@ -57,13 +57,13 @@ func newPoller(opts Options) poller {
 		_ = e.file.Close()
 		return nil
 	}
-	e.ring = newRing()
+	e.aio = newAIO()
 	return e
 }
 
 func (e *epoll) path() string {
-	if e.ring != nil {
-		return "io_uring"
+	if e.aio != nil {
+		return "aio"
 	}
 	return "epoll"
 }
@@ -89,15 +89,15 @@ func (e *epoll) wait(mayNap bool) {
 	if e.burst.Yield(); mayNap {
 		e.pacer.Nap()
 	}
-	_ = e.raw.Read(e.harvest)
+	_ = e.raw.Read(e.onReady)
 }
 
 func (e *epoll) interrupt() { e.arm(0, -1) }
 
 func (e *epoll) close() {
 	e.pipes.Close()
-	if e.ring != nil {
-		e.ring.close()
+	if e.aio != nil {
+		e.aio.close()
 	}
 	_ = e.file.Close()
 }
@@ -119,7 +119,7 @@ func (e *epoll) collect() int {
 			continue
 		}
 		k.mark(event.Events)
-		if e.ring != nil && event.Events&^unix.EPOLLOUT == unix.EPOLLIN && k.mayReadAhead() && !k.socket.bulk {
+		if e.aio != nil && event.Events&^unix.EPOLLOUT == unix.EPOLLIN && k.mayReadAhead() && !k.socket.bulk {
 			e.batch = append(e.batch, k)
 		}
 	}

@@ -96,7 +96,7 @@ func Start(opts Options) *Loop {
 // Now returns the time at the start of this turn.
 func (l *Loop) Now() time.Duration { return l.now }
 
-// Path names how the loop does its I/O: io_uring, epoll or goroutines. Any goroutine may call it.
+// Path names how the loop does its I/O: aio (epoll with batches), epoll or goroutines. Any goroutine may call it.
 func (l *Loop) Path() string { return l.poller.path() }
 
 // Pressed reports whether the loop's sockets hold more than their budget of buffers.
@@ -110,7 +110,7 @@ func (l *Loop) Post(f func()) bool {
 		return false
 	}
 	l.posted.push(f)
-	l.rouse()
+	l.wake()
 	return true
 }
 
@@ -129,12 +129,12 @@ func (l *Loop) Do(f func()) bool {
 func (l *Loop) Stop() {
 	l.mu.Lock()
 	l.stopping = true
-	l.rouse()
+	l.wake()
 	l.mu.Unlock()
 	<-l.done
 }
 
-func (l *Loop) rouse() {
+func (l *Loop) wake() {
 	if l.asleep {
 		l.asleep = false
 		l.poller.interrupt()
@@ -209,8 +209,8 @@ func (q *queue[T]) take() []T {
 
 // A sleeper is the poller of a loop whose I/O is all done by goroutines.
 type sleeper struct {
-	timer  *time.Timer
-	roused chan struct{}
+	timer *time.Timer
+	woken chan struct{}
 }
 
 func newSleeper() *sleeper { return &sleeper{time.NewTimer(0), make(chan struct{}, 1)} }
@@ -232,13 +232,13 @@ func (s *sleeper) arm(_, deadline time.Duration) {
 func (s *sleeper) wait(bool) {
 	select {
 	case <-s.timer.C:
-	case <-s.roused:
+	case <-s.woken:
 	}
 }
 
 func (s *sleeper) interrupt() {
 	select {
-	case s.roused <- struct{}{}:
+	case s.woken <- struct{}{}:
 	default:
 	}
 }
