@@ -42,13 +42,13 @@ var gatewaySamples = map[string]gatewaySample{
 	"filter RequestHeaderModifier, ResponseHeaderModifier": {
 		rule: "filters: [{type: RequestHeaderModifier, requestHeaderModifier: {}}]", backend: "filters: [{type: ResponseHeaderModifier, responseHeaderModifier: {}}]",
 	},
-	"filter RequestRedirect, URLRewrite, CORS":                  {rule: "filters: [{type: URLRewrite, urlRewrite: {}}, {type: CORS, cors: {}}]"},
-	"filter RequestRedirect, URLRewrite, CORS on a backend":     {backend: "filters: [{type: CORS, cors: {}}]"},
-	"filter RequestMirror":                                      {rule: "filters: [{type: RequestMirror}]"},
-	"filter ExternalAuth":                                       {rule: "filters: [{type: ExternalAuth}]"},
-	"filter ExtensionRef":                                       {rule: "filters: [{type: ExtensionRef}]"},
-	"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence": {policy: "sessionPersistence: {}"},
-	"XBackendTrafficPolicy retryConstraint":                     {policy: "retryConstraint: {}"},
+	"filter RequestRedirect, URLRewrite, CORS":                             {rule: "filters: [{type: URLRewrite, urlRewrite: {}}, {type: CORS, cors: {}}]"},
+	"filter RequestRedirect, URLRewrite, CORS, RequestMirror on a backend": {backend: "filters: [{type: CORS, cors: {}}]"},
+	"filter RequestMirror":                                                 {rule: "filters: [{type: RequestMirror, requestMirror: {backendRef: {name: web, port: 80}}}]"},
+	"filter ExternalAuth":                                                  {rule: "filters: [{type: ExternalAuth}]"},
+	"filter ExtensionRef":                                                  {rule: "filters: [{type: ExtensionRef}]"},
+	"XBackendTrafficPolicy, BackendLBPolicy sessionPersistence":            {policy: "sessionPersistence: {}"},
+	"XBackendTrafficPolicy retryConstraint":                                {policy: "retryConstraint: {}"},
 	"BackendTLSPolicy": {
 		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}], " +
 			"validation: {hostname: web.test, wellKnownCACertificates: System}}}",

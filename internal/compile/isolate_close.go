@@ -103,6 +103,7 @@ func closeRule(rule *snapshot.Rule, owners map[finding.Ref]bool, pools map[strin
 		slices.ContainsFunc(g.External.Rule.Backends, func(b snapshot.Backend) bool { return pools[b.Pool] }) {
 		rule.Status, rule.Cause = http.StatusServiceUnavailable, closedByBug
 	}
+	rule.Filters.Mirrors = slices.DeleteFunc(slices.Clone(rule.Filters.Mirrors), func(m snapshot.Mirror) bool { return pools[m.Pool] })
 	for i, b := range rule.Backends {
 		if pools[b.Pool] {
 			rule.Backends[i].Status, rule.Backends[i].Cause = http.StatusServiceUnavailable, closedByBug

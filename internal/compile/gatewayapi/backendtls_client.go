@@ -33,19 +33,26 @@ type servedRule struct {
 func (p *Plan) ApplyClientCertificates() {
 	for _, g := range p.gateways {
 		for _, u := range g.rules {
-			u.Backends = slices.Clone(u.Backends)
+			u.Backends, u.Filters.Mirrors = slices.Clone(u.Backends), slices.Clone(u.Filters.Mirrors)
 			for i := range u.Backends {
-				switch b := &u.Backends[i]; {
-				case !b.Protocol.HasTLS() || b.Status != 0:
-				case g.client.pair == nil:
-					b.Status, b.Cause = u.route.errorStatus(), "the client certificate of "+g.ref.String()+" cannot be used"
-				default:
-					s := b.TLS.Settings()
-					s.Certificate = g.client.pair
-					b.TLS = snapshot.NewClientTLS(s)
-				}
+				g.showCertificate(&u.Backends[i], u.route)
+			}
+			for i := range u.Filters.Mirrors {
+				g.showCertificate(&u.Filters.Mirrors[i].Backend, u.route)
 			}
 		}
+	}
+}
+
+func (g *gateway) showCertificate(b *snapshot.Backend, r *route) {
+	switch {
+	case !b.Protocol.HasTLS() || b.Status != 0:
+	case g.client.pair == nil:
+		b.Status, b.Cause = r.errorStatus(), "the client certificate of "+g.ref.String()+" cannot be used"
+	default:
+		s := b.TLS.Settings()
+		s.Certificate = g.client.pair
+		b.TLS = snapshot.NewClientTLS(s)
 	}
 }
 

@@ -17,6 +17,10 @@ import (
 // readFilters compiles the filters of a rule, or of one of its backends. A filter
 // is never skipped: one that cannot run closes the rule.
 func (u *rule) readFilters(list string, specs []gatewayv1.HTTPRouteFilter, ofBackend bool) (f snapshot.Filters) {
+	if bad := tooMany(list, len(specs), maxFilters); bad != nil {
+		u.reject(bad)
+		return f
+	}
 	seen := map[gatewayv1.HTTPRouteFilterType]bool{}
 	for i, spec := range specs {
 		field := index(list, i)
@@ -34,6 +38,9 @@ func (u *rule) readFilters(list string, specs []gatewayv1.HTTPRouteFilter, ofBac
 			f.Rewrite = u.readPathEdit(field+".urlRewrite.path", rewrite.Path)
 		case kind == gatewayv1.HTTPRouteFilterCORS && onRule:
 			f.CORS = u.readCORS(field+".cors", spec.CORS)
+		case kind == gatewayv1.HTTPRouteFilterRequestMirror && !ofBackend:
+			f.Mirrors = append(f.Mirrors, u.readMirror(field+".requestMirror", spec.RequestMirror)...)
+			continue
 		default:
 			u.refuseFilter(field, kind)
 			continue

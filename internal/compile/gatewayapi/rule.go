@@ -69,10 +69,8 @@ func (r *route) readRule(field string, matches []match, spec RuleBody) *rule {
 	u := &rule{route: r, field: field, matches: matches, scope: scopeOf(r.ref, spec.Name, matches)}
 	u.Owner = r.ref
 	u.Filters = u.readFilters(field+".filters", spec.Filters, false)
+	u.Retry = u.readRetry(spec.Retry)
 	u.readTimeouts(spec.Timeouts)
-	if spec.Retry != nil {
-		r.degraded.add(r.ignore(retry, field+".retry"))
-	}
 	if bad := tooMany(field+".backendRefs", len(spec.BackendRefs), maxBackends); bad != nil {
 		u.reject(bad)
 		spec.BackendRefs = nil
@@ -96,31 +94,48 @@ func (r *route) readRule(field string, matches []match, spec RuleBody) *rule {
 
 // readBackend returns a backend, and the Service that the route may name for it.
 func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot.Backend, finding.Ref) {
-	r := u.route
-	service := objects.Service.Ref(cmp.Or(string(or(ref.Namespace, "")), r.ref.Namespace), string(ref.Name))
-	var b snapshot.Backend
-	unresolved := func(reason gatewayv1.RouteConditionReason, p *problem) {
-		r.unresolved.add(fail(r.subject, reason, p))
-		b = snapshot.Backend{Status: r.errorStatus(), Cause: "the route's backend cannot be used"}
+	b, service := u.route.httpBackend(field, ref.BackendObjectReference)
+	b.Weight = or(ref.Weight, 1)
+	u.reject(checkWeight(field+".weight", b.Weight))
+	filters := u.readFilters(field+".filters", ref.Filters, true)
+	b.RequestHeaders, b.ResponseHeaders = filters.RequestHeaders, filters.ResponseHeaders
+	return b, service
+}
+
+func checkWeight(field string, weight int32) *problem {
+	if weight >= 0 && weight <= maxWeight {
+		return nil
 	}
+	return invalid(field, fmt.Sprintf("%d is not a weight", weight), fmt.Sprintf("use a number from 0 to %d", maxWeight))
+}
+
+// service returns the Service that a reference names, if the route may name it, and whether the reference is whole.
+func (r *route) service(field string, ref gatewayv1.BackendObjectReference) (_ finding.Ref, usable bool) {
+	service := objects.Service.Ref(cmp.Or(string(or(ref.Namespace, "")), r.ref.Namespace), string(ref.Name))
 	switch forbidden := r.plan.forbidden(field, r.ref, service); {
 	case or(ref.Group, "") != "" || or(ref.Kind, "Service") != "Service":
-		unresolved(gatewayv1.RouteReasonInvalidKind, otherBackends.at(field))
-		service = finding.Ref{}
+		r.unresolved.add(fail(r.subject, gatewayv1.RouteReasonInvalidKind, otherBackends.at(field)))
+		return finding.Ref{}, false
 	case forbidden != nil:
-		unresolved(gatewayv1.RouteReasonRefNotPermitted, forbidden)
-		service = finding.Ref{}
+		r.unresolved.add(fail(r.subject, gatewayv1.RouteReasonRefNotPermitted, forbidden))
+		return finding.Ref{}, false
 	case ref.Port == nil:
-		unresolved(gatewayv1.RouteReasonBackendNotFound, invalid(field+".port", "the backend has no port", "give the number of one of the Service's ports"))
-	default:
+		r.unresolved.add(fail(r.subject, gatewayv1.RouteReasonBackendNotFound, invalid(field+".port", "the backend has no port", "give the number of one of the Service's ports")))
+	}
+	return service, ref.Port != nil
+}
+
+const unusableBackend = "the route's backend cannot be used"
+
+func (r *route) httpBackend(field string, ref gatewayv1.BackendObjectReference) (snapshot.Backend, finding.Ref) {
+	b := snapshot.Backend{Status: r.errorStatus(), Cause: unusableBackend}
+	service, usable := r.service(field, ref)
+	if usable {
 		var failed *finding.Finding
 		if b, failed = r.plan.model.Services.Backend(service.Namespace, service.Name, ir.PortRef{Number: *ref.Port}, dialect.At(r.ref, field)); failed != nil {
 			r.unresolved.add(faultOf(gatewayv1.RouteReasonBackendNotFound, *failed))
 			b.Status = r.errorStatus()
 		}
-	}
-	if b.Weight = or(ref.Weight, 1); b.Weight < 0 || b.Weight > maxWeight {
-		u.reject(invalid(field+".weight", fmt.Sprintf("%d is not a weight", b.Weight), fmt.Sprintf("use a number from 0 to %d", maxWeight)))
 	}
 	switch {
 	case r.grpc() && b.Protocol == snapshot.HTTP1:
@@ -129,24 +144,23 @@ func (u *rule) readBackend(field string, ref gatewayv1.HTTPBackendRef) (snapshot
 		b.Protocol = snapshot.H2TLS
 	}
 	r.applyTLSPolicy(service, &b)
-	filters := u.readFilters(field+".filters", ref.Filters, true)
-	b.RequestHeaders, b.ResponseHeaders = filters.RequestHeaders, filters.ResponseHeaders
 	return b, service
 }
 
-// readTimeouts takes the shorter of the two: a request reaches one pod at most.
+// readTimeouts follows readRetry. Without retries a request is sent once, so the shorter of the two bounds it.
 func (u *rule) readTimeouts(spec gatewayv1.HTTPRouteTimeouts) {
-	r := u.route
-	u.Timeouts = ir.DefaultTimeouts
-	read := func(name string, value *gatewayv1.Duration) {
+	read := func(name string, value *gatewayv1.Duration) time.Duration {
 		d, bad := duration(u.field+".timeouts."+name, value)
-		r.degraded.add(r.without(bad))
-		if d > 0 && (u.Timeouts.Total == 0 || d < u.Timeouts.Total) {
-			u.Timeouts.Total = d
-		}
+		u.route.degraded.add(u.route.without(bad))
+		return d
 	}
-	read("request", spec.Request)
-	read("backendRequest", spec.BackendRequest)
+	u.Timeouts = ir.DefaultTimeouts
+	u.Timeouts.Total = read("request", spec.Request)
+	if attempt := read("backendRequest", spec.BackendRequest); u.Retry != nil {
+		u.Timeouts.Attempt = attempt
+	} else if attempt > 0 {
+		u.Timeouts.Total = min(attempt, cmp.Or(u.Timeouts.Total, attempt))
+	}
 }
 
 var durationPattern = regexp.MustCompile(`^([0-9]{1,5}(h|m|s|ms)){1,4}$`)

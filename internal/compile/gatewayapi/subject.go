@@ -27,6 +27,7 @@ const (
 	maxHostnames = 16
 	maxRules     = 16
 	maxMatches   = 64
+	maxFilters   = 16
 	maxBackends  = 16
 	maxAncestors = 16
 	maxWeight    = 1_000_000

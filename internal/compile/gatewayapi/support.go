@@ -48,9 +48,9 @@ var rows = []row{
 	{name: "route backendRefs: Service, weight", level: dialect.Supported, note: "In another namespace with a ReferenceGrant.",
 		features: []string{"ReferenceGrant", "HTTPRouteBackendProtocolH2C", "HTTPRouteBackendProtocolWebSocket"}},
 	otherBackends,
-	{name: "route timeouts", level: dialect.Supported, note: "The shorter of the two bounds the whole exchange.",
+	{name: "route timeouts", level: dialect.Supported, note: "With `retry`, `backendRequest` bounds each attempt.",
 		features: []string{"HTTPRouteRequestTimeout", "HTTPRouteBackendTimeout"}},
-	retry,
+	{name: "route retry", level: dialect.Supported, note: "A session is retried on its own pod. See [Gateway API](gateway-api.md#retries).", features: []string{"HTTPRouteRetry"}},
 	{name: "route sessionPersistence", level: dialect.Supported, note: "See [Gateway API](gateway-api.md#session-persistence)."},
 	{name: "filter RequestHeaderModifier, ResponseHeaderModifier", level: dialect.Supported, note: "On rules and backends. Not for headers of the connection or its framing.",
 		features: []string{"HTTPRouteBackendRequestHeaderModification", "HTTPRouteResponseHeaderModification"}},
@@ -58,8 +58,9 @@ var rows = []row{
 		"HTTPRouteCORS", "HTTPRouteHostRewrite", "HTTPRoutePathRewrite", "HTTPRoutePathRedirect", "HTTPRoutePortRedirect", "HTTPRouteSchemeRedirect",
 		"HTTPRoute303RedirectStatusCode", "HTTPRoute307RedirectStatusCode", "HTTPRoute308RedirectStatusCode",
 	}},
-	{name: "filter RequestRedirect, URLRewrite, CORS on a backend", level: dialect.Closes},
-	{name: "filter RequestMirror", level: dialect.Closes},
+	{name: "filter RequestRedirect, URLRewrite, CORS, RequestMirror on a backend", level: dialect.Closes},
+	{name: "filter RequestMirror", level: dialect.Supported, note: "On rules. See [Gateway API](gateway-api.md#mirrors).",
+		features: []string{"HTTPRouteRequestMirror", "HTTPRouteRequestMultipleMirrors", "HTTPRouteRequestPercentageMirror"}},
 	{name: "filter ExternalAuth", level: dialect.Closes},
 	{name: "filter ExtensionRef", level: dialect.Closes},
 	{name: "XBackendTrafficPolicy, BackendLBPolicy sessionPersistence", level: dialect.Supported},
@@ -99,10 +100,9 @@ var (
 		cause: defaultScope.cause, fix: "name each Gateway in parentRefs"}
 	otherBackends = row{name: "route backendRefs: other kinds", level: dialect.Unsupported, note: "Their share gets 500.",
 		cause: "Limpet routes only to Services", fix: "name a Service, and leave out group and kind"}
-	retry = row{name: "route retry", level: dialect.Unsupported, note: "Only failed dials are retried, as `limpet.dev/on-failure` says.",
-		cause: "Limpet retries only a request that has not reached a pod", fix: "remove the field; limpet.dev/on-failure on the Service governs failed dials"}
-	retryConstraint = row{name: "XBackendTrafficPolicy retryConstraint", level: dialect.Unsupported, cause: retry.cause, fix: retry.fix}
-	otherTargets    = row{name: "policy targetRefs: kinds other than Service", level: dialect.Unsupported,
+	retryConstraint = row{name: "XBackendTrafficPolicy retryConstraint", level: dialect.Unsupported, note: "Each rule's `attempts` alone limit retries.",
+		cause: "Limpet keeps no budget of retries", fix: "remove the field, and limit retry.attempts on the routes"}
+	otherTargets = row{name: "policy targetRefs: kinds other than Service", level: dialect.Unsupported,
 		cause: otherBackends.cause, fix: `use group "" and kind Service`}
 	otherCAs = row{name: "BackendTLSPolicy caCertificateRefs: kinds other than ConfigMap and Secret", level: dialect.Unsupported,
 		cause: "Limpet reads no CA from the kind %.64q of group %.64q", fix: `name a ConfigMap or a Secret, with group ""`}

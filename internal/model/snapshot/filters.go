@@ -31,6 +31,13 @@ type Filters struct {
 	AppRoot string
 	CORS    *CORS
 	Guard   *Guard
+	Mirrors []Mirror
+}
+
+// A Mirror gets copies of a share of a rule's requests, unless it has a Status. Its answers are dropped.
+type Mirror struct {
+	Backend
+	Numerator, Denominator int32
 }
 
 // CORS answers preflight requests, which pass no guard, and marks responses.

@@ -59,6 +59,7 @@ type Rule struct {
 	Canary   *Canary
 	Filters  Filters
 	Timeouts Timeouts
+	Retry    *Retry
 }
 
 // A Match holds when all its parts do.
@@ -143,4 +144,6 @@ type Timeouts struct {
 	Read, Send time.Duration
 	// Total bounds the whole exchange, up to the end of the response.
 	Total time.Duration
+	// Attempt bounds each sending of the request, up to the end of its response.
+	Attempt time.Duration
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/limits/connlimit"
 )
 
@@ -20,15 +21,16 @@ const (
 )
 
 var (
-	clientLeft    = &failure{0, errClientLeft}
-	clientSilent  = &failure{http.StatusRequestTimeout, errors.New("the client stopped sending the body")}
-	slowKey       = &failure{http.StatusRequestTimeout, errors.New("the body's key did not arrive in time")}
-	clientBlocked = &failure{0, errors.New("the client stopped reading")}
-	podSilent     = &failure{http.StatusGatewayTimeout, errors.New("the pod was silent for the read timeout")}
-	podBlocked    = &failure{http.StatusGatewayTimeout, errors.New("the pod took nothing for the send timeout")}
-	tookTooLong   = &failure{http.StatusGatewayTimeout, errors.New("the exchange outlasted its timeout")}
-	podLeft       = &failure{http.StatusBadGateway, errors.New("the pod left the pool, and the drain timeout passed")}
-	halfOpen      = &failure{0, errors.New("one side closed the tunnel, and the other was silent")}
+	clientLeft     = &failure{0, errClientLeft}
+	clientSilent   = &failure{http.StatusRequestTimeout, errors.New("the client stopped sending the body")}
+	slowKey        = &failure{http.StatusRequestTimeout, errors.New("the body's key did not arrive in time")}
+	clientBlocked  = &failure{0, errors.New("the client stopped reading")}
+	podSilent      = &failure{http.StatusGatewayTimeout, errors.New("the pod was silent for the read timeout")}
+	podBlocked     = &failure{http.StatusGatewayTimeout, errors.New("the pod took nothing for the send timeout")}
+	tookTooLong    = &failure{http.StatusGatewayTimeout, errors.New("the exchange outlasted its timeout")}
+	attemptTooLong = &failure{http.StatusGatewayTimeout, errors.New("the pod outlasted the timeout of one attempt")}
+	podLeft        = &failure{http.StatusBadGateway, errors.New("the pod left the pool, and the drain timeout passed")}
+	halfOpen       = &failure{0, errors.New("one side closed the tunnel, and the other was silent")}
 )
 
 // A deadline is the first of the times at which an exchange would fail.
@@ -71,6 +73,9 @@ func (x *exchange) deadline() (d deadline, stalled bool) {
 	}
 	if x.pod == nil || x.cancel != nil {
 		return d, false
+	}
+	if x.tunnel == nil {
+		d.bound(x.attemptAt, x.timeouts.Attempt, attemptTooLong)
 	}
 	if x.up.blocked {
 		d.bound(max(moved, x.pod.sentAt()), x.timeouts.Send, podBlocked)
@@ -154,7 +159,9 @@ func (x *exchange) expire() {
 		d, stalled = x.deadline()
 	}
 	if d.at != 0 && d.at <= now {
-		x.fail(*d.why)
+		if slow := d.why == podSilent || d.why == podBlocked || d.why == attemptTooLong; !slow || x.status != 0 || !x.retry(rules.TimedOut) {
+			x.fail(*d.why)
+		}
 		return
 	}
 	if x.pod != nil && x.cancel == nil && now >= x.started+longAfter {

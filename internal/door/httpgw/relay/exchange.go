@@ -51,8 +51,9 @@ type progress struct {
 	unnamed  bool          // Limpet has accepted a WebSocket, and waits for its key
 	dropRest bool          // of the request, when the response ends
 	repeated bool          // the request has been sent again for want of a response
+	mirrors  bool          // wait for the copy of the request's body
 	spool    *spool        // set if the request's body is buffered
-	copy     *bodyCopy     // set if it is kept for a replay
+	copy     *bodyCopy     // set if it is kept to be sent again
 	searched *searchedBody // set if the response's body is searched for keys
 	resends  uint8         // of a request that the pod did not take
 
@@ -63,6 +64,7 @@ type progress struct {
 	timeouts          snapshot.Timeouts
 	drainTimeout      time.Duration
 	started, hungUpAt time.Duration
+	attemptAt         time.Duration
 	stopAt            time.Duration // its moment in the worker's stopWindow
 	held, overdue     bool
 	stalled           bool
@@ -177,6 +179,9 @@ func (x *exchange) upload() bool {
 	if err := x.up.move(x.requestBody(), x.pod, x.maxBody(), x.w.loop.Now()); err != nil {
 		x.fail(clientFault(err))
 		return false
+	}
+	if x.mirrors && x.up.done {
+		x.mirror()
 	}
 	return true
 }

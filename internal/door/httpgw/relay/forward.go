@@ -66,7 +66,8 @@ func (x *exchange) shed() {
 }
 
 func (x *exchange) attach(pod podEnd) {
-	x.pod, x.up.moved = pod, x.w.loop.Now()
+	now := x.w.loop.Now()
+	x.pod, x.up.moved, x.attemptAt = pod, now, now
 	x.advance()
 }
 
@@ -139,7 +140,7 @@ func (x *exchange) awaitResponse() bool {
 	}
 }
 
-// noResponse repeats the request only if that is harmless, and only once: it may
+// noResponse repeats the request only if its rule says so, or else if that is harmless and only once: it may
 // be what brought the pod down.
 func (x *exchange) noResponse(err error) {
 	if failed, ok := errors.AsType[upstream.DialError](err); ok {
@@ -151,6 +152,8 @@ func (x *exchange) noResponse(err error) {
 	switch {
 	case untouched && errors.Is(err, upstream.ErrUnprocessed) && x.resends < upstream.MaxResends:
 		x.resends++
+	case x.retry(rules.Broken):
+		return
 	case garbled || x.repeated || x.interims > 0 || !untouched || !x.req.Idempotent():
 		x.fail(failure{http.StatusBadGateway, fmt.Errorf("awaiting the pod's response: %w", err)})
 		return
@@ -169,7 +172,10 @@ func (x *exchange) takeResponse(resp *http1.Response) bool {
 	if len(resp.ForLimpet) > 0 && !x.obey(resp.ForLimpet) {
 		return false
 	}
-	if x.copy != nil {
+	if x.retry(rules.Outcome(resp.Status)) {
+		return false
+	}
+	if x.copy != nil && !x.mirrors {
 		x.copy.drop()
 	}
 	switch x.rules.Response(resp.Status, &resp.Header) {

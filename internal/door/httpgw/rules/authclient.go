@@ -20,7 +20,7 @@ import (
 
 const authDialTimeout = 5 * time.Second
 
-// An authClient keeps the connections to auth services. A pod's end with its member.
+// An authClient keeps the connections to auth services and mirrors. A pod's end with its member.
 type authClient struct {
 	conns upstream.Pool[authPeer]
 
@@ -49,8 +49,14 @@ func (c *authClient) toHost(ctx context.Context, req *message.Request, auth *sna
 }
 
 func (c *authClient) toPod(ctx context.Context, sub *Exchange) (*http.Response, error) {
-	m := sub.Member
+	c.watch(sub.Member)
+	return c.send(ctx, sub.req.Head, authPeer{member: sub.Member, port: sub.Port, protocol: sub.Protocol}, sub.TLS())
+}
+
+// watch has the member's connections closed when it ends.
+func (c *authClient) watch(m *affinity.Member) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	if !c.watched[m] {
 		c.watched[m] = true
 		context.AfterFunc(m.Context(), func() {
@@ -60,23 +66,28 @@ func (c *authClient) toPod(ctx context.Context, sub *Exchange) (*http.Response, 
 			c.conns.CloseIdle(func(p authPeer) bool { return p.member == m })
 		})
 	}
-	c.mu.Unlock()
-	return c.send(ctx, sub.req.Head, authPeer{member: m, port: sub.Port, protocol: sub.Protocol}, sub.TLS())
 }
 
-// send asks once more if the connection ends without an answer, as one does that the
-// service has just closed for being idle. Asking for a verdict changes nothing, but a
-// POST or PATCH might.
 func (c *authClient) send(ctx context.Context, req *message.Request, p authPeer, t *snapshot.ClientTLS) (*http.Response, error) {
-	p.tls = t.ID()
 	r := standardRequest(ctx, req, p.protocol.HasTLS())
 	r.Close = LogsIn(req.Header) // or the service would take later requests for this user's
+	return c.roundTrip(r, p, t)
+}
+
+// roundTrip asks once more if the connection ends without an answer, as one does that the
+// service has just closed for being idle. Asking for a verdict changes nothing, but a
+// POST or PATCH might.
+func (c *authClient) roundTrip(r *http.Request, p authPeer, t *snapshot.ClientTLS) (*http.Response, error) {
+	p.tls = t.ID()
 	replayable := r.Method != http.MethodPost && r.Method != http.MethodPatch
 	for resends := 0; ; resends++ {
+		if r.GetBody != nil {
+			r.Body, _ = r.GetBody()
+		}
 		answer, err := c.conns.RoundTrip(p, r, p.protocol, func(ctx context.Context) (net.Conn, error) { return p.dial(ctx, t) })
 		_, undialled := errors.AsType[upstream.DialError](err)
 		switch {
-		case err == nil || undialled || ctx.Err() != nil || resends == upstream.MaxResends:
+		case err == nil || undialled || r.Context().Err() != nil || resends == upstream.MaxResends:
 			return answer, err
 		case errors.Is(err, upstream.ErrUnprocessed):
 		case replayable:

@@ -36,6 +36,9 @@ func (x *Exchange) End(status int, received, sent int64, err error) {
 
 // finish gives back what the exchange has taken but for its hold, and ends a session that was to end with it.
 func (x *Exchange) finish() {
+	if len(x.mirrors) > 0 { // the body was cut short, or too large to keep
+		x.router.rules.mirrorer.dropped.Add(float64(len(x.mirrors)))
+	}
 	if x.search != nil {
 		x.search.close()
 	}

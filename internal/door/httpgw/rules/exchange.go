@@ -81,6 +81,9 @@ type state struct {
 	choice    affinity.Choice
 	podPath   string // if it is not the request's own
 
+	tried   []*affinity.Member // by each attempt that was retried
+	mirrors []*mirror          // that wait for the body
+
 	cors    corsRequest
 	auth    http.Header // of the auth service's answer
 	learned []affinity.Key

@@ -15,7 +15,11 @@ type forward struct {
 }
 
 func newForward(b *backend) stage {
-	return &forward{b, !isEmpty(&b.rule.Filters.RequestHeaders) || !isEmpty(&b.RequestHeaders)}
+	s := &forward{b, !isEmpty(&b.rule.Filters.RequestHeaders) || !isEmpty(&b.RequestHeaders)}
+	if len(b.rule.mirrors) > 0 {
+		return mirrored{s}
+	}
+	return s
 }
 
 func (b *forward) run(x *Exchange) Step {

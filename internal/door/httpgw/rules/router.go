@@ -11,6 +11,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/route"
 	"limpet.dev/limpet/internal/door/httpgw/scan"
 	"limpet.dev/limpet/internal/door/httpgw/sticky"
+	"limpet.dev/limpet/internal/limits/fairshare"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -39,6 +40,7 @@ type rule struct {
 	stages   []stage
 	marks    []responseStage
 	backends []*backend
+	mirrors  []*mirror
 	weight   uint64
 	// bodyFields are those that its backends read from a request's JSON body.
 	bodyFields []scan.Path
@@ -63,7 +65,7 @@ type backend struct {
 // Compile prepares a site, which must not change afterwards.
 func (r *Rules) Compile(site *snapshot.Site) *Router {
 	router := &Router{rules: r, meters: map[string]*observe.Meter{}}
-	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, metered: router.meters}
+	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, metered: router.meters, mirrorShares: map[string]*fairshare.Share{}}
 	c.issuers = &sticky.Site{Keys: r.opts.Cookies, AppCookies: &r.appCookies, HasTLS: router.hasTLS}
 	for i := range site.Hosts {
 		h := &site.Hosts[i]
@@ -86,6 +88,8 @@ type compiler struct {
 	issuers  *sticky.Site
 	metered  map[string]*observe.Meter
 	broken   []finding.Ref
+	// mirrorShares are by pool, so that one slow mirror leaves room for the others.
+	mirrorShares map[string]*fairshare.Share
 }
 
 func (c *compiler) host(spec *snapshot.Host) *host {
@@ -123,7 +127,7 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 		r.backends = append(r.backends, c.backend(r, i))
 		r.weight += uint64(max(spec.Backends[i].Weight, 0))
 	}
-	c.compiled[spec] = r
+	c.compiled[spec], r.mirrors = r, c.mirrorsOf(spec)
 	if g := spec.Filters.Guard; g != nil && g.External != nil && g.External.Rule != nil {
 		r.authRule = c.rule(g.External.Rule)
 	}

@@ -43,6 +43,8 @@ type Rules struct {
 	meters     *observe.Meters
 	access     *observe.AccessLog // nil when off
 	auth       *authClient
+	mirrorer   *mirrorer
+	retries    prometheus.Counter
 	passwords  passwords
 	decoders   decoders
 	clients    request.Clients
@@ -62,20 +64,23 @@ func New(opts Options) *Rules {
 	r := &Rules{opts: opts, meters: observe.NewMeters(), selfSigned: sync.OnceValues(selfSigned)}
 	r.auth, r.passwords.hashing = newAuthClient(), make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))
 	r.decoders = newDecoders(cmp.Or(opts.DecoderMemory, int64(budget.Process().HTTPBuffers/2)))
+	r.mirrorer = newMirrorer()
+	r.retries = prometheus.NewCounter(prometheus.CounterOpts{Name: "limpet_http_retries_total", Help: "Requests that a rule's retry has sent again."})
 	r.clients.Trusted, r.clients.Direct = opts.Trusted, opts.Direct
 	r.clients.Doubts = clientaddr.NewReporter("http", opts.Log, opts.Metrics)
 	if opts.AccessLog != nil {
 		r.access = observe.NewAccessLog(opts.AccessLog, opts.Log, r.meters)
 	}
 	if opts.Metrics != nil {
-		opts.Metrics.MustRegister(r.meters)
+		opts.Metrics.MustRegister(r.meters, r.retries, r.mirrorer.results)
 	}
 	return r
 }
 
-// Flush closes idle connections to auth services, and waits until the access log
+// Flush ends the copies for mirrors, closes idle connections to auth services, and waits until the access log
 // is written or ctx ends. Call it after the last request.
 func (r *Rules) Flush(ctx context.Context) error {
+	r.mirrorer.stop()
 	r.auth.closeIdle()
 	if r.access == nil {
 		return nil
