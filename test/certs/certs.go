@@ -38,7 +38,7 @@ func NewCA(t process.T) *Pair {
 func (p *Pair) Intermediate() *Pair {
 	p.t.Helper()
 	return p.sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: "CA " + rand.Text()}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		Subject: pkix.Name{CommonName: "CA " + rand.Text()}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	})
 }
 

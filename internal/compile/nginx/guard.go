@@ -23,7 +23,6 @@ var guardSupport = dialect.Table{
 	{Names: []string{"auth-type"}, Level: dialect.Different, Note: "`basic`; `digest` answers 503."},
 	{Names: []string{"auth-secret"}, Level: dialect.Different, Note: "From the Ingress's own namespace only. No DES hashes."},
 	{Names: []string{"auth-secret-type", "auth-realm"}, Level: dialect.Supported},
-	{Names: []string{"auth-tls-secret", "auth-tls-verify-client", "auth-tls-verify-depth", "auth-tls-match-cn", "auth-tls-error-page", "auth-tls-pass-certificate-to-upstream"}, Level: dialect.Closes, ClosesHost: true, Note: "Not if `auth-tls-verify-client` is `off`."},
 }
 
 // maxGuardValue leaves room for some thousands of address ranges.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -99,11 +100,13 @@ func Apply(m *ir.Model, setup Setup) {
 	for _, x := range primaries {
 		x.proxySSL()
 	}
+	roots := appRoots(routes, primaries)
+	verifyClients(slices.Concat(routes, roots), primaries)
 	closePaths(routes, primaries)
 	for _, in := range m.Ingresses {
 		in.Paths = nil
 	}
-	for _, r := range append(routes, appRoots(routes, primaries)...) {
+	for _, r := range append(routes, roots...) {
 		r.Ingress.Paths = append(r.Ingress.Paths, r)
 	}
 }

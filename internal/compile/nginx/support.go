@@ -1,7 +1,6 @@
 package nginx
 
 import (
-	"cmp"
 	"maps"
 	"regexp"
 	"slices"
@@ -11,7 +10,7 @@ import (
 )
 
 // Table is every annotation of ingress-nginx 1.15, without its prefix.
-var Table = slices.Concat(affinitySupport, canarySupport, redirectSupport, pathSupport, proxySupport, podTLSSupport, guardSupport, corsSupport, authSupport, otherSupport)
+var Table = slices.Concat(affinitySupport, canarySupport, redirectSupport, pathSupport, proxySupport, podTLSSupport, guardSupport, clientAuthSupport, corsSupport, authSupport, otherSupport)
 
 var (
 	supportOf = Table.ByName()
@@ -35,7 +34,8 @@ var otherSupport = dialect.Table{
 
 // DecidesReach reports whether an annotation, without its prefix, has a say in which requests an Ingress gets or guards.
 func DecidesReach(name string) bool {
-	return slices.Contains([]string{"canary", "use-regex", "rewrite-target", "ssl-passthrough", "server-alias"}, name) || supportOf[name].ClosesHost
+	return slices.Contains([]string{"canary", "use-regex", "rewrite-target", "ssl-passthrough", "server-alias"}, name) ||
+		strings.HasPrefix(name, "auth-tls-") || supportOf[name].ClosesHost
 }
 
 var (
@@ -65,16 +65,12 @@ func (x *reader) checkNames() {
 			}
 		case s.Level != dialect.Closes:
 			x.Unsupported(x.Field(key), s)
-		case isOff(x.Values[key]) && !strings.HasPrefix(name, "auth-tls-"), strings.HasPrefix(name, "auth-tls-") && !x.wantsClientCertificates():
+		case isOff(x.Values[key]):
 		default:
 			x.closesHost = x.closesHost || s.ClosesHost
 			x.close(key, "Limpet cannot enforce this, and it may restrict access", "enforce it elsewhere, or use other annotations for it; then remove it")
 		}
 	}
-}
-
-func (x *reader) wantsClientCertificates() bool {
-	return cmp.Or(x.text("auth-tls-verify-client"), "on") != "off" && (x.given("auth-tls-secret") || x.given("auth-tls-verify-client"))
 }
 
 func (x *reader) checkForeign(key string) {

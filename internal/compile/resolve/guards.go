@@ -35,7 +35,7 @@ func indexGuards(routes []*ir.Path, ofGateways []host) guardIndex {
 	}
 	for _, h := range ofGateways {
 		for _, r := range h.own {
-			if rule := r.Rule; rule.Status != 0 || rule.Filters.Guard != nil {
+			if rule := r.Rule; rule.Status != 0 || rule.Filters.Guard != nil || rule.Filters.ClientAuth != nil {
 				add(guardedRule{h.name, h.anyDepth, rule})
 			}
 		}

@@ -1,6 +1,7 @@
 package httpgw
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -142,7 +143,7 @@ func (d *Door) greet(l *listener, g *greeting) error {
 		}
 	}
 	g.secure = tls.Server(g.conn, l.site.tls)
-	if err := g.secure.Handshake(); err != nil {
+	if err := g.secure.HandshakeContext(context.WithValue(context.Background(), connKey{}, g.info)); err != nil {
 		if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
 			answerAndClose(raw, answerNotTLS)
 		}

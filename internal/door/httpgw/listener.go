@@ -7,9 +7,11 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/limits/connlimit"
 	"limpet.dev/limpet/internal/model/finding"
@@ -36,9 +38,17 @@ func newSite(router *rules.Router) *site {
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			return s.router.Load().Certificate(hello)
 		},
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			conn := hello.Context().Value(connKey{}).(*message.Conn)
+			conn.ServerName = strings.ToLower(strings.TrimSuffix(hello.ServerName, "."))
+			return s.router.Load().AskForCertificate(s.tls, conn), nil
+		},
 	}
 	return s
 }
+
+// connKey finds the [message.Conn] in a handshake's context.
+type connKey struct{}
 
 type listener struct {
 	net.Listener

@@ -38,6 +38,8 @@ type Filters struct {
 type Mirror struct {
 	Backend
 	Numerator, Denominator int32
+	// ClientAuth, if set, has the client asked for a certificate.
+	ClientAuth *ClientAuth
 }
 
 // CORS answers preflight requests, which pass no guard, and marks responses.

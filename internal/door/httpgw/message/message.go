@@ -5,6 +5,8 @@ package message
 import (
 	"net/netip"
 	"unsafe"
+
+	"limpet.dev/limpet/internal/door/httpgw/clientcert"
 )
 
 // A Request is a request's head. Its bytes belong to the connection, which
@@ -35,6 +37,10 @@ type Conn struct {
 	// Named says that a PROXY header gave them.
 	Named bool
 	TLS   bool
+	// ServerName is the handshake's, in lower case and without a final dot.
+	ServerName string
+	// Certificate is nil unless the handshake has asked for one.
+	Certificate *clientcert.Shown
 }
 
 // These fields pass only between Limpet and a pod.

@@ -35,7 +35,7 @@ type Sender struct {
 }
 
 // claimInitials start the names that identify acts on.
-var claimInitials = text.NewSet("XxFfPp")
+var claimInitials = text.NewSet("XxFfPpSs")
 
 // identify finds who the client is, and drops what an untrusted peer says of that
 // before any rule can read it.
@@ -48,7 +48,8 @@ func (r *Request) identify() {
 			return false
 		}
 		if !isProxyClaim(text.View(f.Name)) {
-			return f.Is("Proxy") // CGI and its heirs read it as HTTP_PROXY
+			// CGI and its heirs read Proxy as HTTP_PROXY.
+			return f.Is("Proxy") || !r.Trusted && NamesCertificate(f)
 		}
 		switch r.forwards = !r.Trusted; {
 		case f.Is("X-Real-IP"):
@@ -148,6 +149,12 @@ func isProxyClaim(name string) bool {
 	const prefix = "x-forwarded-"
 	return len(name) > len(prefix) && message.SameName(name[:len(prefix)], prefix) ||
 		message.SameName(name, "x-real-ip") || message.SameName(name, "x-scheme") || message.SameName(name, "forwarded")
+}
+
+// NamesCertificate reports whether a field is one in which pods are told of the client's certificate.
+func NamesCertificate(f *message.Field) bool {
+	const prefix = "ssl-client-"
+	return len(f.Name) > len(prefix) && message.SameName(text.View(f.Name[:len(prefix)]), prefix)
 }
 
 // parseHop reads an address, which some balancers write with a port.

@@ -31,6 +31,8 @@ type host struct {
 	paths route.Paths[rule]
 	// keyPaths are the patterns whose {key} stays out of the log, whichever rule serves.
 	keyPaths []string
+	// certificateRequest is nil unless a rule wants the client's certificate.
+	certificateRequest *certificateRequest
 }
 
 type rule struct {
@@ -93,7 +95,7 @@ type compiler struct {
 }
 
 func (c *compiler) host(spec *snapshot.Host) *host {
-	h := &host{}
+	h := &host{certificateRequest: newCertificateRequest(spec.Rules)}
 	for rank, r := range spec.Rules {
 		compiled := c.ruleOrClosed(r)
 		h.paths.Add(rank, &compiled.match, compiled)

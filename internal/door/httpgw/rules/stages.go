@@ -21,6 +21,7 @@ var (
 		newHeaderFilter,
 		newClosedRule,
 		newTLSRedirect,
+		newCertificateCheck,
 		newAppRoot,
 		newPreflight,
 		newRedirect,
