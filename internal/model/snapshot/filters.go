@@ -32,14 +32,14 @@ type Filters struct {
 	CORS    *CORS
 	Guard   *Guard
 	Mirrors []Mirror
+	// ClientAuth, if set, has the client asked for a certificate.
+	ClientAuth *ClientAuth
 }
 
 // A Mirror gets copies of a share of a rule's requests, unless it has a Status. Its answers are dropped.
 type Mirror struct {
 	Backend
 	Numerator, Denominator int32
-	// ClientAuth, if set, has the client asked for a certificate.
-	ClientAuth *ClientAuth
 }
 
 // CORS answers preflight requests, which pass no guard, and marks responses.
