@@ -227,6 +227,44 @@ func TestMCPSessionsHoldAndEnd(t *testing.T) {
 	})
 }
 
+func TestASessionThatItsPodDoesNotKnowEnds(t *testing.T) {
+	for _, c := range []struct {
+		name, affinity, method, path, body string
+		status                             int
+		podDies, ends                      bool
+	}{
+		{name: "moved", affinity: "mcp", path: "/mcp", status: 404, podDies: true, ends: true},
+		{name: "moved with SSE", affinity: "mcp", path: "/messages?sessionId=a", status: 400, podDies: true, ends: true},
+		{name: "a moved poll", affinity: "socket.io", path: "/?EIO=4&sid=a", status: 400, podDies: true, ends: true},
+		{name: "moved and known", affinity: "mcp", path: "/mcp", status: 200, podDies: true},
+		{name: "no preset", affinity: "learn-header:Mcp-Session-Id", status: 404, body: "Session not found", podDies: true},
+		{name: "deleted", affinity: "mcp", method: "DELETE", path: "/mcp", status: 404, ends: true},
+		{name: "restarted", affinity: "mcp", path: "/mcp", status: 404, body: `{"error":{"code":-32001,"message":"Session not found"}}`, ends: true},
+		{name: "a poll after a restart", affinity: "socket.io", path: "/?EIO=4&sid=a", status: 400, body: `{"code":1,"message":"Session ID unknown"}`, ends: true},
+		{name: "a wrong path", affinity: "mcp", path: "/wrong", status: 404, body: "Not Found"},
+		{name: "a bad poll", affinity: "socket.io", path: "/?EIO=4&sid=a", status: 400, body: `{"code":3,"message":"Bad request"}`},
+		{name: "a tool's result", affinity: "mcp", path: "/mcp", status: 200, body: "Session not found"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			r := startPods(t, snapshot.HTTP1, func(w http.ResponseWriter, _ *http.Request) {
+				w.WriteHeader(c.status)
+				_, _ = io.WriteString(w, c.body)
+			}, withAffinity(c.affinity)).route("http1")
+			pool, fields := r.pools["web"], []string{"Mcp-Session-Id: a"}
+			if pool.Learn(t.Context(), affinity.ValueKey([]byte("a")), pool.ByLabel("web-0"), 0); c.podDies {
+				r.setState("web-0", affinity.NotReady)
+			}
+			if strings.Contains(c.path, "=a") {
+				fields = nil
+			}
+			want(t, r.send(cmp.Or(c.method, http.MethodPost), c.path, nil, fields...), c.status, c.body)
+			if pod := r.pinned("a"); (pod == "") != c.ends {
+				t.Errorf("the session is pinned to %q", pod)
+			}
+		})
+	}
+}
+
 func TestAnotherStreamCanNeitherTakeNorEndASession(t *testing.T) {
 	r := startPods(t, snapshot.HTTP1, mcpPods(), withAffinity("mcp")).route("h2c")
 	stream := r.get("/sse")

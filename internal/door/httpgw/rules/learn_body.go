@@ -84,11 +84,14 @@ func newSearch(b *backend) responseStage {
 }
 
 func (b beginSearch) respond(x *Exchange, status int, h *message.Header) {
-	if status/100 != 2 || status == http.StatusNoContent || x.req.Method() == http.MethodHead {
+	if status == http.StatusNoContent || x.req.Method() == http.MethodHead {
 		return
 	}
 	var finders []finder
-	for i := range b.sources {
+	if f := x.endFinder(status); f != nil && !h.Has("Content-Encoding") { // so short a body is not compressed
+		finders = append(finders, finder{f, x.source})
+	}
+	for i := 0; i < len(b.sources) && status/100 == 2; i++ {
 		if f := x.finderFor(&b.sources[i], *h); f != nil {
 			finders = append(finders, finder{f, &b.sources[i]})
 		}
@@ -114,9 +117,6 @@ func (b beginSearch) respond(x *Exchange, status int, h *message.Header) {
 
 // finderFor returns nil if the response cannot have a value at that source.
 func (x *Exchange) finderFor(s *source, h message.Header) scan.Finder {
-	if s == x.source && x.followsEngineIO() && x.req.Method() == http.MethodGet && !h.Has("Content-Encoding") {
-		return new(closeFinder)
-	}
 	if !s.isInResponseBody() || !x.learnsFrom(s) {
 		return nil
 	}
@@ -201,7 +201,7 @@ func (x *Exchange) found(f finder) bool {
 	switch {
 	case len(value) == 0 || len(value) > request.MaxKey:
 		return false
-	case f.End == snapshot.EndsOnEngineIO:
+	case f.source == x.source: // see endFinder
 		x.beforeSending(x.endSession)
 	case f.Preset == "":
 		x.learn(text.View(value), "")

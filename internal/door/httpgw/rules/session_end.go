@@ -7,6 +7,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"limpet.dev/limpet/affinity"
@@ -15,8 +16,8 @@ import (
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
-// sessionEnd ends the session of a request that asks for it. It takes the pod's acceptance,
-// so that a client can end no session that the pod would not let it.
+// sessionEnd ends a session by the status of its pod's answer, so that a client can end
+// none that the pod would not let it.
 type sessionEnd struct{}
 
 func newSessionEnd(b *backend) responseStage {
@@ -26,9 +27,32 @@ func newSessionEnd(b *backend) responseStage {
 func (sessionEnd) respond(x *Exchange, status int, _ *message.Header) {
 	deletes := x.source != nil && x.source.End == snapshot.EndsOnDelete && x.req.Method() == http.MethodDelete
 	closes := x.followsEngineIO() && x.body.close.Found()
-	if status/100 == 2 && (deletes || closes) {
-		x.beforeSending(x.endSession)
+	switch {
+	case status/100 == 2 && (deletes || closes):
+	case status == http.StatusNotFound && deletes:
+	case x.mayBeUnknown(status) && x.choice.Reason == affinity.ReasonMoved: // it has died with its pod
+	default:
+		return
 	}
+	x.beforeSending(x.endSession)
+}
+
+// mayBeUnknown reports whether the status is one by which a protocol's server says that it has no such
+// session. A wrong path or a bad request gets the same, so that alone must end nothing.
+func (x *Exchange) mayBeUnknown(status int) bool {
+	return (status == http.StatusNotFound || status == http.StatusBadRequest) &&
+		x.source != nil && x.source.Preset != "" && x.session.Mode == affinity.Learned && x.Established()
+}
+
+// endFinder returns a finder that has a value if the response's body says that the request's session is over, or nil.
+func (x *Exchange) endFinder(status int) scan.Finder {
+	switch {
+	case x.mayBeUnknown(status):
+		return new(unknownFinder)
+	case status == http.StatusOK && x.followsEngineIO() && x.req.Method() == http.MethodGet:
+		return new(closeFinder)
+	}
+	return nil
 }
 
 func (x *Exchange) endSession(ctx context.Context) Step {
@@ -65,4 +89,26 @@ func (f *closeFinder) Value() []byte {
 		return nil
 	}
 	return []byte("close")
+}
+
+// An unknownFinder has a value if a refusal says that the pod has no such session: it has
+// restarted, or has let the session expire.
+type unknownFinder struct{ start []byte }
+
+const maxRefusal = 512
+
+// unknownTexts are the words of MCP's SDKs and of Engine.IO's server, in lower case.
+var unknownTexts = []string{"session not found", "could not find session", "session id unknown"}
+
+func (f *unknownFinder) Feed(piece []byte) (done bool) {
+	f.start = append(f.start, piece[:min(len(piece), maxRefusal-len(f.start))]...)
+	return len(f.start) == maxRefusal
+}
+
+func (f *unknownFinder) Value() []byte {
+	start := strings.ToLower(string(f.start))
+	if !slices.ContainsFunc(unknownTexts, func(text string) bool { return strings.Contains(start, text) }) {
+		return nil
+	}
+	return f.start
 }
