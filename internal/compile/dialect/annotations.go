@@ -4,6 +4,8 @@ package dialect
 
 import (
 	"fmt"
+	"path"
+	"slices"
 	"strings"
 
 	"limpet.dev/limpet/internal/model/finding"
@@ -51,19 +53,43 @@ func Parse[T any](r *Reporter, n Annotations, name string, parse func(string) (T
 	return parsed, true
 }
 
-// UnknownAnnotation reports a key that is none of a controller's, which are the valid names
-// after a prefix, and returns the nearest name. Once the object has more of them than are shown
-// it reports none, and looks only for a name within two edits, which is cheap.
+// maxTypo is the most edits by which a misspelling differs from its word.
+const maxTypo = 2
+
+// Typo returns the valid word of which word is a misspelling, or "". A name that is
+// merely the least far away is no advice: following it would turn on something else.
+func Typo(word string, valid []string) string {
+	nearest, edits := finding.Within(word, valid, maxTypo)
+	letters := func(s string) []byte { return slices.Sorted(slices.Values([]byte(strings.ToLower(s)))) }
+	if nearest != "" && 3*edits > len(nearest) && !slices.Equal(letters(word), letters(nearest)) {
+		return "" // too much of a short word differs, and not by a swap
+	}
+	return nearest
+}
+
+// UnknownAnnotation reports a key that is none of a controller's, which are the valid names after
+// a prefix. It returns the name that is misspelt and its edits, or "" and more than any [Typo] has.
+// Without a prefix the names are Limpet's own. It reports no more for one object than are shown.
 func (r *Reporter) UnknownAnnotation(n Annotations, key, prefix string, valid []string, controller string) (nearest string, edits int) {
 	name := strings.TrimPrefix(key, prefix)
+	nearest, edits = finding.Within(name, valid, maxTypo)
 	if r.unknown[n.Object] > finding.MaxOfAKind {
-		return finding.Within(name, valid, 2)
+		return nearest, edits
+	}
+	if i := slices.IndexFunc(valid, func(v string) bool { return path.Base(v) == path.Base(key) }); i >= 0 {
+		nearest = valid[i] // only the prefix is wrong
 	}
 	if r.unknown == nil {
 		r.unknown = map[finding.Ref]int{}
 	}
 	r.unknown[n.Object]++
-	nearest, edits = finding.Nearest(name, valid)
-	r.FailWith(CodeUnknownAnnotation, n.Field(key), Misspelt(controller+" has no such annotation", prefix+nearest))
+	switch cause := controller + " has no such annotation"; {
+	case nearest != "":
+		r.FailWith(CodeUnknownAnnotation, n.Field(key), Misspelt(cause, prefix+nearest))
+	case prefix == "":
+		r.Fail(CodeUnknownAnnotation, n.Field(key), cause, "remove it, or look its name up in docs/reference.md")
+	default:
+		r.Warn(CodeUnknownAnnotation, n.Field(key), cause+", and ignores it as Limpet does", "remove it")
+	}
 	return nearest, edits
 }

@@ -65,8 +65,11 @@ func Missing(ref finding.Ref, cause, fix string) *Problem {
 	return &Problem{cause, fix, finding.Facts{Missing: ref}}
 }
 
-// Misspelt returns the problem of a name that is not known.
+// Misspelt returns the problem of a name that is not known. Nearest is its [Typo], if it has one.
 func Misspelt(cause, nearest string) *Problem {
+	if nearest == "" {
+		return Bad(cause, "remove it")
+	}
 	return &Problem{cause, "the nearest is " + nearest, finding.Facts{Nearest: nearest}}
 }
 

@@ -33,17 +33,21 @@ const (
 	Different Level = "different"
 	// Unneeded tunes something that Limpet does not have. It gets a warning.
 	Unneeded Level = "no effect"
+	// Retired is no longer read by its own controller. It gets a warning.
+	Retired Level = "retired"
 	// Unsupported gets an error finding, and the route serves without it.
 	Unsupported Level = "not supported"
 	// Closes guards access in a way that Limpet cannot enforce, so the route answers 503.
 	Closes Level = "not supported: 503"
 )
 
-// Unsupported reports something at the level Unneeded or Unsupported.
+// Unsupported reports something at the level Unneeded, Retired or Unsupported.
 func (r *Reporter) Unsupported(at Field, s Support) {
 	switch s.Level {
 	case Unneeded:
 		r.Warn(CodeUnsupported, at, "this has no effect in Limpet", withNote("remove it", s.Note))
+	case Retired:
+		r.Warn(CodeUnsupported, at, "its own controller no longer reads this, and neither does Limpet", withNote("remove it", s.Note))
 	case Unsupported:
 		r.Fail(CodeUnsupported, at, "Limpet does not support this, and serves without it", withNote("remove it", s.Note))
 	}

@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/model/finding"
 )
 
 // OneOf returns a parser for a fixed set of words.
@@ -29,11 +28,18 @@ func OneOf[T any](words map[string]T) func(string) (T, *Problem) {
 
 // UnknownWord returns the problem of a word that is not among the valid ones.
 func UnknownWord(text string, valid []string) *Problem {
-	nearest, _ := finding.Nearest(text, valid)
-	return Bad(
-		fmt.Sprintf("%.60q is not one of %s", text, strings.Join(valid, ", ")),
-		fmt.Sprintf("the nearest is %q", nearest),
-	)
+	fix := "write one of those"
+	stem, _, _ := strings.Cut(text, ":") // a word may have an example of its argument
+	stems := make([]string, len(valid))
+	for i, word := range valid {
+		stems[i], _, _ = strings.Cut(word, ":")
+	}
+	if nearest := Typo(stem, stems); nearest != "" {
+		fix = fmt.Sprintf("the nearest is %q", valid[slices.Index(stems, nearest)])
+	} else if len(valid) == 1 {
+		fix = fmt.Sprintf("write %q", valid[0])
+	}
+	return Bad(fmt.Sprintf("%.60q is not one of %s", text, strings.Join(valid, ", ")), fix)
 }
 
 // ParseSwitch reads true or false.

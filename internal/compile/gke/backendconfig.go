@@ -14,7 +14,6 @@ import (
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/native"
-	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -164,9 +163,9 @@ func (s specReader) checkFields(below string) (guards []string) {
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		switch support, ok := known[name]; {
 		case !ok:
-			nearest, edits := finding.Nearest(name, slices.Sorted(maps.Keys(known)))
+			nearest := dialect.Typo(name, slices.Sorted(maps.Keys(known)))
 			s.FailWith(dialect.CodeUnsupported, s.at(fmt.Sprintf("%s%.60s", below, name)), dialect.Misspelt("a BackendConfig has no such field", nearest))
-			if known[nearest].Level == dialect.Closes && edits <= 2 {
+			if known[nearest].Level == dialect.Closes {
 				guards = append(guards, name)
 			}
 		case support.Level == "":
