@@ -94,6 +94,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 		classes = []string{DefaultClass}
 	}
 	ingress.Claim(m, classes, opts.FromFiles && len(opts.IngressClasses) == 0)
+	aliases := nginx.ClaimAliases(m)
 	gateways := gatewayapi.Read(m, opts.Gateway, opts.FromFiles)
 	owners := resolve.Claims(m, opts.Held, opts.SharedHosts)
 
@@ -103,6 +104,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	gke.Apply(m)
 	nginx.Apply(m, nginx.Setup{Options: opts.Nginx, FromFiles: opts.FromFiles, HTTPSOff: opts.Gateway.HTTPS.Off, Clients: opts.Clients.HTTP})
 	native.Apply(m)
+	aliases.Route(m)
 	gateways.ApplyTLSPolicies()
 
 	compiled := resolve.Snapshot(m, owners, opts.DefaultCertificate)

@@ -1,6 +1,7 @@
 package ir
 
 import (
+	"crypto/tls"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -78,4 +79,14 @@ func (in *Ingress) TLSHosts(spec networkingv1.IngressTLS) (hosts []string) {
 		hosts = append(hosts, rule.Host)
 	}
 	return hosts
+}
+
+// Covering returns the first of the Ingress's certificates that has the host among its own names, or nil.
+func (in *Ingress) Covering(host string) *tls.Certificate {
+	for _, c := range in.Certificates {
+		if c.Pair.Leaf != nil && c.Pair.Leaf.VerifyHostname(host) == nil {
+			return c.Pair
+		}
+	}
+	return nil
 }

@@ -25,13 +25,21 @@ var affinitySupport = dialect.Table{
 	{Names: []string{"session-cookie-change-on-failure"}, Level: dialect.Supported, Affinity: true},
 	{Names: []string{"upstream-hash-by"}, Level: dialect.Different, Affinity: true, Note: "Keys are pinned, so a scale-up moves none. A request without its key is balanced."},
 	{Names: []string{"load-balance"}, Level: dialect.Unneeded, Note: "Requests without a session take the pods in turn."},
-	{Names: []string{"upstream-hash-by-subset", "upstream-hash-by-subset-size"}, Level: dialect.Unsupported, Note: "A key has one pod."},
+	{Names: []string{"upstream-hash-by-subset", "upstream-hash-by-subset-size"}, Level: dialect.Different, Affinity: true, Note: "A key is spread over up to that many pods, at most 100, and keeps them in a scale-up."},
 }
 
-const defaultCookie = "INGRESSCOOKIE"
+const (
+	defaultCookie = "INGRESSCOOKIE"
+	// maxSubset bounds the pins of one key.
+	maxSubset = 100
+)
 
 func (x *reader) affinity() {
 	hashBy := setting(x, "upstream-hash-by", nil, parseHashBy)
+	subset := int(setting(x, "upstream-hash-by-subset-size", 3, dialect.WholeNumber(1, maxSubset)))
+	if !x.enabled("upstream-hash-by-subset", false) || x.Has(native.AnnotationAffinity) {
+		subset = 0
+	}
 	if setting(x, "affinity", false, dialect.OneOf(map[string]bool{"cookie": true})) {
 		x.cookieAffinity()
 		return
@@ -45,6 +53,7 @@ func (x *reader) affinity() {
 	for _, r := range x.routes {
 		policy := &r.Rule.Backends[0].Policy
 		policy.Sources, policy.Template = []snapshot.Source{hashSource(hashBy)}, hashBy
+		policy.Subset = subset
 	}
 }
 

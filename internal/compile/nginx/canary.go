@@ -65,7 +65,7 @@ func (x *reader) inherits(primary *ir.Ingress) bool {
 	ok := x.closed == ""
 	for _, key := range slices.Sorted(maps.Keys(x.Values)) {
 		name, isNginx := strings.CutPrefix(key, Prefix)
-		own := strings.HasPrefix(name, "canary") || strings.HasPrefix(name, "affinity") || strings.HasPrefix(name, "session-cookie-") || name == "upstream-hash-by"
+		own := strings.HasPrefix(name, "canary") || strings.HasPrefix(name, "affinity") || strings.HasPrefix(name, "session-cookie-") || strings.HasPrefix(name, "upstream-hash-by")
 		switch {
 		case !isNginx && !strings.HasPrefix(key, native.AnnotationPrefix), own, x.Values[key] == primary.Values[key]:
 		case guardWords.MatchString(name):
@@ -94,6 +94,8 @@ func (x *reader) merge(primary, r *ir.Path, c snapshot.Canary, weight, total int
 	if primary.Ingress.Has(Prefix + "backend-protocol") {
 		second.Protocol = main.Protocol
 	}
+	// upstream-hash-by has no say in the side, so people roll a canary back by its weight.
+	c.EmptyAtZero = second.Policy.Template != nil || main.Policy.Template != nil
 	main.Weight, second.Weight = total-weight, weight
 	primary.Rule.Backends, primary.Rule.Canary = append(primary.Rule.Backends, second), &c
 }

@@ -47,9 +47,10 @@ type pass struct {
 type reader struct {
 	*pass
 	dialect.Annotations
-	class  string
-	hosts  []string
-	routes []*ir.Path
+	ingress *ir.Ingress
+	class   string
+	hosts   []string
+	routes  []*ir.Path
 	// forNginx is set if the Ingress was written for ingress-nginx, and so gets its defaults.
 	forNginx bool
 	// closed, if set, is why its routes answer 503.
@@ -66,7 +67,7 @@ func Apply(m *ir.Model, setup Setup) {
 	shared := &pass{m, setup, map[userSource]*userFile{}}
 	var primaries, canaries []*reader
 	for _, in := range m.Ingresses { // one without a path can still guard its hosts
-		x := &reader{pass: shared, Annotations: in.Annotations, class: objects.ClassOf(in.Ingress), hosts: in.Hosts, routes: in.Paths}
+		x := &reader{pass: shared, ingress: in, Annotations: in.Annotations, class: objects.ClassOf(in.Ingress), hosts: in.Hosts, routes: in.Paths}
 		x.forNginx = x.class == className
 		for key := range x.Values {
 			x.forNginx = x.forNginx || strings.HasPrefix(key, Prefix)
@@ -79,11 +80,12 @@ func Apply(m *ir.Model, setup Setup) {
 		}
 	}
 
-	secured := securedHosts(m.Ingresses)
+	secured := securedHosts(slices.Concat(primaries, canaries))
 	for _, x := range primaries {
 		x.redirectToTLS(secured)
 		if x.forNginx {
 			x.proxy()
+			x.defaultHeaders()
 			x.affinity()
 			x.redirects()
 			x.rewrite()
@@ -91,6 +93,7 @@ func Apply(m *ir.Model, setup Setup) {
 			x.guard()
 		}
 	}
+	shareAffinity(primaries)
 	routes := matchPaths(primaries)
 	index := newRouteIndex(routes)
 	for _, x := range primaries {
@@ -100,6 +103,7 @@ func Apply(m *ir.Model, setup Setup) {
 	for _, x := range primaries {
 		x.proxySSL()
 	}
+	routes = append(routes, slashRedirects(routes, primaries)...)
 	roots := appRoots(routes, primaries)
 	verifyClients(slices.Concat(routes, roots), primaries)
 	closePaths(routes, primaries)

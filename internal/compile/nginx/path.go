@@ -177,7 +177,7 @@ func appRoots(routes []*ir.Path, ingresses []*reader) (added []*ir.Path) {
 					Ingress: r.Ingress, At: x.at("app-root"), Path: "/", PathType: networkingv1.PathTypeExact,
 					Route: ir.Route{Host: r.Host, Rule: &snapshot.Rule{
 						Owner: x.Object, Match: snapshot.Match{PathKind: snapshot.PathExact, Path: "/"},
-						Filters: snapshot.Filters{AppRoot: x.root, RequireTLS: r.Rule.Filters.RequireTLS, PreferTLS: r.Rule.Filters.PreferTLS},
+						Filters: snapshot.Filters{AppRoot: x.root, RequireTLS: r.Rule.Filters.RequireTLS, PreferTLS: r.Rule.Filters.PreferTLS, HSTS: r.Rule.Filters.HSTS},
 					}},
 				})
 			}
@@ -185,6 +185,39 @@ func appRoots(routes []*ir.Path, ingresses []*reader) (added []*ir.Path) {
 	}
 	for _, r := range routes {
 		r.Rule.Filters.AppRoot = roots[r.HostKey()]
+	}
+	return added
+}
+
+// slashRedirects returns the routes that send /a to /a/ where only that is a path, as nginx does.
+// A Prefix path needs none, since it serves both.
+func slashRedirects(routes []*ir.Path, ingresses []*reader) (added []*ir.Path) {
+	forNginx := map[*ir.Ingress]bool{}
+	for _, x := range ingresses {
+		forNginx[x.ingress] = x.forNginx
+	}
+	taken := map[[2]string]bool{} // by host and path
+	for _, r := range routes {
+		taken[[2]string{r.Host, r.Rule.Match.Path}] = true
+	}
+	for _, r := range routes {
+		m, f := r.Rule.Match, &r.Rule.Filters
+		bare, hasSlash := strings.CutSuffix(m.Path, "/")
+		if !forNginx[r.Ingress] || !hasSlash || bare == "" || r.Passthrough || taken[[2]string{r.Host, bare}] {
+			continue
+		}
+		taken[[2]string{r.Host, bare}] = true
+		target := snapshot.Template{
+			{Variable: snapshot.VarScheme}, {Text: "://"}, {Variable: snapshot.VarAuthority}, {Variable: snapshot.VarPath}, {Text: "/"},
+			{Variable: snapshot.VarQueryMark}, {Variable: snapshot.VarQuery},
+		}
+		added = append(added, &ir.Path{
+			Ingress: r.Ingress, At: r.At, Path: bare, PathType: networkingv1.PathTypeExact,
+			Route: ir.Route{Host: r.Host, Rule: &snapshot.Rule{
+				Owner: r.Rule.Owner, Match: snapshot.Match{PathKind: snapshot.PathExact, Path: bare},
+				Filters: snapshot.Filters{Redirect: &snapshot.Redirect{Status: http.StatusMovedPermanently, URL: target}, HSTS: f.HSTS},
+			}},
+		})
 	}
 	return added
 }

@@ -52,6 +52,13 @@ func (x *reader) proxy() {
 	}
 }
 
+func (x *reader) defaultHeaders() {
+	for _, r := range x.routes {
+		f := &r.Rule.Filters
+		f.RequestID, f.SchemeHeaders, f.HSTS = true, true, "max-age=31536000; includeSubDomains"
+	}
+}
+
 func parseBackendProtocol(text string) (snapshot.BackendProtocol, *dialect.Problem) {
 	return dialect.OneOf(map[string]snapshot.BackendProtocol{
 		"HTTP": snapshot.HTTP1, "AUTO_HTTP": snapshot.HTTP1, "HTTPS": snapshot.HTTP1TLS, "GRPC": snapshot.H2C, "GRPCS": snapshot.H2TLS,

@@ -10,7 +10,7 @@ import (
 )
 
 // Table is every annotation of ingress-nginx 1.15, without its prefix.
-var Table = slices.Concat(affinitySupport, canarySupport, redirectSupport, pathSupport, proxySupport, podTLSSupport, guardSupport, clientAuthSupport, corsSupport, authSupport, otherSupport)
+var Table = slices.Concat(affinitySupport, canarySupport, redirectSupport, pathSupport, aliasSupport, proxySupport, podTLSSupport, guardSupport, clientAuthSupport, corsSupport, authSupport, otherSupport)
 
 var (
 	supportOf = Table.ByName()
@@ -21,7 +21,7 @@ var (
 var otherSupport = dialect.Table{
 	{Names: []string{"enable-access-log", "enable-rewrite-log"}, Level: dialect.Unneeded, Note: "See `--access-log`."},
 	{Names: []string{"http2-push-preload", "ssl-prefer-server-ciphers", "disable-proxy-intercept-errors", "modsecurity-transaction-id", "limit-allowlist", "limit-whitelist"}, Level: dialect.Unneeded},
-	{Names: []string{"server-alias", "from-to-www-redirect"}, Level: dialect.Unsupported, Note: "Add a rule for the other host."},
+	{Names: []string{"from-to-www-redirect"}, Level: dialect.Unsupported, Note: "Add a rule for the other host."},
 	{Names: []string{"default-backend", "custom-http-errors"}, Level: dialect.Unsupported, Note: "Errors reach the client as they are."},
 	{Names: []string{"custom-headers"}, Level: dialect.Unsupported, Note: "An HTTPRoute can edit headers."},
 	{Names: []string{"limit-rps", "limit-rpm", "limit-connections", "limit-burst-multiplier", "limit-rate", "limit-rate-after"}, Level: dialect.Unsupported, Note: "Limit rates in front of Limpet or in the application."},

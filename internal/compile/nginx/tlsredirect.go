@@ -12,10 +12,16 @@ var redirectSupport = dialect.Table{
 	{Names: []string{"ssl-redirect", "force-ssl-redirect"}, Level: dialect.Different, Note: "The redirect keeps a trailing slash."},
 }
 
-// securedHosts returns the hosts that some Ingress lists under tls.
-func securedHosts(ingresses []*ir.Ingress) map[ir.HostKey]bool {
+// securedHosts returns the hosts that some Ingress lists under tls, or has a certificate for.
+func securedHosts(ingresses []*reader) map[ir.HostKey]bool {
 	secured := map[ir.HostKey]bool{}
-	for _, in := range ingresses {
+	for _, x := range ingresses {
+		in := x.ingress
+		for _, host := range in.Hosts {
+			if key := ir.KeyOf(in.Namespace, host); !secured[key] && x.forNginx && in.Covering(host) != nil {
+				secured[key] = true
+			}
+		}
 		for _, tls := range in.Spec.TLS {
 			for _, text := range in.TLSHosts(tls) {
 				if host, p := dialect.ParseHost(text); p == nil {

@@ -14,7 +14,8 @@ import (
 )
 
 // certificates gives each host a certificate from the namespace that serves it: that of
-// the oldest Ingress that lists it, then a listener's, then one listed for its wildcard.
+// the oldest Ingress that lists it, then a listener's, then one listed for its wildcard,
+// then one that an Ingress of the host lists for another name and that covers it.
 func certificates(m *ir.Model, o *Owners, fallback finding.Ref, ofListeners []snapshot.Certificate) (all []snapshot.Certificate) {
 	given := map[string][]*tls.Certificate{}
 	give := func(c snapshot.Certificate) {
@@ -26,8 +27,13 @@ func certificates(m *ir.Model, o *Owners, fallback finding.Ref, ofListeners []sn
 		}
 	}
 
-	listed := map[ir.HostKey]*tls.Certificate{}
+	listed, serving := map[ir.HostKey]*tls.Certificate{}, map[ir.HostKey][]*ir.Ingress{}
 	for _, in := range m.Ingresses {
+		for _, host := range in.Hosts {
+			if key := ir.KeyOf(in.Namespace, host); in.Certificates != nil {
+				serving[key] = append(serving[key], in)
+			}
+		}
 		for _, c := range in.Certificates {
 			if key := ir.KeyOf(in.Namespace, c.Host); listed[key] == nil {
 				listed[key] = c.Pair
@@ -53,6 +59,8 @@ func certificates(m *ir.Model, o *Owners, fallback finding.Ref, ofListeners []sn
 		case given[at.Host] != nil, at.Host == "", strings.HasPrefix(at.Host, "*"), slices.Contains(inherited, own):
 		case own != nil:
 			give(snapshot.Certificate{Host: at.Host, Pair: own})
+		case covering(serving[at], at.Host) != nil:
+			give(snapshot.Certificate{Host: at.Host, Pair: covering(serving[at], at.Host)})
 		case inherited == nil || o.shared(at.Host):
 		case given[""] == nil:
 			give(snapshot.Certificate{Host: at.Host})
@@ -63,6 +71,15 @@ func certificates(m *ir.Model, o *Owners, fallback finding.Ref, ofListeners []sn
 		}
 	}
 	return all
+}
+
+func covering(ingresses []*ir.Ingress, host string) *tls.Certificate {
+	for _, in := range ingresses {
+		if pair := in.Covering(host); pair != nil {
+			return pair
+		}
+	}
+	return nil
 }
 
 // otherServer returns the namespace that gets the requests for a host or a wildcard,

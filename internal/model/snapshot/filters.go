@@ -22,6 +22,12 @@ type Filters struct {
 	PlainHeaderNames bool
 	// OneForwardedFor makes X-Forwarded-For the client's address alone, and not the list of hops.
 	OneForwardedFor bool
+	// RequestID gives a request that has no X-Request-ID a random one.
+	RequestID bool
+	// SchemeHeaders repeats the client's scheme in X-Scheme and X-Forwarded-Scheme.
+	SchemeHeaders bool
+	// HSTS, if set, is the Strict-Transport-Security of each response over TLS.
+	HSTS string
 	// RequireTLS redirects clients that did not use TLS, here or to a trusted proxy.
 	RequireTLS bool
 	// PreferTLS does too, but takes any peer's word that the client used TLS: behind

@@ -124,6 +124,8 @@ type Canary struct {
 	Cookie string
 	// Unsticky lets all this outrank a session's side.
 	Unsticky bool
+	// EmptyAtZero takes its pinned sessions from a side whose weight is zero. Those with a cookie stay.
+	EmptyAtZero bool
 }
 
 // BackendProtocol is what the gateway speaks to a pod.

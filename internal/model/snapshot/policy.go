@@ -24,6 +24,8 @@ type Policy struct {
 	DefaultSameSite bool
 	// Template is the key of a source of kind Composed.
 	Template Template
+	// Subset, if above one, spreads each key over up to that many pods.
+	Subset int
 	// KeepWhileReady stops failed dials from moving a session: only the pool's word does.
 	KeepWhileReady bool
 	// RejectMissing refuses a request that has no key, instead of balancing it.

@@ -44,7 +44,7 @@ func (t *Paths[R]) routeOdd(req *request.Request, raw string) (*R, error) {
 	}
 	raw = withoutDots(&req.Buffer, raw)
 	loose, hasDots := Loosely(&req.Buffer, raw)
-	if hasDots || hasSlashInParameter(raw) {
+	if hasDots || hasBackslashInParameter(raw) {
 		return nil, ErrAmbiguous
 	}
 	rule, other := t.setPath(req, raw), t.Match(req, loose)
@@ -53,6 +53,12 @@ func (t *Paths[R]) routeOdd(req *request.Request, raw string) (*R, error) {
 	}
 	if other != nil && rule != nil && other != rule {
 		return nil, ErrAmbiguous
+	}
+	if strings.Contains(raw, ";") && rule != nil { // a server may drop ;parameters before it decodes their slashes
+		loose, _ = Loosely(&req.Buffer, withoutParameters(&req.Buffer, raw))
+		if other = t.Match(req, loose); other != nil && other != rule {
+			return nil, ErrAmbiguous
+		}
 	}
 	return rule, nil
 }
@@ -95,15 +101,24 @@ func IsValid(path string) bool {
 	return path != "" && path[0] == '/'
 }
 
-// hasSlashInParameter reports whether it matters if a server drops a segment's
-// ;parameters before or after it finds the slashes.
-func hasSlashInParameter(path string) bool {
+func withoutParameters(b *text.Buffer, path string) string {
+	start := len(b.Buf)
+	for segment := range strings.SplitSeq(path[1:], "/") {
+		segment, _ = text.Cut(segment, ';')
+		b.Buf = append(append(b.Buf, '/'), segment...)
+	}
+	return text.View(b.Since(start))
+}
+
+// hasBackslashInParameter reports whether servers could end a segment's ;parameters at
+// more places than the two that are tried.
+func hasBackslashInParameter(path string) bool {
 	inParameter := false
 	for i := range len(path) {
 		switch c, escaped := text.EscapeAt(path, i); {
 		case path[i] == '/' || path[i] == ';':
 			inParameter = path[i] == ';'
-		case inParameter && (path[i] == '\\' || escaped && (c == '/' || c == '\\')):
+		case inParameter && (path[i] == '\\' || escaped && c == '\\'):
 			return true
 		}
 	}

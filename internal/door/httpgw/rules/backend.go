@@ -99,7 +99,7 @@ func canarySide(x *Exchange, h home, lot uint64) *backend {
 		side = canary
 	case wish == "never":
 		side = primary
-	case h.backend != nil:
+	case h.backend != nil && (h.Weight > 0 || !c.EmptyAtZero):
 		return h.backend
 	}
 	if h.backend != canary && !canary.hasPods() {

@@ -19,6 +19,7 @@ var (
 	// ruleStages follow routing. The last of them goes on to its backend's.
 	ruleStages = []func(*rule) stage{
 		newHeaderFilter,
+		newDefaultHeaders,
 		newClosedRule,
 		newTLSRedirect,
 		newCertificateCheck,
@@ -36,6 +37,7 @@ var (
 	}
 	backendStages = []func(*backend) stage{
 		newKey,
+		newSubset,
 		newClosedBackend,
 		newNamedPod,
 		newPick,
@@ -53,6 +55,7 @@ var (
 	}
 	// markStages edit Limpet's own answers, as well as the pod's.
 	markStages = []func(*rule) responseStage{
+		newHSTS,
 		newCORSMarks,
 		newAuthCookies,
 	}
