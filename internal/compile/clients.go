@@ -38,9 +38,12 @@ func checkClientAddresses(r *dialect.Reporter, compiled *snapshot.Snapshot, o Cl
 				report(at, u.Pool, dialect.HiddenCause, dialect.TrustFix)
 			}
 		case !noDirect || u.Pod != nil || !u.Policy.Has(snapshot.ClientIP):
-		case u.Host == "" && !o.ProxyStreams:
-			report(dialect.AnnotationField(u.Owner, native.AnnotationListen), u.Pool, dialect.HiddenCause, proxyFix("stream"))
-		case u.Host != "" && !o.ProxyPassthroughs:
+		case !u.OnHTTPS && !o.ProxyStreams:
+			if u.Owner.Kind == string(objects.Service) {
+				at = dialect.AnnotationField(u.Owner, native.AnnotationListen)
+			}
+			report(at, u.Pool, dialect.HiddenCause, proxyFix("stream"))
+		case u.OnHTTPS && !o.ProxyPassthroughs:
 			report(at, u.Pool, dialect.HiddenCause, proxyFix("https"))
 		}
 	}

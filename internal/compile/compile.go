@@ -39,7 +39,7 @@ type Options struct {
 	SharedHosts []string
 	// Held are the claims that were granted before. They outrank older objects.
 	Held ownership.Record
-	// StreamPorts limits the annotation listen. With none, files may use any port, and a cluster none.
+	// StreamPorts limits the annotation listen, and TLS, TCP and UDP listeners. With none, files may use any port, and a cluster none.
 	StreamPorts []native.PortRange
 	// ExternalNames allows ExternalName Services as backends.
 	ExternalNames bool
@@ -85,7 +85,9 @@ func Compile(set *objects.Set, opts Options) *Result {
 		Gateways: native.Gateways(report),
 		Held:     opts.Held.Ranks(),
 	}
-	native.Listen(m, services, native.ListenOptions{Allowed: opts.StreamPorts, FromFiles: opts.FromFiles, Reserved: opts.Gateway.Ports})
+	listen := native.ListenOptions{Allowed: opts.StreamPorts, FromFiles: opts.FromFiles, Reserved: opts.Gateway.Ports}
+	opts.Gateway.StreamPorts = listen.Allows
+	native.Listen(m, services, listen)
 	native.CheckHolds(report, services, opts.FromFiles)
 
 	// Hosts are settled first, so that an object has no say on one that it has lost.

@@ -19,15 +19,17 @@ type gatewaySample struct{ class, gateway, listener, parent, route, rule, backen
 var gatewaySamples = map[string]gatewaySample{
 	"GatewayClass parametersRef":                  {class: "parametersRef: {kind: K, name: p}"},
 	"Gateway listeners: HTTP, HTTPS":              {},
-	"Gateway listeners: TLS, TCP, UDP":            {listener: "{name: t, port: 81, protocol: TCP}"},
+	"Gateway listeners: TLS, TCP, UDP":            {listener: "{name: t, port: 443, protocol: TLS, tls: {mode: Passthrough}}"},
+	"Gateway listeners: TLS in mode Terminate":    {listener: "{name: t, port: 443, protocol: TLS}"},
+	"Gateway listeners: other protocols":          {listener: "{name: t, port: 81, protocol: SCTP}"},
 	"Gateway listeners: hostname, allowedRoutes":  {listener: "{name: h, port: 80, protocol: HTTP, hostname: a.test, allowedRoutes: {namespaces: {from: All}}}"},
 	"Gateway listeners: tls.options":              {listener: "{name: s, port: 443, protocol: HTTPS, tls: {options: {a: b}}}"},
 	"Gateway addresses":                           {gateway: "addresses: [{type: IPAddress}]"},
 	"Gateway infrastructure: labels, annotations": {gateway: "infrastructure: {labels: {a: b}}"},
 	"Gateway infrastructure: parametersRef":       {gateway: "infrastructure: {parametersRef: {kind: K, name: p}}"},
-	"Gateway tls.frontend":                        {gateway: "tls: {frontend: {default: {validation: {}}}}", listener: "{name: s, port: 443, protocol: HTTPS}"},
+	"Gateway tls.frontend":                        {gateway: "tls: {frontend: {default: {}}}"},
 	"Gateway tls.backend":                         {gateway: "tls: {backend: {}}"},
-	"Gateway allowedListeners":                    {gateway: "allowedListeners: {namespaces: {from: All}}"},
+	"Gateway allowedListeners, ListenerSet":       {gateway: "allowedListeners: {namespaces: {from: All}}"},
 	"Gateway defaultScope":                        {gateway: "defaultScope: All"},
 	"route parentRefs: sectionName, port":         {parent: "sectionName: http, port: 80"},
 	"route hostnames":                             {route: "hostnames: [a.test]"},
@@ -59,13 +61,13 @@ var gatewaySamples = map[string]gatewaySample{
 	"Gateway certificates: kinds other than Secret": {
 		listener: "{name: s, port: 443, protocol: HTTPS, tls: {certificateRefs: [{kind: ConfigMap, name: c}]}}",
 	},
-	"Gateway listeners: kinds other than HTTPRoute and GRPCRoute": {
+	"Gateway listeners: kinds of another protocol": {
 		listener: "{name: k, port: 80, protocol: HTTP, hostname: k.test, allowedRoutes: {kinds: [{kind: TCPRoute}]}}",
 	},
 	"policy targetRefs: kinds other than Service": {
 		object: "{apiVersion: gateway.networking.x-k8s.io/v1alpha1, kind: XBackendTrafficPolicy, metadata: {name: q}, spec: {targetRefs: [{kind: ServiceImport, name: web}]}}",
 	},
-	"BackendTLSPolicy caCertificateRefs: kinds other than ConfigMap and Secret": {
+	"caCertificateRefs: kinds other than ConfigMap and Secret": {
 		object: "{apiVersion: gateway.networking.k8s.io/v1, kind: BackendTLSPolicy, metadata: {name: t}, spec: {targetRefs: [{kind: Service, name: web}], " +
 			"validation: {hostname: web.test, caCertificateRefs: [{kind: Bundle, name: ca}]}}}",
 	},

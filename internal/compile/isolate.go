@@ -123,9 +123,9 @@ func (s *search) replace(i int, effect string) bool {
 // dependence ranks an object above the kinds that it may refer to.
 func dependence(ref finding.Ref) int {
 	switch ref.Kind {
-	case string(objects.Ingress), string(objects.HTTPRoute), string(objects.GRPCRoute):
+	case string(objects.Ingress), string(objects.HTTPRoute), string(objects.GRPCRoute), string(objects.TLSRoute), string(objects.TCPRoute), string(objects.UDPRoute):
 		return 5
-	case string(objects.BackendTLSPolicy), string(objects.BackendLBPolicy), string(objects.BackendTrafficPolicy):
+	case string(objects.BackendTLSPolicy), string(objects.BackendLBPolicy), string(objects.BackendTrafficPolicy), string(objects.ListenerSet):
 		return 4
 	case string(objects.Gateway):
 		return 3

@@ -32,12 +32,19 @@ func (s *search) closeCulprits(set *objects.Set, result *Result) {
 			}
 		}
 	}
-	for i, p := range snap.Passthroughs {
-		if owners[p.Owner] || pools[p.Target.Pool] {
-			snap.Passthroughs[i].Closed = closedByBug
+	closed := func(s snapshot.Share) bool { return pools[s.Pool] }
+	closeHosts := func(hosts []snapshot.Passthrough) {
+		for i, p := range hosts {
+			if owners[p.Owner] || pools[p.Target.Pool] || slices.ContainsFunc(p.Shares, closed) {
+				hosts[i].Closed, hosts[i].Shares = closedByBug, nil
+			}
 		}
 	}
-	snap.Streams = slices.DeleteFunc(snap.Streams, func(stream snapshot.Stream) bool { return owners[stream.Owner] })
+	closeHosts(snap.Passthroughs)
+	snap.Streams = slices.DeleteFunc(snap.Streams, func(stream snapshot.Stream) bool {
+		closeHosts(stream.Hosts)
+		return owners[stream.Owner] || slices.ContainsFunc(stream.Shares, closed)
+	})
 	snap.Services = slices.DeleteFunc(snap.Services, func(service snapshot.Service) bool {
 		return owners[objects.Service.Ref(service.Namespace, service.Name)]
 	})

@@ -42,6 +42,8 @@ func placeholders(c objects.Change) []objects.Object {
 		switch c.Ref.Kind {
 		case string(objects.HTTPRoute), string(objects.GRPCRoute):
 			return []objects.Object{routeMatches(o), routeHosts(o)}
+		case string(objects.TLSRoute), string(objects.TCPRoute), string(objects.UDPRoute):
+			return []objects.Object{withSpec(o, only(o.Object["spec"], "parentRefs", "hostnames")), nil}
 		case string(objects.Gateway):
 			spec := only(o.Object["spec"], "gatewayClassName", "addresses", "infrastructure")
 			spec["listeners"] = eachOnly(specList(o, "listeners"), "name", "hostname", "port", "protocol", "allowedRoutes")

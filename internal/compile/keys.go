@@ -18,17 +18,18 @@ const CodeKeyUnread finding.Code = "key-unread"
 
 // checkKeys reports the sources that their routes cannot use.
 func checkKeys(r *dialect.Reporter, compiled *snapshot.Snapshot) {
-	for i := range compiled.Streams {
-		s := &compiled.Streams[i]
-		door, readable := "a TCP port", []snapshot.Source{{Kind: snapshot.ClientIP}, {Kind: snapshot.MQTT}}
-		if s.Protocol != affinity.TCP {
+	for _, u := range compiled.StreamUses() {
+		at, door, readable := dialect.Field{Object: u.Owner}, "a TCP port", []snapshot.Source{{Kind: snapshot.ClientIP}, {Kind: snapshot.MQTT}}
+		switch {
+		case u.Host != "":
+			door, readable = "TLS passthrough", readable[:1]
+		case u.Protocol != affinity.TCP:
 			door, readable = "a UDP port", readable[:1]
 		}
-		checkStreamKeys(r, dialect.AnnotationField(s.Owner, native.AnnotationListen), &s.Target, door, readable...)
-	}
-	for i := range compiled.Passthroughs {
-		p := &compiled.Passthroughs[i]
-		checkStreamKeys(r, dialect.Field{Object: p.Owner}, &p.Target, "TLS passthrough", snapshot.Source{Kind: snapshot.ClientIP})
+		if u.Owner.Kind == string(objects.Service) {
+			at = dialect.AnnotationField(u.Owner, native.AnnotationListen)
+		}
+		checkStreamKeys(r, at, &u.Target, door, readable...)
 	}
 
 	// Pins belong to the pool, so one route may hand out the keys that another reads.

@@ -61,9 +61,16 @@ func merge(stored *unstructured.Unstructured, s gatewayapi.Status, controller st
 		})
 	case s.Gateway != nil:
 		return edit(stored, func(status *gatewayv1.GatewayStatus) {
-			status.Addresses = s.Gateway.Addresses
+			status.Addresses, status.AttachedListenerSets = s.Gateway.Addresses, s.Gateway.AttachedListenerSets
 			status.Conditions = mergeConditions(status.Conditions, s.Gateway.Conditions)
 			status.Listeners = mergeEntries(status.Listeners, s.Gateway.Listeners, func(l *gatewayv1.ListenerStatus) entry[gatewayv1.SectionName] {
+				return entry[gatewayv1.SectionName]{true, l.Name, &l.Conditions}
+			})
+		})
+	case s.Set != nil:
+		return edit(stored, func(status *gatewayv1.ListenerSetStatus) {
+			status.Conditions = mergeConditions(status.Conditions, s.Set.Conditions)
+			status.Listeners = mergeEntries(status.Listeners, s.Set.Listeners, func(l *gatewayv1.ListenerEntryStatus) entry[gatewayv1.SectionName] {
 				return entry[gatewayv1.SectionName]{true, l.Name, &l.Conditions}
 			})
 		})
@@ -131,7 +138,7 @@ func mergeEntries[E, Key any](stored, wanted []E, view func(*E) entry[Key]) []E 
 // mergeConditions keeps the time of a condition that has not flipped, and conditions
 // of types that Limpet never sets.
 func mergeConditions(stored, wanted []metav1.Condition) []metav1.Condition {
-	for _, onlyWhenTrue := range []string{string(gatewayv1.RouteConditionPartiallyInvalid), gatewayapi.ConditionDegraded} {
+	for _, onlyWhenTrue := range []string{string(gatewayv1.RouteConditionPartiallyInvalid), string(gatewayv1.GatewayConditionInsecureFrontendValidationMode), gatewayapi.ConditionDegraded} {
 		if meta.FindStatusCondition(wanted, onlyWhenTrue) == nil {
 			meta.RemoveStatusCondition(&stored, onlyWhenTrue)
 		}

@@ -25,7 +25,7 @@ func (f *compileFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.o.IngressClasses, "ingress-class", nil, "ingress `class` to serve (repeatable; default: "+compile.DefaultClass+", or every class with -f)")
 	flags.StringSliceVar(&f.o.SharedHosts, "shared-hosts", nil, "`hosts` that any namespace may use: a name, *.name, * for rules without a host, or all")
 	flags.StringVar(&f.owners, "owners", "", "where to record which namespace serves each host and port: a ConfigMap as `namespace/name`, with -f a file, or off (default: in kube-system, or the state directory)")
-	flags.StringSliceVar(&f.streamPorts, "stream-ports", nil, "ports and `ranges` that limpet.dev/listen may open, or none (default: none, or any with -f)")
+	flags.StringSliceVar(&f.streamPorts, "stream-ports", nil, "ports and `ranges` that limpet.dev/listen and TLS, TCP or UDP listeners may open, or none (default: none, or any with -f)")
 	flags.BoolVar(&f.o.ExternalNames, "allow-external-name", false, "allow ExternalName Services as backends")
 	flags.BoolVar(&f.o.Nginx.AdoptCookies, "adopt-nginx-cookies", false, "let ingress-nginx's persistent cookies keep their pods during a migration; any client can then choose its pod")
 	flags.StringVar(&f.defaultCertificate, "default-certificate", "", "TLS Secret, as `namespace/name`, for names without their own (default: self-signed)")

@@ -22,7 +22,7 @@ type gatewayFlags struct {
 
 func (g *gatewayFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&g.controller, "gateway-controller", gatewayapi.DefaultController, "serve the GatewayClasses with this controller `name`; each installation in a cluster needs its own")
-	flags.StringSliceVar(&g.ports, "gateway-ports", nil, "`ports` besides 80 and 443 that Gateway listeners may open, such as 8000,9000-9100 (default: none)")
+	flags.StringSliceVar(&g.ports, "gateway-ports", nil, "`ports` besides 80 and 443 that HTTP and HTTPS listeners may open, such as 8000,9000-9100 (default: none)")
 	flags.StringSliceVar(&g.addresses, "gateway-addresses", nil, "give each Gateway its own address from these local `ranges`, instead of --http and --https")
 }
 

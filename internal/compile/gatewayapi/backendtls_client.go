@@ -59,9 +59,8 @@ func (g *gateway) showCertificate(b *snapshot.Backend, r *route) {
 // unresolved is the fault of the Gateway's ResolvedRefs, which sums up its listeners' too.
 func (g *gateway) unresolved() fault {
 	f := g.client.unresolved
-	for _, l := range g.listeners {
-		f.add(because(gatewayv1.GatewayReasonListenersNotResolved, l.badCertificate))
-		f.add(because(gatewayv1.GatewayReasonListenersNotResolved, l.badKinds))
+	for _, l := range g.plan.parents[g.ref].listeners {
+		f.add(because(gatewayv1.GatewayReasonListenersNotResolved, l.unresolved()))
 	}
 	return f
 }

@@ -23,9 +23,15 @@ func (r *route) bind(p *parent, l *listener, host string) *binding {
 	if i := slices.Index(r.hosts, host); i >= 0 {
 		b.At.Path = index("spec.hostnames", i)
 	}
+	if l.ofTenant() { // its hostname is its own namespace's to claim, and then to share with the routes that it allows
+		if b.Via.Whole {
+			b.By, b.At = l.owner.object, dialect.At(l.owner.ref, l.field+".hostname")
+		}
+		b.Via.Whole = false
+	}
 	// A listener that lacks only its certificate still holds its hosts. On an address
 	// of its own, a Gateway's allowedRoutes alone decide.
-	if len(l.sockets) > 0 && len(l.gateway.addresses) == 0 && len(r.rules) > 0 && b.reachable() {
+	if len(l.sockets) > 0 && len(l.gateway.addresses) == 0 && l.hasHosts() && r.answers() && b.reachable() {
 		r.plan.model.Claims = append(r.plan.model.Claims, &b.Claim)
 	}
 	return b
@@ -67,7 +73,7 @@ func (b *binding) take() fault {
 			"give each its own hostname, or use HTTPRoutes for both"})
 	}
 	// Two parentRefs may select one listener.
-	if len(r.rules) > 0 && (len(same) == 0 || same[len(same)-1].route != r) {
+	if r.answers() && (len(same) == 0 || same[len(same)-1].route != r) {
 		l.bindings[b.Host] = append(same, b)
 	}
 	if r.usable() {

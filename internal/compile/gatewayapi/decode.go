@@ -25,6 +25,10 @@ func CheckTypes(o *unstructured.Unstructured) (field, cause, fix string) {
 		spec = new(gatewayv1.GatewayClassSpec)
 	case objects.Gateway:
 		spec = new(gatewayv1.GatewaySpec)
+	case objects.ListenerSet:
+		spec = new(gatewayv1.ListenerSetSpec)
+	case objects.TLSRoute, objects.TCPRoute, objects.UDPRoute:
+		spec = new(streamSpec)
 	case objects.HTTPRoute:
 		spec = new(routeSpec[gatewayv1.HTTPRouteMatch])
 	case objects.GRPCRoute:
@@ -56,11 +60,14 @@ func decode[Spec any](s subject) (spec Spec, unknown []*problem, ok bool) {
 	for _, err := range strict {
 		var field strictjson.FieldError
 		if errors.As(err, &field) {
-			unknown = append(unknown, &problem{CodeUnknownField, "spec." + field.FieldPath(),
-				"Limpet does not know this field, and ignores it", "check its spelling and indentation, or remove it"})
+			unknown = append(unknown, unknownField("spec."+field.FieldPath()))
 		}
 	}
 	return spec, unknown, true
+}
+
+func unknownField(field string) *problem {
+	return &problem{CodeUnknownField, field, "Limpet does not know this field, and ignores it", "check its spelling and indentation, or remove it"}
 }
 
 func unmarshalSpec(o *unstructured.Unstructured, spec any) (unknown []error, err error) {

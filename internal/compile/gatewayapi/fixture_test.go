@@ -131,6 +131,11 @@ func faults(r *compile.Result) (lines []string) {
 			for _, l := range s.Gateway.Listeners {
 				add("."+string(l.Name), l.Conditions)
 			}
+		case s.Set != nil:
+			add("", s.Set.Conditions)
+			for _, l := range s.Set.Listeners {
+				add("."+string(l.Name), l.Conditions)
+			}
 		case s.Route != nil:
 			for _, p := range s.Route.Parents {
 				add("", p.Conditions)

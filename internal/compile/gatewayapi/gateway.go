@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"limpet.dev/limpet/internal/model/objects"
@@ -19,12 +21,17 @@ type class struct {
 // A gateway is a Gateway of such a class.
 type gateway struct {
 	subject
-	spec      gatewayv1.GatewaySpec
-	listeners []*listener
+	spec gatewayv1.GatewaySpec
+	// listeners are its own, and then those of its sets.
+	listeners   []*listener
+	sets        []*listenerSet // oldest first
+	allowedSets labels.Selector
+	frontends   map[string]frontend // by field
 	// addresses are its own. Without any, it shares Limpet's sockets.
 	addresses []netip.Addr
 	refused   fault
 	noAddress fault
+	badTLS    fault
 	client    clientCertificate
 	// rules are its copies of its routes' rules, if it has a client certificate.
 	rules []servedRule
@@ -65,16 +72,22 @@ func (p *Plan) readGateways(classes map[string]*class) {
 		if !ok || classes[name] == nil && (classExists || !p.fromFiles) {
 			continue
 		}
+		g := &gateway{subject: s, spec: spec, frontends: map[string]frontend{}}
 		for _, u := range unknown {
-			s.warn(u)
+			if strings.HasPrefix(u.field, "spec.tls.") && !strings.HasPrefix(u.field, "spec.tls.backend.") { // it may have been meant to verify clients
+				u.cause = "Limpet does not know this field, so the HTTPS listeners are not served"
+				g.badTLS.add(fail(s, gatewayv1.ListenerReasonUnsupportedValue, u))
+			} else {
+				s.warn(u)
+			}
 		}
-		g := &gateway{subject: s, spec: spec}
 		p.gateways = append(p.gateways, g)
 		if c := classes[name]; c != nil && !c.refused.none() {
 			g.refused = fail(s, gatewayv1.GatewayReasonInvalidParameters, invalid("spec.gatewayClassName",
 				fmt.Sprintf("%s is not accepted", c.ref), "remove its parametersRef"))
 		}
 		g.read()
+		p.parents[g.ref] = attachment{g, g.listeners}
 	}
 }
 
@@ -88,22 +101,30 @@ func (g *gateway) read() {
 		}
 	}
 	g.client = g.readClientCertificate()
-	if a := g.spec.AllowedListeners; a != nil && a.Namespaces != nil && or(a.Namespaces.From, gatewayv1.NamespacesFromNone) != gatewayv1.NamespacesFromNone {
-		g.ignore(listenerSets, "spec.allowedListeners")
+	g.allowedSets = labels.Nothing()
+	allowed := or(or(g.spec.AllowedListeners, gatewayv1.AllowedListeners{}).Namespaces, gatewayv1.ListenerNamespaces{})
+	if from := or(allowed.From, gatewayv1.NamespacesFromNone); from != gatewayv1.NamespacesFromNone {
+		var bad *problem
+		g.allowedSets, bad = g.readNamespaces("spec.allowedListeners.namespaces", from, allowed.Selector)
+		g.without(bad)
 	}
 	if g.spec.DefaultScope == gatewayv1.GatewayDefaultScopeAll {
 		g.ignore(defaultScope, "spec.defaultScope")
 	}
-	size := cmp.Or(tooMany("spec.listeners", len(g.spec.Listeners), maxListeners), tooMany("spec.addresses", len(g.spec.Addresses), maxAddresses))
-	if len(g.spec.Listeners) == 0 {
-		size = invalid("spec.listeners", "the Gateway has no listener", "add one, such as {name: http, port: 80, protocol: HTTP}")
-	}
+	size := cmp.Or(checkListenerCount(len(g.spec.Listeners)), tooMany("spec.addresses", len(g.spec.Addresses), maxAddresses))
 	if size != nil {
 		g.refused.add(fail(g.subject, gatewayv1.GatewayReasonInvalid, size))
 		return
 	}
 	for i, spec := range g.spec.Listeners {
-		g.listeners = append(g.listeners, g.readListener(index("spec.listeners", i), spec))
+		g.listeners = append(g.listeners, g.readListener(g.subject, index("spec.listeners", i), spec))
 	}
-	g.findConflicts()
+	findConflicts(g.listeners)
+}
+
+func checkListenerCount(n int) *problem {
+	if n == 0 {
+		return invalid("spec.listeners", "there is no listener", "add one, such as {name: http, port: 80, protocol: HTTP}")
+	}
+	return tooMany("spec.listeners", n, maxListeners)
 }

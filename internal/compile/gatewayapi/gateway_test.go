@@ -58,7 +58,7 @@ func TestPorts(t *testing.T) {
 	equal(t, "sockets", sockets(r), []string{"edge :8000"})
 	equal(t, "hosts on --http", hosts(r.Snapshot.Site), nil)
 	equal(t, "a redirect's port", r.Snapshot.Listeners[0].Site.Hosts[0].Rules[0].Filters.Redirect.Port, 8000)
-	mustFind(t, r, `listener "high" of Gateway app/edge has port 8000 with another protocol`)
+	mustFind(t, r, `listener "high" of Gateway app/edge has port 8000 with protocol HTTP`)
 
 	r = buildWith(t, allowed, strings.Replace(service("raw"), "name: raw", `name: raw, annotations: {limpet.dev/listen: "8000:80"}`, 1))
 	mustFind(t, r, "port 8000 is kept for Gateways")

@@ -23,6 +23,8 @@ type Options struct {
 	Controller string
 	// Ports reports whether a listener may open a port other than 80 and 443.
 	Ports func(port uint16) bool
+	// StreamPorts reports whether a TLS, TCP or UDP listener may.
+	StreamPorts func(port uint16) bool
 	// Addresses, if set, are local ranges from which each Gateway gets its own address.
 	Addresses []netip.Prefix
 	// Published are the addresses of --http and --https, which a Gateway may ask for.
@@ -46,8 +48,9 @@ type Plan struct {
 	fromFiles bool
 
 	classes     []*class
-	gateways    []*gateway // Limpet's own, oldest first
-	routes      []*route   // everyone's, oldest first
+	gateways    []*gateway                 // Limpet's own, oldest first
+	routes      []*route                   // everyone's, oldest first
+	parents     map[finding.Ref]attachment // by Gateway or ListenerSet
 	policies    []*backendPolicy
 	grants      map[grantee][]*grant
 	policiesOf  map[finding.Ref][]*backendPolicy // by Service, oldest first
@@ -60,9 +63,10 @@ func Read(m *ir.Model, options Options, fromFiles bool) *Plan {
 	if options.Controller == "" {
 		options.Controller = DefaultController
 	}
-	p := &Plan{Options: options, model: m, fromFiles: fromFiles}
+	p := &Plan{Options: options, model: m, fromFiles: fromFiles, parents: map[finding.Ref]attachment{}}
 	p.readGrants()
 	p.readGateways(p.readClasses())
+	p.readListenerSets()
 	p.assignAddresses()
 	p.limitSharedAddress()
 	p.placeListeners()
@@ -72,10 +76,11 @@ func Read(m *ir.Model, options Options, fromFiles bool) *Plan {
 	return p
 }
 
-// Route adds the sites and their cookies to the model, once the claims are settled. foreign reports
+// Route adds the sites, their cookies and the streams to the model, once the claims are settled. foreign reports
 // whether a host overlaps a claim that was made neither in the namespace nor through one of its Gateways.
 func (p *Plan) Route(foreign func(host, namespace string) bool) {
 	p.settleBindings()
 	p.addSites(foreign)
+	p.addStreams()
 	p.addCookies()
 }

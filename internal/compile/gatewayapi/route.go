@@ -9,6 +9,7 @@ import (
 
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/model/snapshot"
 )
 
 // routeSpec is an HTTPRoute's or a GRPCRoute's, which differ only in their matches:
@@ -24,7 +25,7 @@ type ruleSpec[Match any] struct {
 	RuleBody
 }
 
-// A route is an HTTPRoute or a GRPCRoute.
+// A route is of any kind. An HTTPRoute or a GRPCRoute has rules, and the others have shares.
 type route struct {
 	subject
 	// rank is its place among all routes, oldest first.
@@ -32,16 +33,24 @@ type route struct {
 	hosts   []string
 	parents []*parent // those that are Limpet's
 	rules   []*rule
+	shares  []snapshot.Share
 
 	// invalid covers the rules that are dropped or closed; degraded, those that are served.
 	invalid, unresolved, degraded fault
 }
 
+// An attachment is what a parentRef can name: the listeners of a Gateway, or of one of its sets.
+type attachment struct {
+	gateway   *gateway
+	listeners []*listener
+}
+
 // A parent is one of a route's parentRefs, with what came of it.
 type parent struct {
-	ref       gatewayv1.ParentReference
-	field     string
-	gateway   *gateway
+	ref   gatewayv1.ParentReference
+	field string
+	name  finding.Ref
+	attachment
 	bindings  []*binding
 	refused   fault
 	lostHosts fault
@@ -51,55 +60,65 @@ func (r *route) grpc() bool { return r.ref.Kind == string(objects.GRPCRoute) }
 
 // usable reports whether any rule does what it says.
 func (r *route) usable() bool {
-	return slices.ContainsFunc(r.rules, func(u *rule) bool { return !u.closed })
+	return len(r.shares) > 0 || slices.ContainsFunc(r.rules, func(u *rule) bool { return !u.closed })
 }
 
+// answers reports whether the route takes any client, if only to refuse it.
+func (r *route) answers() bool { return len(r.rules)+len(r.shares) > 0 }
+
 func (p *Plan) readRoutes() {
-	gateways := map[finding.Ref]*gateway{}
-	for _, g := range p.gateways {
-		gateways[g.ref] = g
+	var all []subject
+	for _, k := range []kind{objects.HTTPRoute, objects.GRPCRoute, objects.TLSRoute, objects.TCPRoute, objects.UDPRoute} {
+		all = append(all, p.subjects(k)...)
 	}
-	all := append(p.subjects(objects.HTTPRoute), p.subjects(objects.GRPCRoute)...)
 	slices.SortStableFunc(all, func(a, b subject) int { return objects.ByAge(a.object, b.object) })
 	for i, s := range all {
 		r := &route{subject: s, rank: i}
 		p.routes = append(p.routes, r)
-		if r.grpc() {
-			readRoute(r, gateways, grpcMatch)
-		} else {
-			readRoute(r, gateways, httpMatch)
+		switch kind(s.ref.Kind) {
+		case objects.HTTPRoute:
+			readRoute(r, httpMatch)
+		case objects.GRPCRoute:
+			readRoute(r, grpcMatch)
+		default:
+			r.readStreamRoute()
 		}
 	}
 }
 
-func readRoute[Match any](r *route, gateways map[finding.Ref]*gateway, compile func(string, Match) (match, *problem)) {
-	spec, unknown, ok := decode[routeSpec[Match]](r.subject)
-	if !ok {
-		return
-	}
-	r.findParents(spec.ParentRefs, gateways)
+// readCommon reads what every kind has, and reports whether the rules are to be read.
+func (r *route) readCommon(spec gatewayv1.CommonRouteSpec, hosts []string, rules int, unknown []*problem) bool {
+	r.findParents(spec.ParentRefs)
 	if len(r.parents) == 0 && !r.plan.fromFiles {
-		return
+		return false
 	}
 	for _, u := range unknown {
 		r.degraded.add(r.warn(u))
 	}
 	if len(r.parents) == 0 {
-		return
+		return false
 	}
 	if spec.UseDefaultGateways == gatewayv1.GatewayDefaultScopeAll {
 		r.degraded.add(r.ignore(defaultGateways, "spec.useDefaultGateways"))
 	}
+	hostLimit := maxHostnames
+	if r.ref.Kind == string(objects.TLSRoute) {
+		hostLimit = maxServerNames
+	}
 	bad := cmp.Or(tooMany("spec.parentRefs", len(spec.ParentRefs), maxParents),
-		tooMany("spec.hostnames", len(spec.Hostnames), maxHostnames), tooMany("spec.rules", len(spec.Rules), maxRules))
-	for i, host := range spec.Hostnames {
+		tooMany("spec.hostnames", len(hosts), hostLimit), tooMany("spec.rules", rules, maxRules))
+	for i, host := range hosts {
 		bad = cmp.Or(bad, checkHost(index("spec.hostnames", i), host, true))
 	}
-	if bad != nil {
-		r.invalid = fail(r.subject, gatewayv1.RouteReasonUnsupportedValue, bad)
+	r.hosts, r.invalid = hosts, fail(r.subject, gatewayv1.RouteReasonUnsupportedValue, bad)
+	return bad == nil
+}
+
+func readRoute[Match any](r *route, compile func(string, Match) (match, *problem)) {
+	spec, unknown, ok := decode[routeSpec[Match]](r.subject)
+	if !ok || !r.readCommon(spec.CommonRouteSpec, spec.Hostnames, len(spec.Rules), unknown) {
 		return
 	}
-	r.hosts = spec.Hostnames
 	if len(spec.Rules) == 0 {
 		spec.Rules = make([]ruleSpec[Match], 1)
 	}
@@ -111,33 +130,44 @@ func readRoute[Match any](r *route, gateways map[finding.Ref]*gateway, compile f
 			r.rules = append(r.rules, r.readRule(field, matches, u.RuleBody))
 		}
 	}
-	for _, parent := range r.parents {
-		r.attach(parent)
-	}
+	r.attachAll()
 }
 
-func (r *route) findParents(refs []gatewayv1.ParentReference, gateways map[finding.Ref]*gateway) {
+func (r *route) findParents(refs []gatewayv1.ParentReference) {
 	if len(refs) == 0 && r.plan.fromFiles {
 		r.warn(&problem{CodeNotAttached, "spec.parentRefs", "the route names no Gateway, so it is not served", "name one in parentRefs"})
 	}
 	for i, ref := range refs {
-		if or(ref.Group, group) != group || or(ref.Kind, "Gateway") != "Gateway" {
+		k := kind(or(ref.Kind, "Gateway"))
+		if or(ref.Group, group) != group || k != objects.Gateway && k != objects.ListenerSet {
 			continue
 		}
-		field := index("spec.parentRefs", i)
-		name := objects.Gateway.Ref(cmp.Or(string(or(ref.Namespace, "")), r.ref.Namespace), string(ref.Name))
-		if g := gateways[name]; g != nil {
-			r.parents = append(r.parents, &parent{ref: ref, field: field, gateway: g})
-		} else if _, exists := objects.Gateway.Get(r.plan.model.Set, name.Namespace, name.Name); !exists && r.plan.fromFiles {
-			r.warn(&problem{CodeNotAttached, field, fmt.Sprintf("%s is not in the files", name), "add it, or correct the name and namespace"})
+		field, name := index("spec.parentRefs", i), k.Ref(cmp.Or(string(or(ref.Namespace, "")), r.ref.Namespace), string(ref.Name))
+		if to, ours := r.plan.parents[name]; ours {
+			r.parents = append(r.parents, &parent{ref: ref, field: field, name: name, attachment: to})
+		} else {
+			r.warnOfMissing(field, name)
 		}
+	}
+}
+
+// warnOfMissing reports a parent that the files lack. In a cluster it would be another controller's to report.
+func (s subject) warnOfMissing(field string, parent finding.Ref) {
+	if s.plan.model.Set.Lookup(parent).Object == nil && s.plan.fromFiles {
+		s.warn(&problem{CodeNotAttached, field, fmt.Sprintf("%s is not in the files", parent), "add it, or correct the name and namespace"})
+	}
+}
+
+func (r *route) attachAll() {
+	for _, parent := range r.parents {
+		r.attach(parent)
 	}
 }
 
 // attach binds the route to each listener that the parent selects and that takes it.
 func (r *route) attach(p *parent) {
 	selected, admitted := false, false
-	for _, l := range p.gateway.listeners {
+	for _, l := range p.listeners {
 		if or(p.ref.SectionName, l.Name) != l.Name || or(p.ref.Port, l.Port) != l.Port {
 			continue
 		}
@@ -151,7 +181,7 @@ func (r *route) attach(p *parent) {
 		}
 	}
 	refuse := func(reason gatewayv1.RouteConditionReason, cause, fix string) {
-		p.refused = fail(r.subject, reason, &problem{CodeNotAttached, p.field, fmt.Sprintf(cause, p.gateway.ref), fix})
+		p.refused = fail(r.subject, reason, &problem{CodeNotAttached, p.field, fmt.Sprintf(cause, p.name), fix})
 	}
 	switch {
 	case !selected:

@@ -142,7 +142,7 @@ func TestCertificates(t *testing.T) {
 
 	r = build(t, own, api("Gateway", "infra/edge", "listeners: ["+secure("*.test", "{name: tls}")+
 		`], tls: {frontend: {default: {validation: {caCertificateRefs: [{group: "", kind: ConfigMap, name: ca}]}}}}`), tenant("a/r", "shop.test", "/"))
-	mustFind(t, r, "cannot verify client certificates")
+	mustFind(t, r, `there is no ConfigMap "ca"`)
 	equal(t, "hosts behind a client certificate", hosts(r.Snapshot.Site), nil)
 }
 

@@ -1,6 +1,7 @@
 package gatewayapi
 
 import (
+	"cmp"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,6 +23,7 @@ type Status struct {
 	// empty one, which takes back what it may have said before.
 	Class   *gatewayv1.GatewayClassStatus
 	Gateway *gatewayv1.GatewayStatus
+	Set     *gatewayv1.ListenerSetStatus
 	Route   *gatewayv1.RouteStatus
 	Policy  *gatewayv1.PolicyStatus
 	// Shared is set for a Gateway that is reached at Limpet's published addresses.
@@ -77,6 +79,9 @@ func (p *Plan) Statuses() []Status {
 	}
 	for _, g := range p.gateways {
 		all = append(all, Status{Object: g.object, Gateway: g.status(), Shared: g.served() && len(g.addresses) == 0})
+		for _, set := range g.sets {
+			all = append(all, Status{Object: set.object, Set: set.status()})
+		}
 	}
 	for _, r := range p.routes {
 		all = append(all, Status{Object: r.object, Route: r.status(p.Controller)})
@@ -104,7 +109,7 @@ func (g *gateway) status() *gatewayv1.GatewayStatus {
 	s := &gatewayv1.GatewayStatus{}
 	var invalid fault
 	accepted, programmed := 0, 0
-	for _, l := range g.listeners {
+	for _, l := range g.plan.parents[g.ref].listeners {
 		s.Listeners = append(s.Listeners, l.status())
 		invalid.add(because(gatewayv1.GatewayReasonListenersNotValid, l.unserved()))
 		if l.refused.none() {
@@ -127,6 +132,18 @@ func (g *gateway) status() *gatewayv1.GatewayStatus {
 	}
 	s.Conditions = []metav1.Condition{acceptance, holds(g.subject, gatewayv1.GatewayConditionProgrammed, unserved),
 		holds(g.subject, gatewayv1.GatewayConditionResolvedRefs, g.unresolved())}
+	if g.admitsUnverified() {
+		s.Conditions = append(s.Conditions, condition(g.subject, gatewayv1.GatewayConditionInsecureFrontendValidationMode, metav1.ConditionTrue,
+			fault{string(gatewayv1.GatewayReasonConfigurationChanged), "clients without a valid certificate are served"}))
+	}
+	if g.spec.AllowedListeners != nil || len(g.sets) > 0 {
+		s.AttachedListenerSets = new(int32(0))
+		for _, set := range g.sets {
+			if set.unaccepted().none() {
+				*s.AttachedListenerSets++
+			}
+		}
+	}
 	for _, addr := range g.addresses {
 		s.Addresses = append(s.Addresses, gatewayv1.GatewayStatusAddress{Type: new(gatewayv1.IPAddressType), Value: addr.String()})
 	}
@@ -134,10 +151,11 @@ func (g *gateway) status() *gatewayv1.GatewayStatus {
 }
 
 func (l *listener) status() gatewayv1.ListenerStatus {
-	g := l.gateway
-	unresolved := l.badCertificate
-	unresolved.add(l.badKinds)
-	conflict := condition(g.subject, gatewayv1.ListenerConditionConflicted, metav1.ConditionTrue, l.conflict)
+	unserved := because(gatewayv1.ListenerReasonInvalid, l.unserved())
+	if l.inSet() {
+		unserved = cmp.Or(l.conflict, unserved)
+	}
+	conflict := condition(l.owner, gatewayv1.ListenerConditionConflicted, metav1.ConditionTrue, l.conflict)
 	if l.conflict.none() {
 		conflict.Status, conflict.Reason = metav1.ConditionFalse, string(gatewayv1.ListenerReasonNoConflicts)
 	}
@@ -146,9 +164,9 @@ func (l *listener) status() gatewayv1.ListenerStatus {
 		SupportedKinds: []gatewayv1.RouteGroupKind{},
 		AttachedRoutes: int32(len(l.routes)),
 		Conditions: []metav1.Condition{
-			holds(g.subject, gatewayv1.ListenerConditionAccepted, l.refused),
-			holds(g.subject, gatewayv1.ListenerConditionProgrammed, because(gatewayv1.ListenerReasonInvalid, l.unserved())),
-			holds(g.subject, gatewayv1.ListenerConditionResolvedRefs, unresolved),
+			holds(l.owner, gatewayv1.ListenerConditionAccepted, l.refused),
+			holds(l.owner, gatewayv1.ListenerConditionProgrammed, unserved),
+			holds(l.owner, gatewayv1.ListenerConditionResolvedRefs, l.unresolved()),
 			conflict,
 		},
 	}

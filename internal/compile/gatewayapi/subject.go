@@ -21,18 +21,19 @@ const (
 
 // The limits of the CRDs, which nothing else enforces on files.
 const (
-	maxListeners = 64
-	maxAddresses = 16
-	maxParents   = 32
-	maxHostnames = 16
-	maxRules     = 16
-	maxMatches   = 64
-	maxFilters   = 16
-	maxBackends  = 16
-	maxAncestors = 16
-	maxWeight    = 1_000_000
-	maxPattern   = 4096
-	maxName      = 256
+	maxListeners   = 64
+	maxAddresses   = 16
+	maxParents     = 32
+	maxHostnames   = 16
+	maxServerNames = 1024
+	maxRules       = 16
+	maxMatches     = 64
+	maxFilters     = 16
+	maxBackends    = 16
+	maxAncestors   = 16
+	maxWeight      = 1_000_000
+	maxPattern     = 4096
+	maxName        = 256
 )
 
 type kind = objects.Kind[*unstructured.Unstructured]

@@ -23,8 +23,11 @@ var rows = []row{
 	classParameters,
 	{name: "Gateway listeners: HTTP, HTTPS", level: dialect.Different, note: "Ports 80 and 443 are served on `--http` and `--https`; others need `--gateway-ports`.",
 		features: []string{"Gateway", "GatewayPort8080"}},
+	{name: "Gateway listeners: TLS, TCP, UDP", level: dialect.Different, note: "Their ports need `--stream-ports`, but for TLS on 443. See [Gateway API](gateway-api.md#tls-tcp-and-udp-routes).",
+		features: []string{"TLSRoute", "TCPRoute", "UDPRoute"}},
+	terminatedTLS,
 	otherProtocols,
-	{name: "Gateway listeners: hostname, allowedRoutes", level: dialect.Supported, features: []string{"GatewayHTTPListenerIsolation"}},
+	{name: "Gateway listeners: hostname, allowedRoutes", level: dialect.Supported, features: []string{"GatewayHTTPListenerIsolation", "GatewayHTTPSListenerDetectMisdirectedRequests"}},
 	otherRoutes,
 	listenerOptions,
 	otherCertificates,
@@ -33,10 +36,11 @@ var rows = []row{
 	otherAddresses,
 	infrastructure,
 	gatewayParameters,
-	frontendTLS,
+	{name: "Gateway tls.frontend", level: dialect.Supported, note: "See [Gateway API](gateway-api.md#client-certificates).",
+		features: []string{"GatewayFrontendClientCertificateValidation", "GatewayFrontendClientCertificateValidationInsecureFallback"}},
 	{name: "Gateway tls.backend", level: dialect.Supported, note: "See [TLS to pods](pod-tls.md#client-certificates).",
 		features: []string{"GatewayBackendClientCertificate"}},
-	listenerSets,
+	{name: "Gateway allowedListeners, ListenerSet", level: dialect.Supported, note: "See [Gateway API](gateway-api.md#listenersets).", features: []string{"ListenerSet"}},
 	defaultScope,
 	defaultGateways,
 	{name: "route parentRefs: sectionName, port", level: dialect.Supported, features: []string{"HTTPRouteParentRefPort", "HTTPRouteDestinationPortMatching"}},
@@ -76,10 +80,12 @@ var rows = []row{
 var (
 	classParameters = row{name: "GatewayClass parametersRef", level: dialect.Unsupported, note: "The class is not accepted, and its Gateways are not served.",
 		cause: "Limpet takes no parameters from objects", fix: "remove the field, and use the flags of limpet serve"}
-	otherProtocols = row{name: "Gateway listeners: TLS, TCP, UDP", level: dialect.Unsupported, note: "Use `limpet.dev/tls-passthrough` or `limpet.dev/listen`.",
-		cause: "Limpet does not serve %.64q listeners", fix: "use HTTP or HTTPS; for TCP and UDP put limpet.dev/listen on the Service"}
-	otherRoutes = row{name: "Gateway listeners: kinds other than HTTPRoute and GRPCRoute", level: dialect.Unsupported,
-		cause: "Limpet does not serve routes of kind %.64q", fix: "use HTTPRoute or GRPCRoute"}
+	otherProtocols = row{name: "Gateway listeners: other protocols", level: dialect.Unsupported,
+		cause: "Limpet does not serve %.64q listeners", fix: "use HTTP, HTTPS, TLS, TCP or UDP"}
+	terminatedTLS = row{name: "Gateway listeners: TLS in mode Terminate", level: dialect.Unsupported, note: "The listener is not served.",
+		cause: "Limpet ends TLS only for HTTP", fix: "set tls.mode to Passthrough and end TLS in the pod, or use protocol HTTPS"}
+	otherRoutes = row{name: "Gateway listeners: kinds of another protocol", level: dialect.Unsupported,
+		cause: "Limpet does not serve routes of kind %.64q on a listener of protocol %s", fix: "use HTTPRoute or GRPCRoute for HTTP and HTTPS, and else the route that is named after the protocol"}
 	listenerOptions = row{name: "Gateway listeners: tls.options", level: dialect.Unneeded,
 		cause: "Limpet has no TLS options", fix: "remove the field"}
 	otherCertificates = row{name: "Gateway certificates: kinds other than Secret", level: dialect.Unsupported,
@@ -90,10 +96,6 @@ var (
 		cause: "Limpet creates no objects for a Gateway", fix: "put the labels and annotations on Limpet's own Service"}
 	gatewayParameters = row{name: "Gateway infrastructure: parametersRef", level: dialect.Unsupported, note: "The Gateway is not served.",
 		cause: classParameters.cause, fix: classParameters.fix}
-	frontendTLS = row{name: "Gateway tls.frontend", level: dialect.Unsupported, note: "A listener that asks for client certificates is not served.",
-		cause: "Limpet cannot verify client certificates, so listener %q is not served", fix: "verify them in front of Limpet or in the pod, and remove the field"}
-	listenerSets = row{name: "Gateway allowedListeners", level: dialect.Unsupported, note: "ListenerSets are not read.",
-		cause: "Limpet does not read ListenerSets", fix: "move their listeners to spec.listeners"}
 	defaultScope = row{name: "Gateway defaultScope", level: dialect.Unsupported,
 		cause: "Limpet has no default Gateways", fix: "name this Gateway in each route's parentRefs"}
 	defaultGateways = row{name: "route useDefaultGateways", level: dialect.Unsupported,
@@ -104,7 +106,7 @@ var (
 		cause: "Limpet keeps no budget of retries", fix: "remove the field, and limit retry.attempts on the routes"}
 	otherTargets = row{name: "policy targetRefs: kinds other than Service", level: dialect.Unsupported,
 		cause: otherBackends.cause, fix: `use group "" and kind Service`}
-	otherCAs = row{name: "BackendTLSPolicy caCertificateRefs: kinds other than ConfigMap and Secret", level: dialect.Unsupported,
+	otherCAs = row{name: "caCertificateRefs: kinds other than ConfigMap and Secret", level: dialect.Unsupported,
 		cause: "Limpet reads no CA from the kind %.64q of group %.64q", fix: `name a ConfigMap or a Secret, with group ""`}
 	policyOptions = row{name: "BackendTLSPolicy options", level: dialect.Unneeded, cause: listenerOptions.cause, fix: "remove them"}
 )

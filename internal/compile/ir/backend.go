@@ -87,12 +87,19 @@ func (all *Services) Target(s *Service, ref PortRef, protocol affinity.Protocol,
 	return t, nil
 }
 
+// Find returns a Service, or the finding that it has reported at the given field.
+func (all *Services) Find(namespace, name string, at dialect.Field) (*Service, *finding.Finding) {
+	if s := all.Get(namespace, name); s != nil {
+		return s, nil
+	}
+	return nil, all.report.Fail(dialect.CodeServiceMissing, at, fmt.Sprintf("there is no Service %.70q in namespace %s", name, namespace), all.suggest(namespace, name))
+}
+
 // Backend resolves an HTTP backend. One that cannot serve answers 503, and comes with
 // the finding that has been reported at the given field.
 func (all *Services) Backend(namespace, name string, port PortRef, at dialect.Field) (snapshot.Backend, *finding.Finding) {
-	s := all.Get(namespace, name)
-	if s == nil {
-		failed := all.report.Fail(dialect.CodeServiceMissing, at, fmt.Sprintf("there is no Service %.70q in namespace %s", name, namespace), all.suggest(namespace, name))
+	s, failed := all.Find(namespace, name, at)
+	if failed != nil {
 		return ClosedBackend("the route's Service does not exist"), failed
 	}
 	target, failed := all.Target(s, port, affinity.TCP, false, at)

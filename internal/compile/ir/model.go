@@ -24,6 +24,8 @@ type Model struct {
 	// Cookies are those of the Gateways' routes.
 	Cookies []CookieRule
 	Streams []snapshot.Stream
+	// Passthroughs are the TLSRoutes on --https.
+	Passthroughs []snapshot.Passthrough
 
 	// Claims are the hosts that objects ask for.
 	Claims []*Claim

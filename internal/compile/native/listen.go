@@ -26,6 +26,11 @@ type ListenOptions struct {
 	Reserved func(port uint16) bool
 }
 
+// Allows reports whether the operator lets the port be opened.
+func (o ListenOptions) Allows(port uint16) bool {
+	return len(o.Allowed) == 0 && o.FromFiles || slices.ContainsFunc(o.Allowed, func(r PortRange) bool { return r.Contains(port) })
+}
+
 type listener struct {
 	*ir.Model
 	ListenOptions
@@ -193,8 +198,7 @@ func (l listener) rankRequests(wanted []listenRequest) {
 func (l listener) mayListen(item listenItem, at dialect.Field) bool {
 	for i := range item.listen.size() {
 		port := item.listen.First + uint16(i)
-		allows := func(r PortRange) bool { return r.Contains(port) }
-		if (len(l.Allowed) > 0 || !l.FromFiles) && !slices.ContainsFunc(l.Allowed, allows) {
+		if !l.Allows(port) {
 			l.Fail(dialect.CodePortNotAllowed, at, fmt.Sprintf("port %d is outside Limpet's --stream-ports", port), "use a port within them, or have it added: streamPorts in the Helm chart")
 			return false
 		}

@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,8 +20,8 @@ type guardedRule struct {
 // A guardIndex has the guarded rules of every dialect by host, and by the wildcard over it.
 type guardIndex struct{ on, below map[string][]guardedRule }
 
-func indexGuards(routes []*ir.Path, ofGateways []host) guardIndex {
-	if !slices.ContainsFunc(routes, func(r *ir.Path) bool { return r.Passthrough }) {
+func indexGuards(m *ir.Model, routes []*ir.Path, ofGateways []host) guardIndex {
+	if len(m.Passthroughs) == 0 && !slices.ContainsFunc(routes, func(r *ir.Path) bool { return r.Passthrough }) {
 		return guardIndex{}
 	}
 	index := guardIndex{map[string][]guardedRule{}, map[string][]guardedRule{}}
@@ -63,6 +64,25 @@ func (index guardIndex) evadedBy(r *ir.Path) (guardedRule, bool) {
 		for _, g := range rules {
 			tooDeep := strings.HasPrefix(g.host, "*.") && !g.anyDepth && g.host != dialect.WildcardOver(r.Host)
 			if g.rule != r.Rule && !tooDeep && mayShareAPort(g.rule, r.Rule) {
+				return g, true
+			}
+		}
+	}
+	return guardedRule{}, false
+}
+
+// evadedByRoute is evadedBy for a TLSRoute, whose wildcard has any depth.
+func (index guardIndex) evadedByRoute(p snapshot.Passthrough) (guardedRule, bool) {
+	open := &snapshot.Rule{Owner: p.Owner}
+	for _, s := range p.Shares {
+		open.Backends = append(open.Backends, snapshot.Backend{Target: s.Target})
+	}
+	for _, host := range slices.Sorted(maps.Keys(index.on)) {
+		if !dialect.Covers(p.Host, host) && !dialect.Covers(host, p.Host) {
+			continue
+		}
+		for _, g := range index.on[host] {
+			if host == p.Host || mayShareAPort(g.rule, open) {
 				return g, true
 			}
 		}

@@ -14,7 +14,7 @@ import (
 // TLS: their pods do not speak plain HTTP.
 func passthroughs(m *ir.Model, ofGateways []host) (all []snapshot.Passthrough, rest []*ir.Path) {
 	routes := m.Paths()
-	guards := indexGuards(routes, ofGateways)
+	guards := indexGuards(m, routes, ofGateways)
 	first := map[string]*ir.Path{}
 	for _, r := range routes {
 		if !r.Passthrough {
@@ -40,7 +40,20 @@ func passthroughs(m *ir.Model, ofGateways []host) (all []snapshot.Passthrough, r
 			rest = append(rest, r)
 		}
 	}
+	for _, p := range m.Passthroughs {
+		if g, found := guards.evadedByRoute(p); found {
+			p.Closed = closeForGuard(m, dialect.At(p.Owner, "spec.hostnames"), g)
+		}
+		all = append(all, p)
+	}
 	return all, rest
+}
+
+// closeForGuard reports a passthrough that is closed, and returns why.
+func closeForGuard(m *ir.Model, at dialect.Field, g guardedRule) string {
+	why := fmt.Sprintf("TLS passthrough would lead around a guarded or closed route of %s for %s", g.rule.Owner, dialect.DescribeHost(g.host))
+	m.Fail(dialect.CodeGuardClosed, at, "the host is closed: "+why, "remove TLS passthrough, or check access in the pod and remove that route")
+	return why
 }
 
 func passthrough(m *ir.Model, r *ir.Path, n dialect.Annotations, guards guardIndex) snapshot.Passthrough {
@@ -49,8 +62,7 @@ func passthrough(m *ir.Model, r *ir.Path, n dialect.Annotations, guards guardInd
 		p.Closed = "its access rules cannot be enforced without ending TLS"
 		m.Fail(dialect.CodeBackendRefused, r.At, "the host is closed: "+p.Closed, "remove TLS passthrough, or check access in the pod")
 	} else if g, found := guards.evadedBy(r); found {
-		p.Closed = fmt.Sprintf("TLS passthrough would lead around a guarded or closed route of %s for %s", g.rule.Owner, dialect.DescribeHost(g.host))
-		m.Fail(dialect.CodeGuardClosed, r.At, "the host is closed: "+p.Closed, "remove TLS passthrough, or check access in the pod and remove that route")
+		p.Closed = closeForGuard(m, r.At, g)
 	}
 	if len(r.Rule.Backends) == 0 {
 		p.Closed = cmp.Or(p.Closed, "it has no backend")

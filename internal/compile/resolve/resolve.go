@@ -19,7 +19,7 @@ func Snapshot(m *ir.Model, owners *Owners, defaultCertificate finding.Ref) *snap
 	for _, site := range m.Sites {
 		hosts := siteHosts(site, owners)
 		if l := site.Listener; l.Addr == (netip.AddrPort{}) {
-			ofGateways, ofListeners = hosts, l.Site.Certificates
+			ofGateways, ofListeners, s.Site.ServerNames = hosts, l.Site.Certificates, l.Site.ServerNames
 		} else {
 			l.Site.Hosts = joinHosts(nil, hosts)
 			s.Listeners = append(s.Listeners, l)

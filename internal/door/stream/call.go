@@ -47,7 +47,7 @@ func (d *Door) admit(r *route, peer netip.AddrPort) *call {
 	if !d.calls.Enter() {
 		return nil
 	}
-	if !r.enter() {
+	if !r.admits() {
 		d.calls.Leave()
 		return nil
 	}
@@ -126,18 +126,28 @@ func (c *call) readProxyHeader() {
 
 func (c *call) findKey() {
 	switch {
+	case !c.serves(c.route):
+		c.abort()
+	case c.hosts != nil:
+		c.awaitHello()
 	case c.Pod != nil:
 		c.dialAside(c.dialNamedPod)
 	case c.serverName == "" && readsMQTT(&c.Policy):
 		c.await((*call).readConnect, connectTimeout)
 	default:
-		c.pickByAddress()
+		c.pickFor(nil)
 	}
 }
 
-func (c *call) pickByAddress() {
-	c.door.checkClient(c.route, c.peer.Addr(), c.named)
-	c.pick(c.Policy.ForClient(c.peer.Addr()))
+// pickFor goes by the client's address, unless it has an MQTT client id.
+func (c *call) pickFor(id []byte) {
+	if c.backends != nil && !c.turnTo(c.choose(c.peer.Addr(), id)) {
+		return
+	}
+	if len(id) == 0 {
+		c.door.checkClient(c.route, c.peer.Addr(), c.named)
+	}
+	c.pick(c.requestFor(c.peer.Addr(), id))
 }
 
 // start follows the connection to the pod.

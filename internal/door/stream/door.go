@@ -90,7 +90,7 @@ func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
 		return nil
 	}
 	defer d.ledger.dropUnused()
-	d.hosts.Store(d.newHostTable(s))
+	d.hosts.Store(d.newHostTable(s.Passthroughs, s.Site.Hosts))
 	return d.applyPorts(s.Streams)
 }
 

@@ -92,7 +92,14 @@ func (t *flowTable) flowFor(f *flow, p datagram.Packet) (*flow, []byte) {
 
 // start returns nil if there can be no flow.
 func (t *flowTable) start(path datagram.Path, client, local netip.AddrPort, inbound []byte) *flow {
-	r := t.port.route.Load()
+	from := t.port.route.Load()
+	r := from
+	if r.backends != nil {
+		r = r.choose(client.Addr(), nil)
+	}
+	if !r.serves(from) {
+		return nil
+	}
 	if t.worker.endsFlows() {
 		r.errors[dropped].Inc()
 		return nil

@@ -23,14 +23,16 @@ const (
 
 // A helloReader gathers a ClientHello from records that arrive in any pieces.
 type helloReader struct {
-	from io.Reader
+	from io.Reader // nil if read is all that there is for now
 	read []byte
+	// wanted is how many bytes were last asked for.
+	wanted int
 }
 
 // readServerName returns the lower-case SNI name of the ClientHello that begins
 // with read, or "", and all that has been read.
 func readServerName(from io.Reader, read []byte) (name string, all []byte) {
-	h := helloReader{from, slices.Clip(read)}
+	h := helloReader{from: from, read: slices.Clip(read)}
 	return serverName(h.message()), h.read
 }
 
@@ -59,7 +61,7 @@ func (h *helloReader) message() (message []byte) {
 // has reads until there are n bytes. Memory grows with what arrives, not with what is announced.
 func (h *helloReader) has(n int) bool {
 	const usualHello = 2048
-	for len(h.read) < n && n <= maxHello {
+	for h.wanted = n; h.from != nil && len(h.read) < n && n <= maxHello; {
 		if len(h.read) == cap(h.read) {
 			h.read = slices.Grow(h.read, usualHello)
 		}

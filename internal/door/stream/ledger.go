@@ -113,11 +113,18 @@ func (l *ledger) dropUnused() {
 
 // enter takes a place for a connection or a flow, or counts its refusal.
 func (a *account) enter() bool {
+	ok := a.reserve()
+	if ok {
+		a.opened.Inc()
+	}
+	return ok
+}
+
+func (a *account) reserve() bool {
 	if !a.share.Take() {
 		a.fail(overloaded, errFull)
 		return false
 	}
-	a.opened.Inc()
 	a.open.Inc()
 	return true
 }

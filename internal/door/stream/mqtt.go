@@ -20,7 +20,7 @@ const (
 
 var (
 	errNoClientID = errors.New("the MQTT client id is empty, and limpet.dev/on-missing-key is reject")
-	errNoBuffers  = errors.New("there is no memory for a large MQTT CONNECT packet")
+	errNoBuffers  = errors.New("there is no memory for so large a first packet")
 )
 
 // readsMQTT reports whether mqtt is the first of a policy's sources that work on a TCP port.
@@ -49,9 +49,9 @@ func (c *call) readConnect() {
 	switch notMQTT := errors.Is(err, mqtt.ErrNotConnect); {
 	case eventloop.IsAgain(err):
 	case len(id) > 0:
-		c.pick(c.Policy.ForValue(id))
+		c.pickFor(id)
 	case (err == nil || notMQTT) && c.Policy.Has(snapshot.ClientIP), err == nil && !c.Policy.RejectMissing:
-		c.pickByAddress()
+		c.pickFor(nil)
 	case err == nil:
 		c.refuseKey(errNoClientID, mqtt.Refusal(c.client.Input()))
 	case errors.Is(err, mqtt.ErrTooLong):

@@ -32,7 +32,7 @@ func TestAPanicCostsOneConnectionOrFlow(t *testing.T) {
 				for _, protocol := range []affinity.Protocol{affinity.UDP, affinity.TCP} {
 					bystander := r.connect(protocol, 0)
 					r.ask(bystander)
-					port := r.ports[portKey{0, protocol}]
+					port := r.ports[portKey{protocol: protocol}]
 					sound := port.route.Load()
 					faulty := *sound
 					fault(&faulty)

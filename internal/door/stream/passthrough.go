@@ -2,6 +2,7 @@ package stream
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -15,40 +16,92 @@ import (
 )
 
 // A hostTable has the route of each passthrough's host. A name whose TLS ends
-// here has a nil one, so that it outranks a wildcard.
+// here has a nil one, so that it outranks a wildcard. A wildcard of any depth has two stars.
 type hostTable map[string]*route
 
-func (d *Door) newHostTable(s *snapshot.Snapshot) *hostTable {
-	if len(s.Passthroughs) == 0 {
+func hostKey(name string, anyDepth bool) string {
+	if anyDepth {
+		return "*" + name
+	}
+	return name
+}
+
+func (d *Door) newHostTable(passthroughs []snapshot.Passthrough, ended []snapshot.Host) *hostTable {
+	if len(passthroughs) == 0 {
 		return nil
 	}
 	hosts := hostTable{}
-	for _, h := range s.Site.Hosts {
-		hosts[h.Name] = nil
+	for _, h := range ended {
+		if len(h.Rules) == 0 || slices.ContainsFunc(h.Rules, func(r *snapshot.Rule) bool { return r.Match.Only != snapshot.HTTP }) {
+			hosts[hostKey(h.Name, h.AnyDepth)] = nil
+		}
 	}
-	for _, p := range s.Passthroughs {
-		switch {
-		case hosts[p.Host] != nil:
+	for _, p := range passthroughs {
+		switch key := hostKey(p.Host, p.AnyDepth); {
+		case hosts[key] != nil:
 		case p.Closed != "":
-			hosts[p.Host] = &route{account: d.ledger.account(p.Target.Pool, affinity.TCP), closed: p.Closed}
+			hosts[key] = d.closedRoute(p.Target.Pool, affinity.TCP, p.Closed)
+		case len(p.Shares) > 0:
+			hosts[key] = d.newSplit(p.Shares, affinity.TCP)
 		default:
-			hosts[p.Host] = d.newRoute(p.Target, affinity.TCP, p.ProxyProtocol)
+			hosts[key] = d.newRoute(p.Target, affinity.TCP, p.ProxyProtocol)
 		}
 	}
 	return &hosts
 }
 
 func (t *hostTable) find(name string) *route {
-	if t == nil {
+	const maxName = 253
+	if t == nil || name == "" || len(name) > maxName {
 		return nil
 	}
 	if r, exact := (*t)[name]; exact {
 		return r
 	}
 	if dot := strings.IndexByte(name, '.'); dot > 0 {
-		return (*t)["*"+name[dot:]]
+		if r, ok := (*t)["*"+name[dot:]]; ok {
+			return r
+		}
 	}
-	return nil
+	for _, parent, more := strings.Cut(name, "."); more; _, parent, more = strings.Cut(parent, ".") {
+		if r, ok := (*t)["**."+parent]; ok {
+			return r
+		}
+	}
+	return (*t)[""]
+}
+
+// maxHelloReads bounds how often the start of one ClientHello is parsed.
+const maxHelloReads = 64
+
+// awaitHello chooses the route of a port's client by its SNI name. It leaves the bytes in the client's input, for the pod.
+func (c *call) awaitHello() {
+	var wanted, reads int
+	c.await(func(c *call) {
+		var err error
+		for err == nil {
+			if input := c.client.Input(); len(input) >= wanted {
+				h := helloReader{read: input}
+				c.serverName = serverName(h.message())
+				if wanted, reads = h.wanted, reads+1; wanted <= len(input) || wanted > maxHello || reads == maxHelloReads {
+					if c.turnTo(c.hosts.find(c.serverName)) {
+						c.findKey()
+					}
+					return
+				}
+			}
+			if err = errNoBuffers; len(c.client.Input()) <= usualConnect || !c.worker.Pressed() {
+				err = c.readMore()
+			}
+		}
+		if eventloop.IsAgain(err) {
+			return
+		}
+		if len(c.client.Input()) > 0 { // else it is a health check
+			c.fail(noKey, fmt.Errorf("reading the ClientHello of %s: %w", c.peer.Addr(), err))
+		}
+		c.abort()
+	}, headerTimeout)
 }
 
 // Intercept takes a new TLS connection if its SNI name is that of a passthrough.

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -20,6 +21,7 @@ import (
 const CodePortUnavailable finding.Code = "port-unavailable"
 
 type portKey struct {
+	addr     netip.Addr // if it is not the door's own
 	listen   uint16
 	protocol affinity.Protocol
 }
@@ -41,7 +43,7 @@ func (p *port) close() {
 func (d *Door) applyPorts(streams []snapshot.Stream) []finding.Finding {
 	wanted := make(map[portKey]bool, len(streams))
 	for _, s := range streams {
-		wanted[portKey{s.Listen, s.Protocol}] = true
+		wanted[portKey{s.Addr, s.Listen, s.Protocol}] = true
 	}
 	for key, p := range d.ports {
 		if !wanted[key] {
@@ -52,7 +54,7 @@ func (d *Door) applyPorts(streams []snapshot.Stream) []finding.Finding {
 	}
 	failures := map[finding.Ref][]error{}
 	for _, s := range streams {
-		key, r := portKey{s.Listen, s.Protocol}, d.newRoute(s.Target, s.Protocol, s.ProxyProtocol)
+		key, r := portKey{s.Addr, s.Listen, s.Protocol}, d.portRoute(&s)
 		if p := d.ports[key]; p != nil {
 			if old := p.route.Swap(r); !old.sameWay(r) {
 				for _, t := range p.tables {
@@ -97,7 +99,7 @@ func unavailable(owner finding.Ref, errs []error) finding.Finding {
 func (d *Door) open(key portKey, r *route) (*port, error) {
 	p := &port{}
 	p.route.Store(r)
-	addr := netip.AddrPortFrom(d.opts.Bind, key.listen)
+	addr := netip.AddrPortFrom(cmp.Or(key.addr, d.opts.Bind), key.listen)
 	switch key.protocol {
 	case affinity.TCP:
 		return p, d.openTCP(p, addr)

@@ -108,7 +108,7 @@ func (r *rig) serve(pods ...affinity.Pod) {
 func (r *rig) addr(protocol affinity.Protocol) netip.AddrPort {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p := r.ports[portKey{0, protocol}]; p != nil {
+	if p := r.ports[portKey{protocol: protocol}]; p != nil {
 		return p.addr
 	}
 	return netip.AddrPort{}

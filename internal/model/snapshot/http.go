@@ -22,6 +22,9 @@ type Listener struct {
 type Site struct {
 	Hosts        []Host
 	Certificates []Certificate
+	// ServerNames are the hostnames of Gateways' HTTPS listeners, whose wildcards have any depth.
+	// A request for one of them is misdirected on a connection that was made for another.
+	ServerNames []string
 }
 
 // A Certificate serves the SNI names that match Host, as a [Host]'s name does.

@@ -71,21 +71,38 @@ type Target struct {
 
 // A Stream is one listening port of the stream door.
 type Stream struct {
-	Owner    finding.Ref
+	Owner finding.Ref
+	// Addr, if valid, is listened on instead of the door's own.
+	Addr     netip.Addr
 	Listen   uint16
 	Protocol affinity.Protocol
 	Target   Target
 	// ProxyProtocol is the version of the PROXY header to send to pods, or zero.
+	ProxyProtocol uint8
+	// Shares, or else Hosts, which are matched by SNI, take the place of Target if there are any.
+	Shares []Share
+	Hosts  []Passthrough
+}
+
+// A Share is one of several targets. Weights divide new sessions, and a session outranks them.
+// The clients of one without a pool are refused.
+type Share struct {
+	Target
+	Weight        int32
 	ProxyProtocol uint8
 }
 
 // A Passthrough sends TLS connections for a host to pods without ending TLS.
 type Passthrough struct {
 	Owner finding.Ref
-	// Host is a lower-case name, or *.name for any one label before it.
+	// Host is a lower-case name, or *.name for any one label before it; for several with AnyDepth.
+	// The empty one takes the names that nothing else does.
 	Host          string
+	AnyDepth      bool
 	Target        Target
 	ProxyProtocol uint8
+	// Shares take the place of Target, if there are any.
+	Shares []Share
 	// Closed, if set, says why the host refuses every connection.
 	Closed string
 }

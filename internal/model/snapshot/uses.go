@@ -3,6 +3,7 @@ package snapshot
 import (
 	"slices"
 
+	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/model/finding"
 )
 
@@ -13,6 +14,9 @@ type Use struct {
 	// Host is set for HTTP and TLS passthrough, and Rule for HTTP.
 	Host string
 	Rule *Rule
+	// Protocol is a stream's, and OnHTTPS says that a passthrough has no port of its own.
+	Protocol affinity.Protocol
+	OnHTTPS  bool
 }
 
 // Uses lists them all.
@@ -28,11 +32,29 @@ func (s *Snapshot) Uses() (uses []Use) {
 			}
 		}
 	}
+	return append(uses, s.StreamUses()...)
+}
+
+// StreamUses lists those of the stream door.
+func (s *Snapshot) StreamUses() (uses []Use) {
+	add := func(u Use, shares []Share) {
+		if u.Pool != "" {
+			uses = append(uses, u)
+		}
+		for _, share := range shares {
+			if u.Target = share.Target; u.Pool != "" {
+				uses = append(uses, u)
+			}
+		}
+	}
 	for _, p := range s.Passthroughs {
-		uses = append(uses, Use{Target: p.Target, Owner: p.Owner, Host: p.Host})
+		add(Use{Target: p.Target, Owner: p.Owner, Host: p.Host, OnHTTPS: true}, p.Shares)
 	}
 	for _, stream := range s.Streams {
-		uses = append(uses, Use{Target: stream.Target, Owner: stream.Owner})
+		add(Use{Target: stream.Target, Owner: stream.Owner, Protocol: stream.Protocol}, stream.Shares)
+		for _, p := range stream.Hosts {
+			add(Use{Target: p.Target, Owner: p.Owner, Host: p.Host}, p.Shares)
+		}
 	}
 	return uses
 }

@@ -18,6 +18,9 @@ func (x *Exchange) route(head *message.Request) Step {
 	}
 	x.site = cmp.Or(x.router.hosts.Find(x.req.Host), &noHost)
 	r, err := x.site.paths.Route(&x.req)
+	if x.router.listeners != nil && x.isMisdirected(r) {
+		return x.refuse(misdirected, nil)
+	}
 	if err != nil {
 		return x.refuse(refusalOf(err), nil)
 	}

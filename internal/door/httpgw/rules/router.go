@@ -22,7 +22,9 @@ type Router struct {
 	rules        *Rules
 	hosts        route.Names[*host]
 	certificates route.Names[[]*tls.Certificate]
-	meters       map[string]*observe.Meter // by pool
+	// listeners numbers the site's ServerNames from 1. It is nil if no request can be misdirected.
+	listeners *route.Names[int]
+	meters    map[string]*observe.Meter // by pool
 	// Broken are the owners of the rules that answer 503 because preparing them panicked.
 	Broken []finding.Ref
 }
@@ -75,7 +77,7 @@ func (r *Rules) Compile(site *snapshot.Site) *Router {
 			router.hosts.Set(h.Name, h.AnyDepth, c.host(h))
 		}
 	}
-	router.Broken = c.broken
+	router.Broken, router.listeners = c.broken, numberListeners(site.ServerNames)
 	for _, cert := range site.Certificates {
 		pairs, _ := router.certificates.Get(cert.Host, cert.AnyDepth)
 		router.certificates.Set(cert.Host, cert.AnyDepth, append(pairs, cert.Pair))
