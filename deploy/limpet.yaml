@@ -552,7 +552,6 @@ spec:
   replicas: 2
   serviceName: limpet-hold
   podManagementPolicy: Parallel
-  minReadySeconds: 5 # every node must know the new replica before the other stops
   selector:
     matchLabels:
       app.kubernetes.io/name: limpet
@@ -601,6 +600,9 @@ spec:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
             failureThreshold: 6
+          # In a rollout or a drain this one is deleted as soon as the other is ready, which the API server may not know yet.
+          lifecycle:
+            preStop: {sleep: {seconds: 5}}
           resources:
             requests:
               cpu: 20m

@@ -169,7 +169,6 @@ spec:
   replicas: 2
   serviceName: {{ $name }}
   podManagementPolicy: Parallel
-  minReadySeconds: 5 # every node must know the new replica before the other stops
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:
@@ -199,6 +198,9 @@ spec:
             - {name: webhook, containerPort: 9443}
             - {name: admin, containerPort: 9090}
           {{- include "limpet.probes" . | nindent 10 }}
+          # In a rollout or a drain this one is deleted as soon as the other is ready, which the API server may not know yet.
+          lifecycle:
+            preStop: {sleep: {seconds: 5}}
           resources: {{- $hold.resources | default dict | toYaml | nindent 12 }}
           securityContext: {{- include "limpet.restricted" . | nindent 12 }}
 ---
