@@ -70,7 +70,7 @@ spec:
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
-metadata: {name: mcp, namespace: NAMESPACE, annotations: {limpet.dev/affinity: "learn-header:Mcp-Session-Id"}}
+metadata: {name: mcp, namespace: NAMESPACE, annotations: {limpet.dev/affinity: mcp}}
 spec:
   ingressClassName: limpet
   rules: [{host: NAMESPACE.example.com, http: {paths: [{path: /mcp, pathType: Prefix, backend: {service: {name: app, port: {name: mcp}}}}]}}]
