@@ -102,7 +102,8 @@ func testFailures(t *testing.T, l *lab) {
 	second.Kill()
 	l.together(t, down)
 
-	l.Kubectl("delete", "pod", "--namespace", chart.Namespace, replicas[0].Name, replicas[1].Name)
+	// kubectl's own wait can miss the deletion of a pod whose name returns at once.
+	l.Kubectl("delete", "pod", "--wait=false", "--namespace", chart.Namespace, replicas[0].Name, replicas[1].Name)
 	l.awaitWebhook(t)
 	l.setTimeout(t, 30)
 }
