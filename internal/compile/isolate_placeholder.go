@@ -76,6 +76,9 @@ func decidesReach(key string) bool {
 func closedIngress(o *networkingv1.Ingress, keep func(key string) bool) *networkingv1.Ingress {
 	in := &networkingv1.Ingress{ObjectMeta: withAnnotations(o.ObjectMeta, keep), Status: o.Status}
 	in.Annotations[nginx.Prefix+"auth-snippet"] = "deny all;"
+	if key := nginx.Prefix + "server-snippet"; in.Annotations[key] != "" {
+		in.Annotations[key] = "unreadable;" // its own may be what panics, and this closes its hosts
+	}
 	in.Spec.IngressClassName = o.Spec.IngressClassName
 	if o.Spec.DefaultBackend != nil {
 		in.Spec.DefaultBackend = new(networkingv1.IngressBackend)

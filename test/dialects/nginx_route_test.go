@@ -134,7 +134,7 @@ func TestNginxBadValues(t *testing.T) {
 		{"auth-secret", "missing", "no Secret", "503"},
 		{"auth-url", "ftp://auth", "not an http or https URL", "503"},
 		{"auth-url", "http://$arg_x/", "not an http or https URL", "503"},
-		{"configuration-snippet", "deny all;", "cannot enforce", "503"},
+		{"auth-snippet", "deny all;", "cannot enforce", "503"},
 		{"ingress.kubernetes.io/whitelist-source-range", "10.0.0.0/8", "another controller", "503"},
 	} {
 		s.apply(s.service("web", 0), ingress("bad", byCookie.with(notes{c.name: c.value}), "h / web"), ingress("good", nil, "h /good web"))
@@ -158,7 +158,7 @@ func TestHostWideGuardsCloseTheHost(t *testing.T) {
 		ingress("off", notes{"auth-tls-secret": "default/ca", "auth-tls-verify-client": "off", "enable-modsecurity": "false"}, "off / web"))
 	s.expect(map[string]string{"h/a": "503", "h/b": "503", "other/b": "web /b", "off/": "web /"})
 
-	snippet, beside := notes{"server-snippet": "deny all;"}, ingress("beside", nil, "h /b web")+`  - {http: {paths: [{path: /b, backend: {service: {name: web, port: {number: 80}}}}]}}`
+	snippet, beside := notes{"server-snippet": "limit_req zone=all;"}, ingress("beside", nil, "h /b web")+`  - {http: {paths: [{path: /b, backend: {service: {name: web, port: {number: 80}}}}]}}`
 	s.apply(s.service("web", 0), ingress("pathless", snippet)+"  - {host: h}", beside)
 	s.found("Ingress default/pathless", "hosts answer 503")
 	s.expect(map[string]string{"h/b": "503", "other/b": "web /b"})

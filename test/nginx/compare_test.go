@@ -45,7 +45,7 @@ type comparison struct {
 
 // ignored are the headers that differ by nature, or that only some cases are about.
 var ignored = []string{
-	"Date", "Server", "Connection", "Content-Length", "Limpet-Error", keyHeader,
+	"Date", "Server", "Expires", "Connection", "Content-Length", "Limpet-Error", keyHeader,
 	"X-Request-Id", "X-Forwarded-Scheme", "X-Scheme", "X-Original-Forwarded-Host", "Strict-Transport-Security",
 }
 

@@ -28,6 +28,8 @@ type ingress struct {
 	// this file does not know. It knows snippets, use-regex, rewrite-target,
 	// upstream-vhost, upstream-hash-by, allowlist-source-range and satisfy.
 	location, server string
+	// after is as location, for what the controller writes after the snippet.
+	after string
 }
 
 func (in ingress) service() string { return cmp.Or(in.name, "web") }
@@ -44,16 +46,20 @@ func (in ingress) hasRegex() bool {
 	return in.notes["use-regex"] == "true" || in.notes["rewrite-target"] != ""
 }
 
-// manifest returns the Ingress and its Service. New keys take the pods in turn.
+// manifest returns the Ingress and its Service. Each key gets a pod of its own.
 func (in ingress) manifest(secure bool, ports []int) string {
 	annotations := notes{}
 	for name, value := range in.notes {
 		annotations["nginx.ingress.kubernetes.io/"+name] = value
 	}
 	encoded, _ := json.Marshal(annotations)
+	ofService := ""
+	if in.notes["upstream-hash-by"] != "" {
+		ofService = `limpet.dev/max-sessions: "1"`
+	}
 	text := fmt.Sprintf(`
 ---
-{apiVersion: v1, kind: Service, metadata: {name: %[1]s, annotations: {limpet.dev/placement: least-sessions}}, spec: {ports: [{name: http, port: 80}]}}
+{apiVersion: v1, kind: Service, metadata: {name: %[1]s, annotations: {%[4]s}}, spec: {ports: [{name: http, port: 80}]}}
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
@@ -64,7 +70,7 @@ spec:
   - host: %[3]s
     http:
       paths:
-`, in.service(), encoded, host)
+`, in.service(), encoded, host, ofService)
 	for path, pathType := range in.eachPath {
 		text += fmt.Sprintf("      - {path: %q, pathType: %s, backend: {service: {name: %s, port: {number: 80}}}}\n", path, pathType, in.service())
 	}
@@ -109,6 +115,7 @@ func (in ingress) block(path string, port int) string {
 		proxy_set_header X-Original-Forwarded-Host $http_x_forwarded_host;
 		proxy_set_header Proxy "";`, cmp.Or(in.notes["upstream-vhost"], "$best_http_host"))
 	add("%s", in.notes["configuration-snippet"])
+	add("%s", in.after)
 	add("satisfy %s;", in.notes["satisfy"])
 	add("proxy_set_header "+keyHeader+` "%s";`, in.notes["upstream-hash-by"])
 	if target := in.notes["rewrite-target"]; target != "" && target != path {

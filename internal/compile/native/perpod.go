@@ -118,7 +118,7 @@ func readPodPath(m *ir.Model, in *ir.Ingress) {
 	places := map[string]int{} // in added, by host
 	for _, r := range routes {
 		start := strings.TrimRight(strings.TrimSuffix(r.Path, "*"), "/") + "/"
-		if r.PathType == networkingv1.PathTypeExact || !strings.HasPrefix(selector.Prefix, start) {
+		if r.PathType == networkingv1.PathTypeExact || len(r.Rule.Backends) == 0 || !strings.HasPrefix(selector.Prefix, start) {
 			continue
 		}
 		perPod, rule := *r, *r.Rule

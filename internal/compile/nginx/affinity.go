@@ -35,7 +35,7 @@ const (
 )
 
 func (x *reader) affinity() {
-	hashBy := setting(x, "upstream-hash-by", nil, parseHashBy)
+	hashBy := setting(x, "upstream-hash-by", nil, x.parseHashBy)
 	subset := int(setting(x, "upstream-hash-by-subset-size", 3, dialect.WholeNumber(1, maxSubset)))
 	if !x.enabled("upstream-hash-by-subset", false) || x.Has(native.AnnotationAffinity) {
 		subset = 0
@@ -117,8 +117,8 @@ func upstreamNames(r *ir.Path) (names []string) {
 	return names
 }
 
-func parseHashBy(text string) (snapshot.Template, *dialect.Problem) {
-	t, p := parseTemplate(text, forKey)
+func (x *reader) parseHashBy(text string) (snapshot.Template, *dialect.Problem) {
+	t, p := x.parseKey(text)
 	if p == nil && !slices.ContainsFunc(t, func(part snapshot.Part) bool { return part.Variable != snapshot.NoVariable }) {
 		p = dialect.Bad(fmt.Sprintf("%.60q has no variable", text), "write one such as $remote_addr, $http_x_user, $cookie_sid or $arg_room")
 	}

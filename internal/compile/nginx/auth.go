@@ -161,7 +161,7 @@ func (x *reader) locateAuth(index routeIndex) {
 		g.External = &auth
 		path, _, _ := strings.Cut(auth.Target[0].Text, "?")
 		switch best := index.serving(r.HostKey(), path); {
-		case best != nil:
+		case best != nil && !x.snippets.decide(best): // a subrequest to its pods would skip its snippets
 			auth.Rule = best.Rule
 		case r.Host != "" && r.Host[0] != '*':
 			if auth.Host = r.Host; auth.TLS != nil {

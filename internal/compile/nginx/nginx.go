@@ -41,6 +41,7 @@ type pass struct {
 	*ir.Model
 	Setup
 	userFiles map[userSource]*userFile
+	snippets  *snippets
 }
 
 // A reader reads one Ingress's ingress-nginx annotations.
@@ -59,12 +60,14 @@ type reader struct {
 	// regex says that it makes every path of its hosts a regular expression.
 	regex bool
 	root  string
+	// locals are the variables that snippets set for its routes.
+	locals map[string]bool
 }
 
 // Apply edits the paths of each Ingress. A canary's become backends of those that they shadow.
 func Apply(m *ir.Model, setup Setup) {
 	checkServices(m)
-	shared := &pass{m, setup, map[userSource]*userFile{}}
+	shared := &pass{Model: m, Setup: setup, userFiles: map[userSource]*userFile{}}
 	var primaries, canaries []*reader
 	for _, in := range m.Ingresses { // one without a path can still guard its hosts
 		x := &reader{pass: shared, ingress: in, Annotations: in.Annotations, class: objects.ClassOf(in.Ingress), hosts: in.Hosts, routes: in.Paths}
@@ -80,6 +83,7 @@ func Apply(m *ir.Model, setup Setup) {
 		}
 	}
 
+	shared.snippets = readSnippets(primaries, canaries)
 	secured := securedHosts(slices.Concat(primaries, canaries))
 	for _, x := range primaries {
 		x.redirectToTLS(secured)
@@ -89,6 +93,7 @@ func Apply(m *ir.Model, setup Setup) {
 			x.affinity()
 			x.redirects()
 			x.rewrite()
+			x.replacements()
 			x.cors()
 			x.guard()
 		}
@@ -105,6 +110,7 @@ func Apply(m *ir.Model, setup Setup) {
 	}
 	routes = append(routes, slashRedirects(routes, primaries)...)
 	roots := appRoots(routes, primaries)
+	routes = append(routes, shared.snippets.apply(slices.Concat(routes, roots), primaries)...)
 	verifyClients(slices.Concat(routes, roots), primaries)
 	closePaths(routes, primaries)
 	for _, in := range m.Ingresses {

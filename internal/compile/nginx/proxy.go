@@ -23,7 +23,6 @@ var proxySupport = dialect.Table{
 	{Names: []string{"proxy-next-upstream", "proxy-next-upstream-timeout", "proxy-next-upstream-tries"}, Level: dialect.Unneeded, Note: "Failed dials follow `limpet.dev/on-failure`."},
 	{Names: []string{"proxy-http-version", "connection-proxy-header"}, Level: dialect.Unneeded, Note: "Limpet keeps its own connections to pods."},
 	{Names: []string{"service-upstream"}, Level: dialect.Unneeded, Note: "Traffic always goes straight to pods."},
-	{Names: []string{"proxy-cookie-domain", "proxy-cookie-path", "proxy-redirect-from", "proxy-redirect-to"}, Level: dialect.Unsupported, Note: "The pod's cookies and redirects pass unchanged."},
 }
 
 func (x *reader) proxy() {

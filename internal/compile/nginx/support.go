@@ -10,7 +10,7 @@ import (
 )
 
 // Table is every annotation of ingress-nginx 1.15, without its prefix.
-var Table = slices.Concat(affinitySupport, canarySupport, redirectSupport, pathSupport, aliasSupport, proxySupport, podTLSSupport, guardSupport, clientAuthSupport, corsSupport, authSupport, otherSupport)
+var Table = slices.Concat(affinitySupport, canarySupport, redirectSupport, pathSupport, aliasSupport, proxySupport, podTLSSupport, guardSupport, clientAuthSupport, corsSupport, authSupport, responseSupport, snippetSupport, otherSupport)
 
 var (
 	supportOf = Table.ByName()
@@ -27,15 +27,14 @@ var otherSupport = dialect.Table{
 	{Names: []string{"limit-rps", "limit-rpm", "limit-connections", "limit-burst-multiplier", "limit-rate", "limit-rate-after"}, Level: dialect.Unsupported, Note: "Limit rates in front of Limpet or in the application."},
 	{Names: []string{"ssl-ciphers", "proxy-ssl-ciphers", "mirror-target", "mirror-host", "mirror-request-body", "fastcgi-index", "fastcgi-params-configmap"}, Level: dialect.Unsupported},
 	{Names: []string{"enable-opentelemetry", "opentelemetry-operation-name", "opentelemetry-trust-incoming-span"}, Level: dialect.Unsupported, Note: "Trace headers pass unchanged."},
-	{Names: []string{"configuration-snippet", "auth-snippet", "stream-snippet", "auth-proxy-set-headers"}, Level: dialect.Closes},
-	{Names: []string{"server-snippet"}, Level: dialect.Closes, ClosesHost: true},
+	{Names: []string{"auth-snippet", "stream-snippet", "auth-proxy-set-headers"}, Level: dialect.Closes},
 	{Names: []string{"enable-modsecurity", "enable-owasp-core-rules", "modsecurity-snippet", "enable-global-auth"}, Level: dialect.Closes, Note: "Not if it is `false`."},
 }
 
 // DecidesReach reports whether an annotation, without its prefix, has a say in which requests an Ingress gets or guards.
 func DecidesReach(name string) bool {
-	return slices.Contains([]string{"canary", "use-regex", "rewrite-target", "ssl-passthrough", "server-alias"}, name) ||
-		strings.HasPrefix(name, "auth-tls-") || supportOf[name].ClosesHost
+	return slices.Contains([]string{"canary", "use-regex", "rewrite-target", "ssl-passthrough", "server-alias", serverSnippet}, name) ||
+		strings.HasPrefix(name, "auth-tls-")
 }
 
 var (
@@ -67,7 +66,6 @@ func (x *reader) checkNames() {
 			x.Unsupported(x.Field(key), s)
 		case isOff(x.Values[key]):
 		default:
-			x.closesHost = x.closesHost || s.ClosesHost
 			x.close(key, "Limpet cannot enforce this, and it may restrict access", "enforce it elsewhere, or use other annotations for it; then remove it")
 		}
 	}

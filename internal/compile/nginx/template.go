@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"limpet.dev/limpet/internal/compile/dialect"
-	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -38,11 +37,22 @@ var (
 	forwardingHeaders = map[string]string{"http_x_forwarded_for": "X-Forwarded-For", "http_x_real_ip": "X-Real-IP"}
 )
 
-// parseTemplate reads text with nginx's variables in it.
-func parseTemplate(text string, use templateUse) (t snapshot.Template, p *dialect.Problem) {
+func checkPrintable(text string, use templateUse) *dialect.Problem {
 	if text == "" || strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' && (c != ' ' || use != forKey) || c > '~' }) {
-		return nil, dialect.Bad(fmt.Sprintf("%.80q is empty, or has a space or a character outside printable ASCII", text), "write it with percent-escapes")
+		return dialect.Bad(fmt.Sprintf("%.80q is empty, or has a space or a character outside printable ASCII", text), "write it with percent-escapes")
 	}
+	return nil
+}
+
+// parseTemplate reads text with nginx's variables in it.
+func parseTemplate(text string, use templateUse) (snapshot.Template, *dialect.Problem) {
+	if p := checkPrintable(text, use); p != nil {
+		return nil, p
+	}
+	return splitTemplate(text, func(name string) (snapshot.Part, *dialect.Problem) { return parseVariable(name, use) })
+}
+
+func splitTemplate(text string, variable func(name string) (snapshot.Part, *dialect.Problem)) (t snapshot.Template, p *dialect.Problem) {
 	done := 0
 	literal := func(end int) {
 		if end > done {
@@ -50,7 +60,7 @@ func parseTemplate(text string, use templateUse) (t snapshot.Template, p *dialec
 		}
 	}
 	for _, m := range variableForm.FindAllStringIndex(text, -1) {
-		part, p := parseVariable(strings.Trim(text[m[0]:m[1]], "${}"), use)
+		part, p := variable(strings.Trim(text[m[0]:m[1]], "${}"))
 		if p != nil {
 			return nil, p
 		}
@@ -62,10 +72,17 @@ func parseTemplate(text string, use templateUse) (t snapshot.Template, p *dialec
 }
 
 func parseVariable(name string, use templateUse) (snapshot.Part, *dialect.Problem) {
+	if part, ok := variableOf(name, use); ok {
+		return part, nil
+	}
+	return snapshot.Part{}, noVariable(name, use)
+}
+
+func variableOf(name string, use templateUse) (snapshot.Part, bool) {
 	part := snapshot.Part{Variable: variables[strings.ToLower(name)], Text: forwardingHeaders[strings.ToLower(name)]}
 	switch kind, rest, _ := strings.Cut(name, "_"); {
 	case part.Variable != snapshot.NoVariable:
-	case len(name) == 1 && "1" <= name && name <= "9" && use == forRewrite:
+	case len(name) == 1 && "1" <= name && name <= "9" && use != forURL:
 		part = snapshot.Part{Variable: snapshot.VarGroup, Text: name}
 	case kind == "http" && rest != "":
 		part = snapshot.Part{Variable: snapshot.VarHeader, Text: textproto.CanonicalMIMEHeaderKey(strings.ReplaceAll(rest, "_", "-"))}
@@ -77,14 +94,37 @@ func parseVariable(name string, use templateUse) (snapshot.Part, *dialect.Proble
 	if use == forKey && part.Variable == snapshot.VarEscapedURI {
 		part.Variable = snapshot.VarURI
 	}
-	if part.Variable != snapshot.NoVariable && (use == forKey || part.Variable < snapshot.VarClient) {
-		return part, nil
-	}
+	return part, part.Variable != snapshot.NoVariable && (use == forKey || part.Variable < snapshot.VarClient)
+}
+
+func noVariable(name string, use templateUse) *dialect.Problem {
 	usable := slices.DeleteFunc(slices.Sorted(maps.Keys(variables)), func(v string) bool {
 		return use != forKey && variables[v] >= snapshot.VarClient
 	})
-	nearest, _ := finding.Nearest(name, usable)
-	return part, dialect.Bad(fmt.Sprintf("Limpet has no variable $%.60s here", name), "the nearest is $"+nearest)
+	fix := "use one such as $host, $uri or $request_uri"
+	if nearest := dialect.Typo(name, usable); nearest != "" {
+		fix = "the nearest is $" + nearest
+	} else if use == forKey {
+		fix = "set it in the configuration-snippet, or use one such as $remote_addr, $http_NAME, $cookie_NAME or $arg_NAME"
+	}
+	return dialect.Bad(fmt.Sprintf("Limpet has no variable $%.60s here", name), fix)
+}
+
+// parseKey reads the template of a key, which may have the variables that snippets set, and groups.
+func (x *reader) parseKey(text string) (snapshot.Template, *dialect.Problem) {
+	if p := checkPrintable(text, forKey); p != nil {
+		return nil, p
+	}
+	return splitTemplate(text, func(name string) (snapshot.Part, *dialect.Problem) {
+		if local := strings.ToLower(name); x.locals[local] {
+			return snapshot.Part{Variable: snapshot.VarLocal, Text: local}, nil
+		}
+		part, p := parseVariable(name, forKey)
+		if part.Variable == snapshot.VarGroup && !slices.ContainsFunc([]string{"use-regex", "rewrite-target", routeSnippet}, x.given) {
+			p = dialect.Bad("$"+name+" is a group, but the path is no regular expression", "add "+Prefix+`use-regex: "true"`)
+		}
+		return part, p
+	})
 }
 
 var absoluteURL = regexp.MustCompile(`^(https?|\$scheme|\$\{scheme\}|\$pass_access_scheme)://[^/?#]`)

@@ -39,7 +39,8 @@ func FuzzNginxValues(f *testing.F) {
 			t.Errorf("%q is %d bytes", text, size)
 		}
 		_, _ = parseOrigins(text)
-		_, _ = parseHashBy(text)
+		_, _ = x.parseHashBy(text)
+		_, _ = parseReplacement("proxy_cookie_path", "", text, "")
 		_, _ = parseRanges(text)
 		_, _ = parseServerName(text)
 		_, _ = parseTLSVersions(text)

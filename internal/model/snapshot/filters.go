@@ -14,6 +14,9 @@ type Filters struct {
 	Host string
 	// Rewrite, if set, changes the path towards the pod.
 	Rewrite *PathEdit
+	// Script and Replace are set only where an Ingress asks for them.
+	Script  *Script
+	Replace *Replacements
 	// MaxBody, if positive, refuses larger request bodies with 413.
 	MaxBody int64
 	// BufferBody has a body of unknown length read whole, so that the pod gets a Content-Length.
@@ -65,10 +68,18 @@ type CORS struct {
 type HeaderEdit struct {
 	Set, Add []HeaderField
 	Remove   []string
+	// RemovePrefix, if set, removes the fields whose names start with it.
+	RemovePrefix string
+	// Statuses, if set, are the only responses that a [Script] edits so.
+	Statuses []int
 }
 
 // A HeaderField is one line of a header.
-type HeaderField struct{ Name, Value string }
+type HeaderField struct {
+	Name, Value string
+	// Template, if set, gives the value. No line is written for an empty one.
+	Template Template
+}
 
 // A Redirect sends the client to its own URL with the given parts replaced.
 type Redirect struct {

@@ -14,7 +14,7 @@ type Part struct {
 // A Variable is something that a request has.
 type Variable uint8
 
-// The variables. Those from VarClient on may hold any bytes, and are for keys alone.
+// The variables. Those from VarClient on may hold any bytes, and are for keys and scripts alone.
 const (
 	NoVariable    Variable = iota
 	VarGroup               // Text is the digit of a group in the rule's regular expression
@@ -32,6 +32,11 @@ const (
 	VarHeader
 	VarCookie
 	VarParameter
+
+	VarLocal // Text names one that a [Script] sets
+	VarHops  // X-Forwarded-For as it came, and then the client
+	VarPort  // that of the client's URL
+	VarTLS   // on, if the client used TLS
 )
 
 // EndsWith reports whether the template ends in that text.

@@ -31,6 +31,8 @@ type Request struct {
 	MessageKind snapshot.SourceKind
 	Sender
 
+	scripted *scriptState
+
 	text.Buffer
 	formatted struct {
 		addr netip.Addr
@@ -51,7 +53,7 @@ func (r *Request) Begin(head *message.Request, clients *Clients) (ok bool) {
 
 // Reset forgets the request, and keeps its memory for the next.
 func (r *Request) Reset() {
-	r.Head, r.Sender, r.MessageKey = nil, Sender{}, ""
+	r.Head, r.Sender, r.MessageKey, r.scripted = nil, Sender{}, "", nil
 	r.Authority, r.Host, r.Port, r.Raw, r.Path, r.Query, r.Route = "", "", "", "", "", "", ""
 	if r.Buf = r.Buf[:0]; cap(r.Buf) > maxKept {
 		r.Buf = nil

@@ -31,6 +31,7 @@ type Sender struct {
 	named, forwards, garbled bool
 	// sentFor and sentRealIP are X-Forwarded-For and X-Real-IP as they came, believed or not.
 	sentFor, sentRealIP string
+	sentProto           string // an untrusted peer's X-Forwarded-Proto
 	clients             *Clients
 }
 
@@ -55,7 +56,7 @@ func (r *Request) identify() {
 		case f.Is("X-Real-IP"):
 			r.sentRealIP = text.View(f.Value)
 		case !r.Trusted && f.Is("X-Forwarded-Proto"):
-			r.SaysSecure = namesTLS(text.View(f.Value))
+			r.SaysSecure, r.sentProto = namesTLS(text.View(f.Value)), text.View(f.Value)
 		case !f.Is("X-Forwarded-For"):
 		case r.sentFor == "":
 			r.sentFor = text.View(f.Value)

@@ -97,7 +97,8 @@ func authorityOf(url string) string {
 }
 
 // Compose fills in the template of a key. It returns nothing if no variable has a value.
-func (r *Request) Compose(t snapshot.Template) string {
+// Groups are those of match, unless a script has matched since.
+func (r *Request) Compose(t snapshot.Template, match *regexp.Regexp) string {
 	values, present := make([]string, 0, 8), false
 	for _, part := range t {
 		value := part.Text
@@ -115,6 +116,11 @@ func (r *Request) Compose(t snapshot.Template) string {
 			value = r.Value(&snapshot.Source{Kind: snapshot.AppCookie, Name: part.Text})
 		case snapshot.VarParameter:
 			value, _ = r.Parameter(part.Text)
+		case snapshot.VarGroup, snapshot.VarLocal:
+			if r.scripted == nil {
+				r.UseGroupsOf(match)
+			}
+			value, _ = r.Text(snapshot.Template{part})
 		default:
 			value = r.plainVariable(part.Variable)
 		}

@@ -55,7 +55,7 @@ func (t *Paths[R]) routeOdd(req *request.Request, raw string) (*R, error) {
 		return nil, ErrAmbiguous
 	}
 	if strings.Contains(raw, ";") && rule != nil { // a server may drop ;parameters before it decodes their slashes
-		loose, _ = Loosely(&req.Buffer, withoutParameters(&req.Buffer, raw))
+		loose, _ = Loosely(&req.Buffer, WithoutParameters(&req.Buffer, raw))
 		if other = t.Match(req, loose); other != nil && other != rule {
 			return nil, ErrAmbiguous
 		}
@@ -101,7 +101,8 @@ func IsValid(path string) bool {
 	return path != "" && path[0] == '/'
 }
 
-func withoutParameters(b *text.Buffer, path string) string {
+// WithoutParameters drops the ;parameters of each segment, before any escape is read.
+func WithoutParameters(b *text.Buffer, path string) string {
 	start := len(b.Buf)
 	for segment := range strings.SplitSeq(path[1:], "/") {
 		segment, _ = text.Cut(segment, ';')

@@ -84,6 +84,7 @@ type state struct {
 	tried   []*affinity.Member // by each attempt that was retried
 	mirrors []*mirror          // that wait for the body
 
+	script  scriptState
 	cors    corsRequest
 	auth    http.Header // of the auth service's answer
 	learned []affinity.Key

@@ -49,21 +49,37 @@ func newResponseEdits(b *backend) responseStage {
 	return responseEdits{&b.rule.Filters.ResponseHeaders, &b.ResponseHeaders}
 }
 
-func (s responseEdits) respond(_ *Exchange, _ int, h *message.Header) {
-	edit(h, s.rule)
-	edit(h, s.backend)
+func (s responseEdits) respond(x *Exchange, _ int, h *message.Header) {
+	x.edit(h, s.rule)
+	x.edit(h, s.backend)
 }
 
 func isEmpty(e *snapshot.HeaderEdit) bool { return len(e.Remove)+len(e.Set)+len(e.Add) == 0 }
 
-func edit(h *message.Header, e *snapshot.HeaderEdit) {
+func (x *Exchange) edit(h *message.Header, e *snapshot.HeaderEdit) {
 	for _, name := range e.Remove {
 		h.Del(name)
 	}
-	for _, f := range e.Set {
-		h.Set(f.Name, text.Bytes(f.Value))
+	if n := len(e.RemovePrefix); n > 0 {
+		h.DelFunc(func(f *message.Field) bool { return len(f.Name) >= n && message.EqualFold(f.Name[:n], e.RemovePrefix) })
 	}
-	for _, f := range e.Add {
-		h.Add(text.Bytes(f.Name), text.Bytes(f.Value))
+	for i := range e.Set {
+		x.write(h, &e.Set[i], true)
+	}
+	for i := range e.Add {
+		x.write(h, &e.Add[i], false)
+	}
+}
+
+func (x *Exchange) write(h *message.Header, f *snapshot.HeaderField, replaces bool) {
+	value := f.Value
+	if f.Template != nil {
+		value = x.req.FieldValue(f.Template)
+	}
+	if replaces {
+		h.Del(f.Name)
+	}
+	if value != "" || f.Template == nil {
+		h.Add(text.Bytes(f.Name), text.Bytes(value))
 	}
 }

@@ -28,7 +28,7 @@ type appRoot string
 func newAppRoot(r *rule) stage { return when(r.Filters.AppRoot != "", appRoot(r.Filters.AppRoot)) }
 
 func (path appRoot) run(x *Exchange) Step {
-	if x.req.Path != "/" {
+	if cmp.Or(x.podPath, x.req.Path) != "/" {
 		return next
 	}
 	return x.redirectTo(http.StatusFound, x.req.Join(x.req.Scheme(), "://", x.req.Authority, string(path)))
@@ -37,7 +37,9 @@ func (path appRoot) run(x *Exchange) Step {
 // A redirect answers in place of a backend.
 type redirect struct{ *snapshot.Redirect }
 
-func newRedirect(r *rule) stage { return when(r.Filters.Redirect != nil, redirect{r.Filters.Redirect}) }
+func newRedirect(r *rule) stage {
+	return when(r.Filters.Redirect != nil, afterScript{redirect{r.Filters.Redirect}})
+}
 
 func (r redirect) run(x *Exchange) Step {
 	if r.URL != nil {
@@ -70,6 +72,6 @@ func (r redirect) run(x *Exchange) Step {
 func (x *Exchange) redirectTo(status int, location []byte) Step {
 	x.reply(cmp.Or(status, http.StatusFound))
 	x.Header.Add(text.Bytes("Location"), location)
-	edit(&x.Header, &x.rule.Filters.ResponseHeaders)
+	x.edit(&x.Header, &x.rule.Filters.ResponseHeaders)
 	return Reply
 }

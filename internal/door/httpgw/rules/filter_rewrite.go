@@ -13,7 +13,7 @@ import (
 type rewrite struct{ *snapshot.PathEdit }
 
 func newRewrite(b *backend) stage {
-	return when(b.rule.Filters.Rewrite != nil, rewrite{b.rule.Filters.Rewrite})
+	return when(b.rule.Filters.Rewrite != nil, afterScript{rewrite{b.rule.Filters.Rewrite}})
 }
 
 func (e rewrite) run(x *Exchange) Step {
@@ -23,7 +23,7 @@ func (e rewrite) run(x *Exchange) Step {
 	case e.Target == nil:
 		x.podPath = editPath(x, e.PathEdit)
 	default:
-		x.podPath, x.req.Head.Query = retarget(x, e.Target)
+		x.podPath, x.req.Head.Query = retarget(x, e.Target, x.req.Expand(e.Target, x.rule.Match.Regex))
 	}
 	if route.HasDots(&x.req.Buffer, x.podPath) { // by which a client could climb out of the new prefix
 		return x.refuse(ambiguousPath, nil)
@@ -34,14 +34,18 @@ func (e rewrite) run(x *Exchange) Step {
 // urlBytes may stand in a path or query as they are.
 var urlBytes = text.NewSet(text.Alphanumerics + "-._~!$&'()*+,;=:@/%")
 
-// retarget returns the path and query that a template gives.
-func retarget(x *Exchange, t snapshot.Template) (path string, query []byte) {
-	target := x.req.Expand(t, x.rule.Match.Regex)
+// retarget returns the path and query that a template has given.
+func retarget(x *Exchange, t snapshot.Template, target string) (path string, query []byte) {
 	if !strings.HasPrefix(target, "/") {
 		target = text.View(x.req.Join("/", target))
 	}
+	return splitTarget(x, t, target)
+}
+
+// splitTarget puts the request's query after the target's own.
+func splitTarget(x *Exchange, t snapshot.Template, target string) (path string, query []byte) {
 	path, own := text.Cut(target, '?')
-	switch old := strings.TrimPrefix(x.req.Query, "?"); {
+	switch old := strings.TrimPrefix(text.View(x.req.Head.Query), "?"); {
 	case len(path) == len(target):
 		return path, x.req.Head.Query
 	case t.EndsWith("?") || old == "":

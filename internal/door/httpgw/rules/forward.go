@@ -16,6 +16,9 @@ type forward struct {
 
 func newForward(b *backend) stage {
 	s := &forward{b, !isEmpty(&b.rule.Filters.RequestHeaders) || !isEmpty(&b.RequestHeaders)}
+	if b.rule.Filters.Script != nil {
+		return scriptedForward{s}
+	}
 	if len(b.rule.mirrors) > 0 {
 		return mirrored{s}
 	}
@@ -30,8 +33,8 @@ func (b *forward) run(x *Exchange) Step {
 		head.Host = text.Bytes(filters.Host)
 	}
 	if b.edits {
-		edit(&head.Header, &filters.RequestHeaders)
-		edit(&head.Header, &b.RequestHeaders)
+		x.edit(&head.Header, &filters.RequestHeaders)
+		x.edit(&head.Header, &b.RequestHeaders)
 	}
 	x.Member, x.Port, x.Protocol, x.DrainTimeout = x.choice.Member, b.Port, b.Protocol, b.DrainTimeout
 	if x.Timeouts, x.MaxBody = b.rule.Timeouts, filters.MaxBody; b.AppHeaders {

@@ -44,11 +44,11 @@ func (b namedPod) run(x *Exchange) Step {
 // evadesGuard reports whether an open per-pod route, by stripping its prefix,
 // would lead around the guard that the host has on a part of the same pool's paths.
 func (b namedPod) evadesGuard(x *Exchange, stripped string) bool {
-	if x.rule.Filters.Guard != nil {
-		return false
-	}
 	path, _ := route.Loosely(&x.req.Buffer, stripped)
 	other := x.site.paths.Match(&x.req, path)
-	return other != nil && (other.Filters.Guard != nil || other.Status != 0) && !other.match.HoldsForPath("/") &&
-		slices.ContainsFunc(other.backends, func(o *backend) bool { return o.pool == b.pool })
+	if other == nil || !slices.ContainsFunc(other.backends, func(o *backend) bool { return o.pool == b.pool }) {
+		return false
+	}
+	return x.rule.Filters.Guard == nil && (other.Filters.Guard != nil || other.Status != 0) && !other.match.HoldsForPath("/") ||
+		x.scriptsTake(other, cmp.Or(stripped, "/"))
 }

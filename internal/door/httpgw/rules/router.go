@@ -45,6 +45,7 @@ type rule struct {
 	marks    []responseStage
 	backends []*backend
 	mirrors  []*mirror
+	host     *hostScript
 	weight   uint64
 	// bodyFields are those that its backends read from a request's JSON body.
 	bodyFields []scan.Path
@@ -135,6 +136,7 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 	if g := spec.Filters.Guard; g != nil && g.External != nil && g.External.Rule != nil {
 		r.authRule = c.rule(g.External.Rule)
 	}
+	r.host = c.hostScriptOf(spec)
 	r.stages, r.marks = needed(ruleStages, r), needed(markStages, r)
 	for _, b := range r.backends {
 		b.stages, b.responseStages = needed(backendStages, b), needed(responseStages, b)

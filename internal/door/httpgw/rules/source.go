@@ -55,7 +55,7 @@ func partsOf(p *snapshot.Policy) iter.Seq[snapshot.Source] {
 func (x *Exchange) value(b *backend, s *source) string {
 	switch s.Kind {
 	case snapshot.Composed:
-		return x.req.Compose(b.Policy.Template)
+		return x.req.Compose(b.Policy.Template, b.rule.Match.Regex)
 	case snapshot.Joined:
 		return x.joinedValue(b, s.parts)
 	case snapshot.JWT:

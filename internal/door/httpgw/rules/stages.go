@@ -20,17 +20,21 @@ var (
 	ruleStages = []func(*rule) stage{
 		newHeaderFilter,
 		newDefaultHeaders,
+		newHostScript,
 		newClosedRule,
 		newTLSRedirect,
 		newCertificateCheck,
+		newVerifiedHostScript,
 		newAppRoot,
 		newPreflight,
+		newScript,
 		newRedirect,
 		newBodyLimit,
 		newAddressCheck,
 		newPasswordCheck,
 		newExternalCheck,
 		newGuardPassed,
+		newNotFound,
 		newFirstMessage,
 		newBuffer,
 		newBackendChoice,
@@ -49,6 +53,8 @@ var (
 		newLearner,
 		newSearch,
 		newSessionEnd,
+		newHiddenHeaders,
+		newReplacements,
 		newMarks,
 		newResponseEdits,
 		newIssue,
@@ -57,6 +63,7 @@ var (
 	markStages = []func(*rule) responseStage{
 		newHSTS,
 		newCORSMarks,
+		newScriptMarks,
 		newAuthCookies,
 	}
 )
