@@ -39,6 +39,7 @@ func TestASnippetThatCannotBeEnforcedClosesItsRoutes(t *testing.T) {
 		`add_header Limpet-Claim a;`:                         "only between Limpet and a pod",
 		`more_set_headers -t text/html "A: b";`:              `option "-t"`,
 		"proxy_cookie_path / /$arg_a;":                       "any client can choose",
+		"proxy_cookie_flags ~ secure partitioned;":           "a flag that Limpet does not know",
 		"deny 10.0.0.0/33;":                                  "not an address",
 		"return 101;":                                        "from 200 to 599",
 		strings.Repeat("#", 32<<10+1):                        "keep it within 32768",
@@ -127,6 +128,7 @@ func TestAVariablesValueStaysText(t *testing.T) {
 		"h/to/a%0D%0Ab%3Fc%23d": "302 https://other.test/a%0D%0Ab%3Fc%23d", "h/to.evil.test": "400", "h/to@evil.test": "400",
 		"h/tenant | X: a": "302 https://a.other.test/", "h/tenant | X: evil.test/": "400", "h/tenant | X: /evil.test/": "400",
 		"h/back | X: //evil.test": "302 http://h//evil.test", "h/back | X: https://evil.test": "400",
+		"https://h/to/a?b": "302 https://other.test/a", "https://h/file?a=b | X: c": "web /public/c?a=b", // these two by HTTP/2
 		"h/find | X: a&safe=0#": "302 http://h/search?q=a%26safe%3D0%23&safe=1",
 		"h/file | X: a b?c":     "web /public/a%20b%3Fc", "h/file | X: %41": "web /public/%2541", "h/file | X: ../admin": "400", `h/file | X: ..\admin`: "400",
 	})

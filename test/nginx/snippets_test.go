@@ -101,6 +101,10 @@ func TestSnippetKeys(t *testing.T) {
 			},
 			requests: []string{"200 /rooms/a/1", "200 /rooms/b/1", "200 /rooms/a/2", "200 /rooms/%62"},
 		},
+		"a header, or else a parameter": {
+			ingresses: []ingress{{notes: notes{"upstream-hash-by": "$org", "configuration-snippet": `set $org $http_x_org; if ($org = "") { set $org $arg_org; }`}}},
+			requests:  []string{"200 / | X-Org: 1", "200 /?org=2", "200 /?org=1", "200 /?org=1 | X-Org: 2"},
+		},
 		"a group of the path": {
 			ingresses: []ingress{{paths: []string{"/doc/([^/]+) ImplementationSpecific"}, notes: notes{"use-regex": "true", "upstream-hash-by": "$1"}}},
 			requests:  []string{"200 /doc/7/edit", "200 /doc/8/edit", "200 /doc/7/view", "200 /DOC/%37", "200 /doc/8?a=b"},
@@ -276,6 +280,16 @@ func TestReplacements(t *testing.T) {
 		"cookies, in a snippet": {
 			ingresses: route(`proxy_cookie_path ~*^/u/([^/]+) /user/$1; proxy_cookie_path / "/; Secure"; proxy_cookie_domain ~^(.+)\.local$ $1.test;`),
 			requests:  []string{"200 / | Pod-Header: Set-Cookie: a=1; Path=/ | Pod-Header: Set-Cookie: b=1; Path=/U/ali/x; Domain=a.LOCAL"},
+		},
+		"the flags of cookies": {
+			ingresses: []ingress{
+				{notes: notes{"server-snippet": "proxy_cookie_flags SID SameSite=None Secure; proxy_cookie_flags ~^js nohttponly nosamesite; proxy_cookie_flags ~ httponly;"}},
+				{name: "off", paths: []string{"/off"}, notes: notes{"configuration-snippet": "proxy_cookie_flags off;"}},
+			},
+			requests: []string{
+				"200 / | Pod-Header: Set-Cookie: sid=1 | Pod-Header: Set-Cookie: sid=1; SameSite=Lax; Secure; Path=/ | Pod-Header: Set-Cookie: sid2=secure",
+				"200 / | Pod-Header: Set-Cookie: JSON=1; httponly; Path=/; samesite=lax", "200 /off | Pod-Header: Set-Cookie: sid=1",
+			},
 		},
 		"redirects": {
 			ingresses: []ingress{

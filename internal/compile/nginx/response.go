@@ -3,6 +3,7 @@ package nginx
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -103,13 +104,56 @@ func (s *snippet) readReplacement(b *block, d *directive) *dialect.Problem {
 	return about(cmp.Or(badFrom, badTo, dialect.CheckHeaderValue(to)))
 }
 
+// cookieFlags are in the order in which nginx appends them.
+var cookieFlags = []string{"Secure", "HttpOnly", "SameSite=Strict", "SameSite=Lax", "SameSite=None"}
+
+func (s *snippet) readCookieFlags(b *block, d *directive) *dialect.Problem {
+	if len(d.args) == 1 && d.args[0] == "off" {
+		b.replace.CookieFlags = []snapshot.CookieFlags{} // not nil, so that it inherits none
+		return nil
+	}
+	expression, isRegex := strings.CutPrefix(d.args[0], "~")
+	if !isRegex {
+		expression = "^" + regexp.QuoteMeta(expression) + "$"
+	}
+	pattern, p := s.pattern(expression, true)
+	flags, words := snapshot.CookieFlags{Pattern: pattern}, slices.Clone(d.args[1:])
+	take := func(word string) bool {
+		n := len(words)
+		words = slices.DeleteFunc(words, func(w string) bool { return strings.EqualFold(w, word) })
+		return len(words) < n
+	}
+	for _, flag := range cookieFlags {
+		if take(flag) {
+			flags.Set = append(flags.Set, flag)
+		}
+		if name, _, _ := strings.Cut(flag, "="); take("no" + name) {
+			flags.Remove = append(flags.Remove, name)
+		}
+	}
+	if len(words) > 0 || !isRegex && strings.Contains(d.args[0], "$") {
+		return dialect.Bad("has a variable, or a flag that Limpet does not know", "write a cookie's name or ~, and then flags such as secure, nohttponly or samesite=lax")
+	}
+	b.replace.CookieFlags = append(b.replace.CookieFlags, flags)
+	return about(p)
+}
+
 // withReplacements returns both lists in one, or nil if they are empty.
 func withReplacements(first *snapshot.Replacements, then snapshot.Replacements) *snapshot.Replacements {
 	all := dialect.OrZero(first)
-	all.Redirect = slices.Concat(all.Redirect, then.Redirect)
-	all.CookiePath, all.CookieDomain = slices.Concat(all.CookiePath, then.CookiePath), slices.Concat(all.CookieDomain, then.CookieDomain)
-	if len(all.Redirect)+len(all.CookiePath)+len(all.CookieDomain) == 0 {
+	all.Redirect = joined(all.Redirect, then.Redirect)
+	all.CookiePath, all.CookieDomain = joined(all.CookiePath, then.CookiePath), joined(all.CookieDomain, then.CookieDomain)
+	all.CookieFlags = then.CookieFlags // no annotation has any
+	if len(all.Redirect)+len(all.CookiePath)+len(all.CookieDomain)+len(all.CookieFlags) == 0 {
 		return nil
 	}
 	return &all
+}
+
+// joined copies nothing for the many routes that have only the second list.
+func joined[T any](first, second []T) []T {
+	if len(first) == 0 {
+		return second
+	}
+	return slices.Concat(first, second)
 }

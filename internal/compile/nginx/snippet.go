@@ -192,7 +192,11 @@ func (all *snippets) apply(routes []*ir.Path, ingresses []*reader) (added []*ir.
 		if script.NotFound || script.Host != nil || len(script.Statements) > 0 || hasEdits(&script.Headers) {
 			f.Script = &script
 		}
-		f.Host, f.Replace = cmp.Or(own.host, f.Host), withReplacements(f.Replace, own.replace)
+		replace := own.replace
+		if replace.CookieFlags == nil {
+			replace.CookieFlags = server.replace.CookieFlags
+		}
+		f.Host, f.Replace = cmp.Or(own.host, f.Host), withReplacements(f.Replace, replace)
 		applyAccess(r, own, server)
 		r.Guarded = r.Guarded || script.Decides || f.Guard != nil
 	}

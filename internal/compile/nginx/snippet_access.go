@@ -90,9 +90,7 @@ func (l *addressLists) after(own *snapshot.Guard) *snapshot.Guard {
 	if l == nil || g.Allow != nil {
 		return own
 	}
-	if g.Deny = l.deny; own != nil && own.Deny != nil {
-		g.Deny = slices.Concat(own.Deny, l.deny)
-	}
+	g.Deny = joined(g.Deny, l.deny)
 	switch deniesRest := l.all != nil && !l.all.allows; {
 	case deniesRest && l.allow == nil:
 		g.Deny = everyone

@@ -102,6 +102,8 @@ func readerOf(name string) (directiveReader, bool) {
 		return directiveReader{inBlocks, 1, 1, (*snippet).readHideHeader}, true
 	case "default_type":
 		return directiveReader{inBlocks, 1, 1, (*snippet).readDefaultType}, true
+	case "proxy_cookie_flags":
+		return directiveReader{inBlocks, 1, 4, (*snippet).readCookieFlags}, true
 	case "proxy_redirect", "proxy_cookie_path", "proxy_cookie_domain":
 		return directiveReader{inBlocks, 1, 2, (*snippet).readReplacement}, true
 	}

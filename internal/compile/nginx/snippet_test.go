@@ -47,7 +47,7 @@ func FuzzSnippet(f *testing.F) {
 	for _, seed := range []string{
 		`set $a $1; if ($http_x ~* "^(?<b>.)") { more_set_headers -s 404 "A: $b" 'B-*'; return 301 /$a; } expires 1d;`,
 		`allow ::1; deny ::/0; rewrite ^/(.*) /a?b=$1? last; location ^~ /a { add_header A "b\n c" always; deny all; if ( $uri ) { break; } }`,
-		`proxy_set_header Host a; proxy_set_header A ${uri}b; proxy_hide_header B; proxy_cookie_path ~(a) $1; default_type a/b; more_clear_input_headers C;`,
+		`proxy_set_header Host a; proxy_set_header A ${uri}b; proxy_hide_header B; proxy_cookie_path ~(a) $1; proxy_cookie_flags ~ secure nosamesite; default_type a/b; more_clear_input_headers C;`,
 	} {
 		f.Add(seed, true)
 		f.Add(seed, false)

@@ -80,10 +80,18 @@ type Location struct {
 	Rule *Rule
 }
 
-// Replacements change the places that a pod's response names. Of each list, the first that matches applies.
+// Replacements change a pod's redirects and cookies. Of each list, the first that matches applies.
 type Replacements struct {
 	// Redirect is for Location and Refresh, and the others for the attributes of Set-Cookie.
 	Redirect, CookiePath, CookieDomain []Replacement
+	CookieFlags                        []CookieFlags
+}
+
+// CookieFlags change the attributes of the cookies whose name Pattern matches.
+type CookieFlags struct {
+	Pattern *Pattern
+	// Set has whole attributes, such as SameSite=Lax, and Remove has names.
+	Set, Remove []string
 }
 
 // A Replacement puts To in place of a whole value that Pattern matches, or else in place of

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"slices"
 	"strings"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
@@ -8,7 +9,7 @@ import (
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
-// replacements change the places that a pod's redirects and cookies name. Limpet's own cookie comes later.
+// replacements change a pod's redirects and cookies. Limpet's own cookie comes later.
 type replacements struct{ *snapshot.Replacements }
 
 func newReplacements(b *backend) responseStage {
@@ -29,7 +30,7 @@ func (s replacements) respond(x *Exchange, _ int, h *message.Header) {
 				url, _ := x.replace(s.Redirect, value[at:], strings.CutPrefix)
 				f.Value = x.req.Join(value[:at], url)
 			}
-		case f.Is("Set-Cookie") && len(s.CookiePath)+len(s.CookieDomain) > 0:
+		case f.Is("Set-Cookie") && len(s.CookiePath)+len(s.CookieDomain)+len(s.CookieFlags) > 0:
 			f.Value = text.Bytes(s.inCookie(x, value))
 		}
 	}
@@ -59,7 +60,35 @@ func (s replacements) inCookie(x *Exchange, line string) string {
 			attributes[i] = name + "=" + value
 		}
 	}
+	name, _ := text.Cut(attributes[0], '=')
+	for i := range s.CookieFlags {
+		if flags := &s.CookieFlags[i]; x.req.MatchesURL(*flags.Pattern, text.Trim(name)) {
+			attributes = append(attributes[:1], withFlags(attributes[1:], flags)...)
+			break
+		}
+	}
 	return strings.Join(attributes, ";")
+}
+
+func withFlags(attributes []string, flags *snapshot.CookieFlags) []string {
+	named := func(flag string) func(string) bool {
+		wanted, _ := text.Cut(flag, '=')
+		return func(attribute string) bool {
+			name, _ := text.Cut(attribute, '=')
+			return strings.EqualFold(text.Trim(name), wanted)
+		}
+	}
+	for _, name := range flags.Remove {
+		attributes = slices.DeleteFunc(attributes, named(name))
+	}
+	for _, flag := range flags.Set {
+		at := slices.IndexFunc(attributes, named(flag))
+		if attributes = slices.DeleteFunc(attributes, named(flag)); at < 0 {
+			at = len(attributes)
+		}
+		attributes = slices.Insert(attributes, at, " "+flag)
+	}
+	return attributes
 }
 
 // replace applies the first replacement that matches. cut returns what follows From in the value.
