@@ -111,14 +111,14 @@ func (r *rig) awaitSessions(n int) {
 type gatedStore struct {
 	writing chan struct{}
 	open    chan struct{}
+	over    <-chan struct{}
 }
 
 func newGatedStore(r *rig) *gatedStore {
-	s := &gatedStore{writing: make(chan struct{}, 16), open: make(chan struct{})}
+	s := &gatedStore{writing: make(chan struct{}, 16), open: make(chan struct{}), over: r.t.Context().Done()}
 	pool := affinity.NewPool("web", affinity.Options{Store: s})
 	pool.Update([]affinity.Pod{*r.pools["web"].Members()[0].Pod()})
 	r.pools["web"] = pool
-	r.t.Cleanup(func() { close(s.open) })
 	return s
 }
 
@@ -128,7 +128,10 @@ func (s *gatedStore) Get(context.Context, string, affinity.Key) (affinity.Pin, b
 
 func (s *gatedStore) Put(_ context.Context, _ string, writes []affinity.Write) (pins []affinity.Pin, _ error) {
 	s.writing <- struct{}{}
-	<-s.open
+	select {
+	case <-s.open:
+	case <-s.over: // or a failed test would never end
+	}
 	for _, w := range writes {
 		pins = append(pins, w.Pin)
 	}
