@@ -27,7 +27,7 @@ listen front
   timeout server 1h
 `, addr)
 	if host != "" {
-		config += "  mode http\n  http-request set-header Host " + host + "\n"
+		config += "  mode http\n  option abortonclose\n  http-request set-header Host " + host + "\n"
 	}
 	for i, replica := range replicas {
 		config += fmt.Sprintf("  server replica-%d %s source %s\n", i, replica, cluster.Nth(cluster.ClientRange, i+1))

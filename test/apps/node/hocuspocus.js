@@ -1,12 +1,10 @@
 const document = require('./document')
+const listen = require('./listen')
 
-exports.serve = (pod, ip, port) => new (require('@hocuspocus/server').Server)({
-  address: ip,
-  port,
-  quiet: true,
-  stopOnSignals: false,
+// Its own listen() takes every address, whichever it is given.
+exports.serve = (pod, ip, port) => listen(new (require('@hocuspocus/server').Server)({
   afterLoadDocument: async ({ document: doc }) => document.answerIn(doc, pod),
-}).listen()
+}).httpServer, ip, port)
 
 exports.open = (addr, name) => document.session((closed) => {
   const provider = new (require('@hocuspocus/provider').HocuspocusProvider)({
