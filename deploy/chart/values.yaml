@@ -30,6 +30,9 @@ proxyProtocol: []
 # public for a NodePort or LoadBalancer with the policy Local, and otherwise none.
 directClients: []
 
+# ingress-nginx's ConfigMap, as namespace/name. Its settings and guards then hold for every Ingress.
+nginxConfigMap: ""
+
 # Ports that limpet.dev/listen may open, such as [1000, 5004/udp, 30000-30010/udp]. Empty opens none.
 streamPorts: []
 # Ports besides 80 and 443 that Gateway listeners may open, such as [8000, 9000-9010].

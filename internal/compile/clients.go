@@ -5,6 +5,7 @@ import (
 
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/native"
+	"limpet.dev/limpet/internal/compile/nginx"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
@@ -27,14 +28,16 @@ func checkClientAddresses(r *dialect.Reporter, compiled *snapshot.Snapshot, o Cl
 	proxyFix := func(door string) string {
 		return "have the proxy send a PROXY header, and set --trusted-proxies and --proxy-protocol=" + door + " (Helm: trustedProxies, proxyProtocol)" + dialect.OrDirect
 	}
+	front := compiled.Site.Front
+	httpHidden := nginx.ClientsBehind(front, o.HTTP).Hidden()
 	var uses []snapshot.Use
-	if noDirect || o.HTTP.Hidden() {
+	if noDirect || httpHidden {
 		uses = compiled.Uses()
 	}
 	for _, u := range uses {
 		switch at := (dialect.Field{Object: u.Owner}); {
 		case u.Rule != nil:
-			if o.HTTP.Hidden() && needsClientAddress(&u.Target) {
+			if httpHidden && needsClientAddress(&u.Target) {
 				report(at, u.Pool, dialect.HiddenCause, dialect.TrustFix)
 			}
 		case !noDirect || u.Pod != nil || !u.Policy.Has(snapshot.ClientIP):
@@ -43,7 +46,7 @@ func checkClientAddresses(r *dialect.Reporter, compiled *snapshot.Snapshot, o Cl
 				at = dialect.AnnotationField(u.Owner, native.AnnotationListen)
 			}
 			report(at, u.Pool, dialect.HiddenCause, proxyFix("stream"))
-		case u.OnHTTPS && !o.ProxyPassthroughs:
+		case u.OnHTTPS && !o.ProxyPassthroughs && front.ProxyProtocol == nil:
 			report(at, u.Pool, dialect.HiddenCause, proxyFix("https"))
 		}
 	}

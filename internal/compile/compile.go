@@ -104,13 +104,14 @@ func Compile(set *objects.Set, opts Options) *Result {
 	ingress.Route(m)
 	gateways.Route(owners.Foreign)
 	gke.Apply(m)
-	nginx.Apply(m, nginx.Setup{Options: opts.Nginx, FromFiles: opts.FromFiles, HTTPSOff: opts.Gateway.HTTPS.Off, Clients: opts.Clients.HTTP})
+	front := nginx.Apply(m, nginx.Setup{Options: opts.Nginx, FromFiles: opts.FromFiles, HTTPSOff: opts.Gateway.HTTPS.Off, Clients: opts.Clients.HTTP})
 	native.Apply(m)
 	aliases.Route(m)
 	gateways.ApplyTLSPolicies()
 
 	compiled := resolve.Snapshot(m, owners, opts.DefaultCertificate)
 	gateways.ApplyClientCertificates()
+	compiled.Site.Front = front
 	checkClientAddresses(report, compiled, opts.Clients)
 	checkKeys(report, compiled)
 

@@ -30,7 +30,7 @@ func TestCompatibility(t *testing.T) {
 	for _, d := range []struct {
 		name string
 		rows []dialect.Support
-	}{{"ingress-nginx", byLevel(nginx.Table)}, {"GKE", gke.Annotations}, {"BackendConfig", gke.Fields}, {"Gateway API", gatewayapi.Table()}} {
+	}{{"ingress-nginx", byLevel(nginx.Table)}, {"ingress-nginx ConfigMap", byLevel(nginx.ConfigTable)}, {"GKE", gke.Annotations}, {"BackendConfig", gke.Fields}, {"Gateway API", gatewayapi.Table()}} {
 		for _, s := range d.rows {
 			name := s.Names[0]
 			if d.name != "Gateway API" {

@@ -121,7 +121,7 @@ func TestNginxBadValues(t *testing.T) {
 		{"upstream-hash-by", "$remote_adr", "the nearest is $remote_addr", "web /"},
 		{"proxy-body-size", "8mb", "not a size", "web /"},
 		{"proxy-buffering", "on", "no effect", "web /"},
-		{"limit-rps", "5", "serves without it", "web /"},
+		{"limit-rate", "5", "serves without it", "web /"},
 		{"auth-signin", "https://x", "no effect without", "web /"},
 		{"ingress.kubernetes.io/rewrite-target", "/", "use nginx.ingress.kubernetes.io/rewrite-target", "web /"},
 		{"backend-protocol", "FCGI", "not one of", "503"},

@@ -43,6 +43,9 @@ func (s *site) checkLevel(place, level string) {
 	case "no effect":
 		s.found(place, "no effect in Limpet")
 		equal(s.t, place, a.outcome(), "web /")
+	case "retired":
+		s.found(place, "no longer reads")
+		equal(s.t, place, a.outcome(), "web /")
 	case "not supported":
 		s.found(place, "serves without it")
 		equal(s.t, place, a.outcome(), "web /")

@@ -84,6 +84,9 @@ spec:
             {{- end }}
             {{- end }}
             - {{ printf "--direct-clients=%s" (include "limpet.directClients" .) | quote }}
+            {{- with .Values.nginxConfigMap }}
+            - {{ printf "--nginx-configmap=%s" . | quote }}
+            {{- end }}
             - --body-buffer-dir=/run/limpet/bodies
             - --stream-ports={{ regexReplaceAll "/(tcp|udp)" (join "," .Values.streamPorts) "" | default "none" }}
             {{- if .Values.dns.enabled }}

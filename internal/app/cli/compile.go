@@ -17,6 +17,7 @@ type compileFlags struct {
 	clients            clientFlags
 	streamPorts        []string
 	defaultCertificate string
+	nginxConfigMap     string
 	owners             string
 }
 
@@ -28,6 +29,7 @@ func (f *compileFlags) add(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.streamPorts, "stream-ports", nil, "ports and `ranges` that limpet.dev/listen and TLS, TCP or UDP listeners may open, or none (default: none, or any with -f)")
 	flags.BoolVar(&f.o.ExternalNames, "allow-external-name", false, "allow ExternalName Services as backends")
 	flags.BoolVar(&f.o.Nginx.AdoptCookies, "adopt-nginx-cookies", false, "let ingress-nginx's persistent cookies keep their pods during a migration; any client can then choose its pod")
+	flags.StringVar(&f.nginxConfigMap, "nginx-configmap", "", "ingress-nginx's ConfigMap, as `namespace/name`, whose settings and guards then hold for every Ingress")
 	flags.StringVar(&f.defaultCertificate, "default-certificate", "", "TLS Secret, as `namespace/name`, for names without their own (default: self-signed)")
 }
 
@@ -56,6 +58,13 @@ func (f *compileFlags) options() (o compile.Options, err error) {
 			return o, err
 		}
 		o.DefaultCertificate = objects.Secret.Ref(namespace, name)
+	}
+	if f.nginxConfigMap != "" {
+		namespace, name, err := splitName("--nginx-configmap", f.nginxConfigMap)
+		if err != nil {
+			return o, err
+		}
+		o.Nginx.ConfigMap = objects.ConfigMap.Ref(namespace, name)
 	}
 	return o, nil
 }

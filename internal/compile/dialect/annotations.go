@@ -36,18 +36,23 @@ func (n Annotations) Field(name string) Field { return AnnotationField(n.Object,
 
 // Parse parses one annotation. A bad value is reported, and counts as absent.
 func Parse[T any](r *Reporter, n Annotations, name string, parse func(string) (T, *Problem)) (value T, ok bool) {
+	return ParseAt(r, n, name, n.Field, parse)
+}
+
+// ParseAt is [Parse] for a value that has another place in its object.
+func ParseAt[T any](r *Reporter, n Annotations, name string, field func(string) Field, parse func(string) (T, *Problem)) (value T, ok bool) {
 	text, ok := n.Values[name]
 	if !ok {
 		return value, false
 	}
 	if len(text) > maxAnnotation {
-		r.Fail(CodeBadValue, n.Field(name), fmt.Sprintf("the value has %d bytes", len(text)),
+		r.Fail(CodeBadValue, field(name), fmt.Sprintf("the value has %d bytes", len(text)),
 			fmt.Sprintf("keep it within %d", maxAnnotation))
 		return value, false
 	}
 	parsed, p := parse(strings.TrimSpace(text))
 	if p != nil {
-		r.BadValue(n.Field(name), p)
+		r.BadValue(field(name), p)
 		return value, false
 	}
 	return parsed, true

@@ -67,8 +67,11 @@ func (m *Model) Paths() (all []*Path) {
 // IsExact reports whether the path was written as Exact.
 func (r *Path) IsExact() bool { return r.PathType == networkingv1.PathTypeExact }
 
+// ACMEPath starts the paths of ACME's challenges.
+const ACMEPath = "/.well-known/acme-challenge"
+
 // IsACME reports whether the path is for ACME's challenges, which are spared TLS redirects and auth, as in ingress-nginx.
-func (r *Path) IsACME() bool { return strings.HasPrefix(r.Path, "/.well-known/acme-challenge") }
+func (r *Path) IsACME() bool { return strings.HasPrefix(r.Path, ACMEPath) }
 
 // TLSHosts returns an entry's hosts as written. One that lists none is for those of the rules.
 func (in *Ingress) TLSHosts(spec networkingv1.IngressTLS) (hosts []string) {

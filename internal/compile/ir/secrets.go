@@ -35,6 +35,12 @@ func (all *Secrets) Get(namespace, name string) (*corev1.Secret, bool) {
 	return objects.Secret.Get(all.report.Set, namespace, name)
 }
 
+// ConfigMap returns one, which is then in use.
+func (all *Secrets) ConfigMap(ref finding.Ref) (*corev1.ConfigMap, bool) {
+	all.used[ref] = true
+	return objects.ConfigMap.Get(all.report.Set, ref.Namespace, ref.Name)
+}
+
 // Finish returns those in use, whether they exist or not, and drops the others from the cache.
 func (all *Secrets) Finish() []finding.Ref {
 	maps.DeleteFunc(all.parsed, func(ref finding.Ref, _ parsedSecret) bool { return !all.used[ref] })
@@ -104,7 +110,7 @@ func (all *Secrets) CABundle(ref finding.Ref) (*snapshot.CABundle, *dialect.Prob
 	create := "secret generic"
 	if ref.Kind == string(objects.ConfigMap) {
 		create = "configmap"
-		if m, ok := objects.ConfigMap.Get(all.report.Set, ref.Namespace, ref.Name); ok {
+		if m, ok := objects.ConfigMap.Get(all.report.Set, ref.Namespace, ref.Name); ok && m.Data[objects.CAKey] != "" {
 			object, text = m, func() []byte { return []byte(m.Data[objects.CAKey]) }
 		}
 	} else if s, ok := objects.Secret.Get(all.report.Set, ref.Namespace, ref.Name); ok {

@@ -21,6 +21,7 @@ import (
 var authSupport = dialect.Table{
 	{Names: []string{"auth-url"}, Level: dialect.Different, Note: "Never reaches link-local addresses nor, in a cluster, loopback. Services are reached at their pods. The certificate is [verified](pod-tls.md#auth-services)."},
 	{Names: []string{"auth-method", "auth-signin", "auth-signin-redirect-param", "auth-response-headers", "auth-request-redirect", "auth-always-set-cookie"}, Level: dialect.Supported},
+	{Names: []string{"enable-global-auth"}, Level: dialect.Different, Note: "`true` answers 503 without `--nginx-configmap`."},
 	{Names: []string{"auth-cache-key", "auth-cache-duration"}, Level: dialect.Unneeded, Note: "Each request is checked."},
 	{Names: []string{"auth-keepalive", "auth-keepalive-requests", "auth-keepalive-share-vars", "auth-keepalive-timeout"}, Level: dialect.Unneeded, Note: "Connections to the auth service are always kept alive."},
 }

@@ -49,13 +49,22 @@ func (x *reader) guard() {
 		Allow:    guardValue(x, "allowlist-source-range", guardValue(x, "whitelist-source-range", nil, parseRanges), parseRanges),
 		Deny:     guardValue(x, "denylist-source-range", nil, parseRanges),
 		Basic:    x.basicAuth(),
-		External: x.externalAuth(),
+		External: cmp.Or(x.externalAuth(), x.globalAuth()),
 		AnyOne:   setting(x, "satisfy", false, dialect.OneOf(map[string]bool{"all": false, "any": true})),
 	}
 	x.checkRanges(&g)
+	if g.Allow == nil {
+		g.Allow = x.config.allow
+	}
+	if g.Deny == nil {
+		g.Deny = x.config.deny
+	}
+	if x.config.block != nil {
+		g.Deny = slices.Concat(g.Deny, x.config.block)
+	}
 	for _, r := range x.routes {
 		own := g
-		if r.IsACME() {
+		if isAmong(r, x.config.noAuth) {
 			own.Basic, own.External = nil, nil
 		}
 		if own.Allow != nil || own.Deny != nil || own.Basic != nil || own.External != nil {
@@ -75,6 +84,8 @@ func (x *reader) checkRanges(g *snapshot.Guard) {
 		name = "allowlist-source-range"
 	case g.Allow != nil:
 		name = "whitelist-source-range"
+	case !x.given(name):
+		name = "block-cidrs"
 	}
 	closed := slices.IndexFunc(g.Allow, func(p netip.Prefix) bool { return !clients.MayKnow(p) })
 	switch {

@@ -12,6 +12,7 @@ import (
 
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
@@ -27,6 +28,8 @@ type Options struct {
 	// AdoptCookies lets cookies of the persistent mode keep their pods. They hold
 	// no secret, so any client can then choose its pod.
 	AdoptCookies bool
+	// ConfigMap, if named, is the controller's. It puts every Ingress under that controller's rules.
+	ConfigMap finding.Ref
 }
 
 // A Setup is all that the annotations' meaning depends on.
@@ -42,6 +45,7 @@ type pass struct {
 	Setup
 	userFiles map[userSource]*userFile
 	snippets  *snippets
+	config    config
 }
 
 // A reader reads one Ingress's ingress-nginx annotations.
@@ -65,13 +69,15 @@ type reader struct {
 }
 
 // Apply edits the paths of each Ingress. A canary's become backends of those that they shadow.
-func Apply(m *ir.Model, setup Setup) {
+// It returns the proxies that the ConfigMap trusts.
+func Apply(m *ir.Model, setup Setup) snapshot.Front {
 	checkServices(m)
 	shared := &pass{Model: m, Setup: setup, userFiles: map[userSource]*userFile{}}
+	shared.readConfig()
 	var primaries, canaries []*reader
 	for _, in := range m.Ingresses { // one without a path can still guard its hosts
 		x := &reader{pass: shared, ingress: in, Annotations: in.Annotations, class: objects.ClassOf(in.Ingress), hosts: in.Hosts, routes: in.Paths}
-		x.forNginx = x.class == className
+		x.forNginx, x.closed = x.class == className || setup.ConfigMap.Name != "", shared.config.closed
 		for key := range x.Values {
 			x.forNginx = x.forNginx || strings.HasPrefix(key, Prefix)
 		}
@@ -96,6 +102,8 @@ func Apply(m *ir.Model, setup Setup) {
 			x.replacements()
 			x.cors()
 			x.guard()
+			x.limit()
+			x.retries()
 		}
 	}
 	shareAffinity(primaries)
@@ -119,6 +127,7 @@ func Apply(m *ir.Model, setup Setup) {
 	for _, r := range append(routes, roots...) {
 		r.Ingress.Paths = append(r.Ingress.Paths, r)
 	}
+	return shared.config.front
 }
 
 func checkServices(m *ir.Model) {
@@ -154,12 +163,16 @@ func closePaths(routes []*ir.Path, ingresses []*reader) {
 // close makes the routes answer 503 because of an annotation, given by its whole key.
 func (x *reader) close(key, cause, fix string) { x.closeFor(key, dialect.Bad(cause, fix)) }
 
-func (x *reader) closeFor(key string, p *dialect.Problem) {
+func (x *reader) closeFor(key string, p *dialect.Problem) { x.closeAt(x.Field(key), key, p) }
+
+func (x *reader) closeAt(at dialect.Field, key string, p *dialect.Problem) {
 	what := "the Ingress's routes answer 503: "
 	if x.closesHost {
 		what = "the Ingress's hosts answer 503: "
+	} else if x.readsConfig() {
+		what, key = "every Ingress answers 503: ", at.Path
 	}
-	x.FailWith(dialect.CodeGuardClosed, x.Field(key), &dialect.Problem{Cause: what + p.Cause, Fix: p.Fix, Facts: p.Facts})
+	x.FailWith(dialect.CodeGuardClosed, at, &dialect.Problem{Cause: what + p.Cause, Fix: p.Fix, Facts: p.Facts})
 	x.closed = cmp.Or(x.closed, fmt.Sprintf("%s has %.320s: %s", x.Object, key, p.Cause))
 }
 
@@ -171,26 +184,32 @@ func (x *reader) at(name string) dialect.Field { return x.Field(Prefix + name) }
 
 // setting parses an annotation. A bad value is reported, and gives the default.
 func setting[T any](x *reader, name string, otherwise T, parse func(string) (T, *dialect.Problem)) T {
-	if value, ok := dialect.Parse(x.Reporter, x.Annotations, Prefix+name, parse); ok {
+	if value, ok := dialect.ParseAt(x.Reporter, x.Annotations, Prefix+name, x.Field, parse); ok {
 		return value
 	}
 	return otherwise
 }
 
 func (x *reader) enabled(name string, otherwise bool) bool {
-	return setting(x, name, otherwise, func(text string) (bool, *dialect.Problem) {
-		if on, err := strconv.ParseBool(text); err == nil {
-			return on, nil
-		}
-		return dialect.ParseSwitch(text)
-	})
+	return setting(x, name, otherwise, parseBool)
+}
+
+func parseBool(text string) (bool, *dialect.Problem) {
+	if on, err := strconv.ParseBool(text); err == nil {
+		return on, nil
+	}
+	return dialect.ParseSwitch(text)
 }
 
 // unused reports annotations that do nothing without another.
 func (x *reader) unused(without string, names ...string) {
+	lacking := Prefix + without
+	if x.readsConfig() {
+		lacking = x.at(without).Path
+	}
 	for _, name := range names {
 		if x.given(name) {
-			x.Warn(dialect.CodeUnusedAnnotation, x.at(name), "this has no effect without "+Prefix+without, "add that, or remove this")
+			x.Warn(dialect.CodeUnusedAnnotation, x.at(name), "this has no effect without "+lacking, "add that, or remove this")
 		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -20,19 +19,31 @@ var proxySupport = dialect.Table{
 	{Names: []string{"proxy-request-buffering"}, Level: dialect.Different, Note: "Buffers only bodies of unknown length, to HTTP/1 pods. The others have their length, and are streamed."},
 	{Names: []string{"backend-protocol"}, Level: dialect.Different, Note: "`HTTP`, `HTTPS`, `GRPC` and `GRPCS`. `AUTO_HTTP` is `HTTP`; `FCGI` answers 503."},
 	{Names: []string{"client-body-buffer-size", "proxy-buffering", "proxy-buffer-size", "proxy-buffers-number", "proxy-busy-buffers-size", "proxy-max-temp-file-size"}, Level: dialect.Unneeded, Note: "Responses are streamed, and Limpet sizes its own buffers."},
-	{Names: []string{"proxy-next-upstream", "proxy-next-upstream-timeout", "proxy-next-upstream-tries"}, Level: dialect.Unneeded, Note: "Failed dials follow `limpet.dev/on-failure`."},
 	{Names: []string{"proxy-http-version", "connection-proxy-header"}, Level: dialect.Unneeded, Note: "Limpet keeps its own connections to pods."},
 	{Names: []string{"service-upstream"}, Level: dialect.Unneeded, Note: "Traffic always goes straight to pods."},
 }
 
-func (x *reader) proxy() {
-	timeouts := snapshot.Timeouts{
-		Connect: setting(x, "proxy-connect-timeout", 5*time.Second, dialect.ParseTimeout),
-		Read:    setting(x, "proxy-read-timeout", time.Minute, dialect.ParseTimeout),
-		Send:    setting(x, "proxy-send-timeout", time.Minute, dialect.ParseTimeout),
+// proxySettings are those that the ConfigMap has defaults for.
+type proxySettings struct {
+	timeouts snapshot.Timeouts
+	maxBody  int64
+	buffer   bool
+}
+
+func (x *reader) proxySettings(otherwise proxySettings) proxySettings {
+	return proxySettings{
+		timeouts: snapshot.Timeouts{
+			Connect: setting(x, "proxy-connect-timeout", otherwise.timeouts.Connect, dialect.ParseTimeout),
+			Read:    setting(x, "proxy-read-timeout", otherwise.timeouts.Read, dialect.ParseTimeout),
+			Send:    setting(x, "proxy-send-timeout", otherwise.timeouts.Send, dialect.ParseTimeout),
+		},
+		maxBody: setting(x, "proxy-body-size", otherwise.maxBody, parseBodySize),
+		buffer:  setting(x, "proxy-request-buffering", otherwise.buffer, dialect.OneOf(map[string]bool{"on": true, "off": false})),
 	}
-	maxBody := setting(x, "proxy-body-size", 1<<20, parseBodySize)
-	buffer := setting(x, "proxy-request-buffering", true, dialect.OneOf(map[string]bool{"on": true, "off": false}))
+}
+
+func (x *reader) proxy() {
+	s := x.proxySettings(x.config.proxy)
 	host := setting(x, "upstream-vhost", "", parseVirtualHost)
 	passthrough := x.enabled("ssl-passthrough", false)
 	protocol, named := dialect.Parse(x.Reporter, x.Annotations, Prefix+"backend-protocol", parseBackendProtocol)
@@ -40,21 +51,23 @@ func (x *reader) proxy() {
 		x.closed = cmp.Or(x.closed, x.Object.String()+" asks for FastCGI")
 	}
 	for _, r := range x.routes {
-		timeouts.Total = r.Rule.Timeouts.Total
-		r.Rule.Timeouts, r.Rule.Filters.MaxBody, r.Rule.Filters.Host, r.Passthrough = timeouts, maxBody, host, passthrough
+		s.timeouts.Total = r.Rule.Timeouts.Total
+		r.Rule.Timeouts, r.Rule.Filters.MaxBody, r.Rule.Filters.Host, r.Passthrough = s.timeouts, s.maxBody, host, passthrough
 		if named {
 			r.Rule.Backends[0].Protocol = protocol
 		}
 		// HTTP/2 needs no length, and a gRPC stream would never end.
 		toPods := r.Rule.Backends[0].Protocol
-		r.Rule.Filters.BufferBody = buffer && toPods != snapshot.H2C && toPods != snapshot.H2TLS
+		r.Rule.Filters.BufferBody = s.buffer && toPods != snapshot.H2C && toPods != snapshot.H2TLS
 	}
 }
 
 func (x *reader) defaultHeaders() {
 	for _, r := range x.routes {
 		f := &r.Rule.Filters
-		f.RequestID, f.SchemeHeaders, f.HSTS = true, true, "max-age=31536000; includeSubDomains"
+		f.RequestID, f.SchemeHeaders, f.HSTS = x.config.requestID, true, x.config.hsts
+		f.PlainHeaderNames, f.OneForwardedFor = !x.config.underscores, !x.config.allHops
+		f.ResponseHeaders.Remove = append(f.ResponseHeaders.Remove, x.config.hidden...)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 )
 
 // Table is every annotation of ingress-nginx 1.15, without its prefix.
-var Table = slices.Concat(affinitySupport, canarySupport, redirectSupport, pathSupport, aliasSupport, proxySupport, podTLSSupport, guardSupport, clientAuthSupport, corsSupport, authSupport, responseSupport, snippetSupport, otherSupport)
+var Table = slices.Concat(affinitySupport, canarySupport, redirectSupport, pathSupport, aliasSupport, proxySupport, podTLSSupport, guardSupport, clientAuthSupport, limitSupport, retrySupport, corsSupport, authSupport, responseSupport, snippetSupport, otherSupport)
 
 var (
 	supportOf = Table.ByName()
@@ -20,15 +20,18 @@ var (
 // otherSupport has the annotations that no file has a part in.
 var otherSupport = dialect.Table{
 	{Names: []string{"enable-access-log", "enable-rewrite-log"}, Level: dialect.Unneeded, Note: "See `--access-log`."},
-	{Names: []string{"http2-push-preload", "ssl-prefer-server-ciphers", "disable-proxy-intercept-errors", "modsecurity-transaction-id", "limit-allowlist", "limit-whitelist"}, Level: dialect.Unneeded},
+	{Names: []string{"http2-push-preload", "ssl-prefer-server-ciphers", "disable-proxy-intercept-errors", "modsecurity-transaction-id"}, Level: dialect.Unneeded},
+	{Names: []string{
+		"session-cookie-hash", "send-timeout", "body-size", "enable-websocket", "add-base-url", "base-url-scheme", "upstream-max-fails", "upstream-fail-timeout", "enable-influxdb", "enable-opentracing",
+	}, Level: dialect.Retired},
+	{Names: []string{"secure-backends", "grpc-backend"}, Level: dialect.Retired, Note: "Use `backend-protocol`."},
 	{Names: []string{"from-to-www-redirect"}, Level: dialect.Unsupported, Note: "Add a rule for the other host."},
 	{Names: []string{"default-backend", "custom-http-errors"}, Level: dialect.Unsupported, Note: "Errors reach the client as they are."},
 	{Names: []string{"custom-headers"}, Level: dialect.Unsupported, Note: "An HTTPRoute can edit headers."},
-	{Names: []string{"limit-rps", "limit-rpm", "limit-connections", "limit-burst-multiplier", "limit-rate", "limit-rate-after"}, Level: dialect.Unsupported, Note: "Limit rates in front of Limpet or in the application."},
 	{Names: []string{"ssl-ciphers", "proxy-ssl-ciphers", "mirror-target", "mirror-host", "mirror-request-body", "fastcgi-index", "fastcgi-params-configmap"}, Level: dialect.Unsupported},
 	{Names: []string{"enable-opentelemetry", "opentelemetry-operation-name", "opentelemetry-trust-incoming-span"}, Level: dialect.Unsupported, Note: "Trace headers pass unchanged."},
 	{Names: []string{"auth-snippet", "stream-snippet", "auth-proxy-set-headers"}, Level: dialect.Closes},
-	{Names: []string{"enable-modsecurity", "enable-owasp-core-rules", "modsecurity-snippet", "enable-global-auth"}, Level: dialect.Closes, Note: "Not if it is `false`."},
+	{Names: []string{"enable-modsecurity", "enable-owasp-core-rules", "modsecurity-snippet"}, Level: dialect.Closes, Note: "Not if it is `false`."},
 }
 
 // DecidesReach reports whether an annotation, without its prefix, has a say in which requests an Ingress gets or guards.

@@ -8,8 +8,13 @@ import (
 
 // The rows are spread over the files, and a second one for a name would hide the first.
 func TestEachAnnotationHasOneRow(t *testing.T) {
+	checkRows(t, Table)
+	checkRows(t, ConfigTable)
+}
+
+func checkRows(t *testing.T, table dialect.Table) {
 	seen := map[string]bool{}
-	for _, row := range Table {
+	for _, row := range table {
 		for _, name := range row.Names {
 			if seen[name] {
 				t.Errorf("%s has two rows", name)

@@ -36,14 +36,14 @@ func securedHosts(ingresses []*reader) map[ir.HostKey]bool {
 // redirectToTLS sends plain HTTP to HTTPS on the hosts that have a certificate,
 // unless the Ingress says otherwise.
 func (x *reader) redirectToTLS(secured map[ir.HostKey]bool) {
-	always, ifSecured := x.enabled("force-ssl-redirect", false), x.enabled("ssl-redirect", true)
+	always, ifSecured := x.enabled("force-ssl-redirect", x.config.forceRedirect), x.enabled("ssl-redirect", x.config.redirect)
 	// GKE serves both schemes, and an Ingress that still has its class was written for that.
 	servesBoth := x.class == "gce" || x.class == "gce-internal" || strings.EqualFold(strings.TrimSpace(x.Values[gke.AllowHTTP]), "true")
 	for _, r := range x.routes {
 		f := &r.Rule.Filters
 		hasTLS := secured[r.HostKey()] || r.Host != "" && secured[ir.KeyOf(r.Ingress.Namespace, dialect.WildcardOver(r.Host))]
 		switch {
-		case r.IsACME():
+		case isAmong(r, x.config.noRedirect):
 		case always, x.forNginx && ifSecured && hasTLS:
 			f.RequireTLS = true
 		case !x.forNginx:

@@ -124,7 +124,7 @@ type greeting struct {
 func (d *Door) greet(l *listener, g *greeting) error {
 	raw := g.conn.Conn
 	g.info.Peer, g.info.Local = clientaddr.AddrOf(raw.RemoteAddr()), clientaddr.AddrOf(raw.LocalAddr())
-	if l.proxied && d.opts.Trusted.Contains(g.info.Peer.Addr()) {
+	if peer := g.info.Peer.Addr(); l.proxied && d.opts.Trusted.Contains(peer) || l.site.router.Load().ExpectsProxyHeader(peer) {
 		header, err := clientaddr.ReadProxy(raw)
 		if err != nil {
 			return d.badGreeting(reasonProxyHeader, g, err)

@@ -19,6 +19,7 @@ const (
 	udpMemory    = 4
 	dnsMemory    = 3
 	apiMemory    = 3
+	rateMemory   = 1
 )
 
 // Thirty-seconds of the descriptors. The rest is for listeners, pipes, files, the
@@ -34,6 +35,7 @@ const (
 // What one of each is taken to hold, in bytes.
 const (
 	HTTPConnection = 16 << 10
+	RateClient     = 256
 	streamEach     = 4 << 10
 	dnsEach        = 8 << 10 // a goroutine
 	apiEach        = 24 << 10
@@ -51,6 +53,8 @@ type Budget struct {
 	// requests hold, but for the HTTPBuffers bytes through which they read and write.
 	HTTPMemory  int64
 	HTTPBuffers int
+	// RateClients is how many addresses all rate limits remember.
+	RateClients int
 	// Each of these has a second descriptor, for its pod.
 	HTTPConnections, StreamConnections int
 	Flows                              int
@@ -75,6 +79,7 @@ func Divide(memory int64, descriptors int) Budget {
 		HTTPBuffers:       within(bytes(bufferMemory), 1<<20, 256<<20),
 		HTTPConnections:   within(min(bytes(httpMemory)/HTTPConnection, files(httpDescriptors)/2), 64, 1<<20),
 		StreamConnections: within(min(bytes(tcpMemory)/streamEach, files(tcpDescriptors)/2), 16, 32768),
+		RateClients:       within(bytes(rateMemory)/RateClient, 1024, 1<<20),
 		// A flow takes an ephemeral port, of which Linux has 28,232.
 		Flows: within(min(bytes(udpMemory)/streamEach, files(udpDescriptors)), 16, 16384),
 	}

@@ -16,9 +16,9 @@ func TestTheSharesAddUp(t *testing.T) {
 				t.Fatalf("%d descriptors are given out, leaving less than a sixteenth: %+v", files, b)
 			}
 			bytes := b.Pins + b.HTTPMemory + int64(b.HTTPBuffers) + int64(b.StreamConnections+b.Flows)*streamEach +
-				int64(b.DNSConnections+b.DNSForwarded+b.DNSWaiting)*dnsEach + int64(api)*apiEach
-			if bytes > memory*85/100 || int64(b.HTTPConnections)*HTTPConnection > b.HTTPMemory {
-				t.Fatalf("%d bytes are given out, leaving less than 15%%: %+v", bytes, b)
+				int64(b.DNSConnections+b.DNSForwarded+b.DNSWaiting)*dnsEach + int64(api)*apiEach + int64(b.RateClients)*RateClient
+			if bytes > memory*86/100 || int64(b.HTTPConnections)*HTTPConnection > b.HTTPMemory {
+				t.Fatalf("%d bytes are given out, leaving less than 14%%: %+v", bytes, b)
 			}
 		}
 	}
@@ -29,7 +29,7 @@ func TestWithoutLimitsOnlyTheCeilingsHold(t *testing.T) {
 	want := Budget{
 		Memory: Unlimited, Descriptors: math.MaxInt32, HTTPMemory: got.HTTPMemory, HTTPBuffers: 256 << 20, HTTPConnections: 1 << 20,
 		StreamConnections: 32768, Flows: 16384, DNSConnections: 1024, DNSForwarded: 512, DNSWaiting: 2048,
-		AdminConnections: 1088, ControlConnections: 64,
+		AdminConnections: 1088, ControlConnections: 64, RateClients: 1 << 20,
 	}
 	if got != want || got.HTTPMemory < 1<<60 {
 		t.Errorf("got %+v\nwant %+v", got, want)

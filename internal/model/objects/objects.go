@@ -58,8 +58,7 @@ const (
 // only label of a Service that a cluster source keeps.
 const LabelServiceProxyName = "service.kubernetes.io/service-proxy-name"
 
-// CAKey is where a Secret or ConfigMap has the certificates of CAs. It is the only key
-// of a ConfigMap that a source keeps.
+// CAKey is where a Secret or ConfigMap has the certificates of CAs.
 const CAKey = "ca.crt"
 
 // Ref names an object of this kind.

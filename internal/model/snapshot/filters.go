@@ -41,6 +41,7 @@ type Filters struct {
 	CORS    *CORS
 	Guard   *Guard
 	Mirrors []Mirror
+	Limit   *Limit
 	// ClientAuth, if set, has the client asked for a certificate.
 	ClientAuth *ClientAuth
 }

@@ -25,6 +25,15 @@ type Site struct {
 	// ServerNames are the hostnames of Gateways' HTTPS listeners, whose wildcards have any depth.
 	// A request for one of them is misdirected on a connection that was made for another.
 	ServerNames []string
+	Front       Front
+}
+
+// A Front is the proxies before a site's sockets, besides those that flags name.
+type Front struct {
+	// Trusted may name the client in forwarded headers.
+	Trusted []netip.Prefix
+	// ProxyProtocol are the peers that begin with a PROXY header. One that names port 443 says that the client used TLS.
+	ProxyProtocol []netip.Prefix
 }
 
 // A Certificate serves the SNI names that match Host, as a [Host]'s name does.

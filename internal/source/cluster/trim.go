@@ -38,7 +38,7 @@ func trim(object objects.Object) {
 	case *corev1.Secret:
 		*o = corev1.Secret{ObjectMeta: identity(o), Type: o.Type, Data: o.Data}
 	case *corev1.ConfigMap:
-		*o = corev1.ConfigMap{ObjectMeta: identity(o), Data: keep(o.Data, func(key string) bool { return key == objects.CAKey || key == ownersKey })}
+		*o = corev1.ConfigMap{ObjectMeta: identity(o), Data: o.Data}
 	case *corev1.Node:
 		*o = corev1.Node{ObjectMeta: identity(o), Spec: corev1.NodeSpec{Unschedulable: o.Spec.Unschedulable}}
 	case *corev1.Namespace:

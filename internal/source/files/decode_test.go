@@ -69,7 +69,7 @@ func TestEveryFormGivesTheSameObject(t *testing.T) {
 	}
 	compact, _ := yaml.YAMLToJSON([]byte(webService))
 	indented, _ := json.MarshalIndent(json.RawMessage(compact), "", "\t")
-	const other = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "x"}}`
+	const other = `{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "x"}}`
 	for name, text := range map[string]string{
 		"plain":            webService,
 		"CRLF":             strings.ReplaceAll(webService, "\n", "\r\n"),

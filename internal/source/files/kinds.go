@@ -139,13 +139,28 @@ func bound[T any](d *decoder, n *yaml.Node) *T {
 	return v
 }
 
-// readConfigMap skips those without a CA: a fault in an application's own settings must break no file.
+// readConfigMap checks only those with a CA: a fault in an application's own settings must break no file.
+// Of another, a value that is not text is kept as a word that no setting accepts.
 func readConfigMap(d *decoder, n *yaml.Node) []objects.Object {
-	if member(member(n, "data"), objects.CAKey) == nil {
+	data := member(n, "data")
+	if member(data, objects.CAKey) != nil {
+		m := bound[corev1.ConfigMap](d, n)
+		m.BinaryData = nil
+		return []objects.Object{m}
+	}
+	m := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: d.object.Name}, Data: map[string]string{}}
+	if data == nil || isNull(data) {
+		return []objects.Object{m}
+	} else if data.Kind != yaml.MappingNode {
 		return nil
 	}
-	m := bound[corev1.ConfigMap](d, n)
-	m.Data, m.BinaryData = map[string]string{objects.CAKey: m.Data[objects.CAKey]}, nil
+	for key, value := range pairs(data) {
+		if value.Kind != yaml.ScalarNode {
+			m.Data[key.Value] = describe(value)
+		} else if !isNull(value) {
+			m.Data[key.Value] = value.Value
+		}
+	}
 	return []objects.Object{m}
 }
 

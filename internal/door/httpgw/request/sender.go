@@ -15,6 +15,8 @@ import (
 type Clients struct {
 	clientaddr.Clients
 	Doubts *clientaddr.Reporter
+	// SecureByPort takes a PROXY header that names port 443 for a sign that the proxy has ended TLS.
+	SecureByPort bool
 }
 
 // A Sender is what a request shows of where it came from.
@@ -43,6 +45,7 @@ var claimInitials = text.NewSet("XxFfPpSs")
 func (r *Request) identify() {
 	conn := r.Head.Conn
 	r.Client, r.Secure, r.named = conn.Peer.Addr().Unmap().WithZone(""), conn.TLS, conn.Named
+	r.Secure = r.Secure || conn.Named && r.clients.SecureByPort && conn.Local.Port() == 443
 	r.Trusted = r.clients.Trusted.Contains(r.Client)
 	r.Head.Header.DelFunc(func(f *message.Field) bool {
 		if len(f.Name) == 0 || !claimInitials[f.Name[0]] {

@@ -13,6 +13,7 @@ import (
 // count bytes; err is what cut the exchange short, if anything did.
 func (x *Exchange) End(status int, received, sent int64, err error) {
 	x.release()
+	uncount(&x.counted)
 	x.finish()
 	if x.router != nil {
 		if status == 0 {

@@ -11,6 +11,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/request"
 	"limpet.dev/limpet/internal/door/httpgw/scan"
 	"limpet.dev/limpet/internal/door/httpgw/sticky"
+	"limpet.dev/limpet/internal/limits/ratelimit"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/session/cookie"
 	"limpet.dev/limpet/internal/upstream/connect"
@@ -98,6 +99,7 @@ type state struct {
 	lasting       bool // the response is a WebSocket or an event stream
 	replayed      bool
 
+	counted   *ratelimit.Client // among whose open requests this one is
 	hold      *affinity.Hold
 	closeConn func()
 
@@ -171,7 +173,7 @@ func (x *Exchange) Commit(ctx context.Context) {
 // logged and counted like any other, and then does what [Exchange.Failed] does.
 func (x *Exchange) Reject(router *Router, conn *message.Conn, status int, err error) {
 	x.router = router
-	x.req.Begin(&message.Request{Conn: conn}, &router.rules.clients)
+	x.req.Begin(&message.Request{Conn: conn}, &router.clients)
 	x.Failed(status, err)
 }
 

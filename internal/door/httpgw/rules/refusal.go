@@ -119,7 +119,7 @@ func (x *Exchange) refuseWith(status int, r *refusal, err error) Step {
 	switch r {
 	case sessionLost:
 		x.session.Withdraw(&x.Header)
-	case podNotReady, noPod, podsFull, sessionUnavailable, replicaBehind, poolCrowded, tooManyWaiting, noBufferRoom, replayFailed, replayTooLarge:
+	case podNotReady, noPod, podsFull, sessionUnavailable, replicaBehind, poolCrowded, tooManyWaiting, noBufferRoom, tooFast, tooManyOpen, replayFailed, replayTooLarge:
 		x.addReplyField("Retry-After", "1")
 	}
 	x.Body = x.req.Join("limpet: ", r.text, "\n")

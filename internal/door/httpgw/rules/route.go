@@ -10,7 +10,7 @@ import (
 
 // route comes before all stages, since it finds the rule that has them.
 func (x *Exchange) route(head *message.Request) Step {
-	if !x.req.Begin(head, &x.router.rules.clients) {
+	if !x.req.Begin(head, &x.router.clients) {
 		return x.refuse(badHost, nil)
 	}
 	if text.View(head.Path) == "*" && x.req.Method() == http.MethodOptions {

@@ -3,28 +3,35 @@ package rules
 import (
 	"crypto/tls"
 	"net/http"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/observe"
+	"limpet.dev/limpet/internal/door/httpgw/request"
 	"limpet.dev/limpet/internal/door/httpgw/route"
 	"limpet.dev/limpet/internal/door/httpgw/scan"
 	"limpet.dev/limpet/internal/door/httpgw/sticky"
 	"limpet.dev/limpet/internal/limits/fairshare"
 	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/limits/ratelimit"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
+	"limpet.dev/limpet/internal/netio/clientaddr"
 )
 
 // A Router is one site, ready to serve. It never changes.
 type Router struct {
 	rules        *Rules
+	clients      request.Clients
+	proxied      clientaddr.Trusted // the peers that the site expects a PROXY header from
 	hosts        route.Names[*host]
 	certificates route.Names[[]*tls.Certificate]
 	// listeners numbers the site's ServerNames from 1. It is nil if no request can be misdirected.
 	listeners *route.Names[int]
-	meters    map[string]*observe.Meter // by pool
+	meters    map[string]*observe.Meter       // by pool
+	zones     map[finding.Ref]*ratelimit.Zone // by owner
 	// Broken are the owners of the rules that answer 503 because preparing them panicked.
 	Broken []finding.Ref
 }
@@ -51,6 +58,7 @@ type rule struct {
 	bodyFields []scan.Path
 	// authRule leads to the service of Filters.Guard.External, if any does.
 	authRule *rule
+	zone     *ratelimit.Zone // nil without Filters.Limit
 	// faultLogged is when a failure was last logged, in Unix nanoseconds.
 	faultLogged atomic.Int64
 }
@@ -69,8 +77,10 @@ type backend struct {
 
 // Compile prepares a site, which must not change afterwards.
 func (r *Rules) Compile(site *snapshot.Site) *Router {
-	router := &Router{rules: r, meters: map[string]*observe.Meter{}}
-	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, metered: router.meters, mirrorShares: map[string]*fairshare.Share{}}
+	router := &Router{rules: r, meters: map[string]*observe.Meter{}, zones: map[finding.Ref]*ratelimit.Zone{}}
+	router.clients, router.proxied = r.clients, site.Front.ProxyProtocol
+	router.clients.Trusted, router.clients.SecureByPort = slices.Concat(r.clients.Trusted, site.Front.Trusted), router.proxied != nil
+	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, metered: router.meters, limited: router.zones, mirrorShares: map[string]*fairshare.Share{}}
 	c.issuers = &sticky.Site{Keys: r.opts.Cookies, AppCookies: &r.appCookies, HasTLS: router.hasTLS}
 	for i := range site.Hosts {
 		h := &site.Hosts[i]
@@ -86,12 +96,16 @@ func (r *Rules) Compile(site *snapshot.Site) *Router {
 	return router
 }
 
+// ExpectsProxyHeader reports whether the site has the peer begin with a PROXY header.
+func (r *Router) ExpectsProxyHeader(peer netip.Addr) bool { return r.proxied.Contains(peer) }
+
 // A compiler shares what several hosts and rules have in common.
 type compiler struct {
 	*Rules
 	compiled map[*snapshot.Rule]*rule
 	issuers  *sticky.Site
 	metered  map[string]*observe.Meter
+	limited  map[finding.Ref]*ratelimit.Zone
 	broken   []finding.Ref
 	// mirrorShares are by pool, so that one slow mirror leaves room for the others.
 	mirrorShares map[string]*fairshare.Share
@@ -137,6 +151,10 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 		r.authRule = c.rule(g.External.Rule)
 	}
 	r.host = c.hostScriptOf(spec)
+	if spec.Filters.Limit != nil {
+		r.zone = c.zones.Of(spec.Owner)
+		c.limited[spec.Owner] = r.zone
+	}
 	r.stages, r.marks = needed(ruleStages, r), needed(markStages, r)
 	for _, b := range r.backends {
 		b.stages, b.responseStages = needed(backendStages, b), needed(responseStages, b)

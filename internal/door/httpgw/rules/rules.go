@@ -18,6 +18,8 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/observe"
 	"limpet.dev/limpet/internal/door/httpgw/request"
 	"limpet.dev/limpet/internal/limits/budget"
+	"limpet.dev/limpet/internal/limits/ratelimit"
+	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/internal/session/cookie"
@@ -47,6 +49,7 @@ type Rules struct {
 	retries    prometheus.Counter
 	passwords  passwords
 	decoders   decoders
+	zones      *ratelimit.Zones
 	clients    request.Clients
 	selfSigned func() (*tls.Certificate, error)
 	// appCookies has the id of each issuer whose cookie a pod has set itself.
@@ -66,6 +69,7 @@ func New(opts Options) *Rules {
 	r.decoders = newDecoders(cmp.Or(opts.DecoderMemory, int64(budget.Process().HTTPBuffers/2)))
 	r.mirrorer = newMirrorer()
 	r.retries = prometheus.NewCounter(prometheus.CounterOpts{Name: "limpet_http_retries_total", Help: "Requests that a rule's retry has sent again."})
+	r.zones = ratelimit.New(budget.Process().RateClients)
 	r.clients.Trusted, r.clients.Direct = opts.Trusted, opts.Direct
 	r.clients.Doubts = clientaddr.NewReporter("http", opts.Log, opts.Metrics)
 	if opts.AccessLog != nil {
@@ -88,11 +92,13 @@ func (r *Rules) Flush(ctx context.Context) error {
 	return r.access.Flush(ctx)
 }
 
-// Retain ends the series of the pools that none of these routers has a route to.
+// Retain ends the series of the pools that none of these routers has a route to, and the counts of other limits.
 func (r *Rules) Retain(routers ...*Router) {
-	kept := map[string]*observe.Meter{}
+	kept, zones := map[string]*observe.Meter{}, map[finding.Ref]*ratelimit.Zone{}
 	for _, router := range routers {
 		maps.Copy(kept, router.meters)
+		maps.Copy(zones, router.zones)
 	}
 	r.meters.Retain(kept)
+	r.zones.Retain(zones)
 }

@@ -30,6 +30,7 @@ var (
 		newScript,
 		newRedirect,
 		newBodyLimit,
+		newClientLimit,
 		newAddressCheck,
 		newPasswordCheck,
 		newExternalCheck,
