@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -118,6 +119,19 @@ func TestClientCertificates(t *testing.T) {
 	s.expect(map[string]string{
 		"on/a": "400", "on/a | X-Forwarded-Proto: https": "400", "optional/": "web /", "on/.well-known/acme-challenge/x": "web /.well-known/acme-challenge/x",
 	})
+}
+
+func TestTheStreamsOfAConnectionShareItsCertificate(t *testing.T) {
+	s, ca := newSite(t), certs.NewCA(t)
+	s.applyClean(s.service("web", 0), caSecret("ca", ca, ""), ingress("on", notes{"auth-tls-secret": "ca"}, "on / web"))
+	s.client.Transport = &http.Transport{ForceAttemptHTTP2: true, MaxConnsPerHost: 1, TLSClientConfig: &tls.Config{
+		ServerName: "on", InsecureSkipVerify: true, Certificates: []tls.Certificate{ca.Issue("ali").Certificate},
+	}}
+	var streams sync.WaitGroup
+	for range 20 {
+		streams.Go(func() { equal(t, "the subject", s.get("https://on/").Header.Get("Ssl-Client-Subject-Dn"), "CN=ali") })
+	}
+	streams.Wait()
 }
 
 // oneSession offers the last session to whichever host comes next.

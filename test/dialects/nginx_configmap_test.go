@@ -78,6 +78,13 @@ func TestTheConfigMapsGuards(t *testing.T) {
 	s.expect(map[string]string{"bare/": "web /"})
 }
 
+func TestGlobalAuthNeedsTheConfigMap(t *testing.T) {
+	s := newSite(t)
+	s.apply(s.service("web", 0), ingress("on", notes{"enable-global-auth": "true"}, "on / web"), ingress("off", notes{"enable-global-auth": "off"}, "off / web"))
+	s.found("Ingress default/on", "--nginx-configmap")
+	s.expect(map[string]string{"on/": "503", "off/": "web /"})
+}
+
 // through sends a request from an address of loopback, after any PROXY header, and returns what the pod is told of its client.
 func (s *site) through(from, proxyHeader string) string {
 	conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(from)}}).Dial("tcp", s.plain)

@@ -160,6 +160,9 @@ func ClientsBehind(f snapshot.Front, c clientaddr.Clients) clientaddr.Clients {
 // globalAuth returns the ConfigMap's auth service, if it is the Ingress's. That is a copy, since annotations edit its TLS.
 func (x *reader) globalAuth() *snapshot.ExternalAuth {
 	const name = "enable-global-auth"
+	if x.config.auth == nil && isOff(x.text(name)) {
+		return nil
+	}
 	wanted := guardValue(x, name, true, parseBool)
 	if wanted && x.given(name) && x.ConfigMap.Name == "" && !x.given("auth-url") {
 		x.close(Prefix+name, "Limpet has not been given the ConfigMap that names the auth service", "start Limpet with --nginx-configmap (Helm: nginxConfigMap), or remove this")
