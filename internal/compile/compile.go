@@ -17,6 +17,7 @@ import (
 	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/compile/nginx"
+	"limpet.dev/limpet/internal/compile/others"
 	"limpet.dev/limpet/internal/compile/resolve"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -47,6 +48,8 @@ type Options struct {
 	DefaultCertificate finding.Ref
 	// Certificates, if set, saves parsing the same Secrets at each compile.
 	Certificates *ir.CertificateCache
+	// KeepPaths fills [Result.Paths].
+	KeepPaths bool
 
 	Clients ClientOptions
 	Nginx   nginx.Options
@@ -61,6 +64,8 @@ type Result struct {
 	Secrets []finding.Ref
 	// Ingresses are those of our classes.
 	Ingresses []*networkingv1.Ingress
+	// Paths are what became of their paths, if [Options.KeepPaths] is set.
+	Paths []*ir.Path
 	// PodBackends are the Pods that have a pool of their own; see [endpoints.PodPool].
 	PodBackends []finding.Ref
 	// External maps the pools of the ExternalName Services in use to their names.
@@ -78,6 +83,7 @@ type Result struct {
 func Compile(set *objects.Set, opts Options) *Result {
 	report := &dialect.Reporter{Set: set}
 	services := native.Services(report)
+	others.Services(services)
 	m := &ir.Model{
 		Reporter: report,
 		Services: ir.NewServices(report, services, opts.ExternalNames),
@@ -104,6 +110,7 @@ func Compile(set *objects.Set, opts Options) *Result {
 	ingress.Route(m)
 	gateways.Route(owners.Foreign)
 	gke.Apply(m)
+	others.Apply(m)
 	front := nginx.Apply(m, nginx.Setup{Options: opts.Nginx, FromFiles: opts.FromFiles, HTTPSOff: opts.Gateway.HTTPS.Off, Clients: opts.Clients.HTTP})
 	native.Apply(m)
 	aliases.Route(m)
@@ -124,6 +131,9 @@ func Compile(set *objects.Set, opts Options) *Result {
 		Gateway:     gateways.Statuses(),
 		Claims:      m.Outcome,
 		Classes:     objects.IngressClass.All(set),
+	}
+	if opts.KeepPaths {
+		result.Paths = m.Paths()
 	}
 	for _, in := range m.Ingresses {
 		result.Ingresses = append(result.Ingresses, in.Ingress)

@@ -44,6 +44,7 @@ func TestAnIngressOverridesItsService(t *testing.T) {
 func TestABadAnnotationSaysHowToFixIt(t *testing.T) {
 	for annotation, want := range map[string]string{
 		`limpet.dev/afinity: cookie`:                      "the nearest is limpet.dev/affinity",
+		`limpit.dev/affinity: cookie`:                     "the nearest is limpet.dev/affinity",
 		`limpet.io/affinity: cookie`:                      "the nearest is limpet.dev/affinity",
 		`limpet.dev/pod-host: x`:                          "move it to the Ingress",
 		`limpet.dev/affinity: ClientIP`:                   `the nearest is "client-ip"`,

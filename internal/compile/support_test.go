@@ -14,6 +14,7 @@ import (
 	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/compile/gke"
 	"limpet.dev/limpet/internal/compile/nginx"
+	"limpet.dev/limpet/internal/compile/others"
 )
 
 var updateTable = flag.Bool("update-compatibility", false, "rewrite the table in docs/compatibility.md")
@@ -27,10 +28,15 @@ func byLevel(rows dialect.Table) dialect.Table {
 func TestCompatibility(t *testing.T) {
 	const page, head = "../../docs/compatibility.md", "| dialect | annotation or field | support | note |\n|---|---|---|---|\n"
 	var table strings.Builder
-	for _, d := range []struct {
+	type named struct {
 		name string
 		rows []dialect.Support
-	}{{"ingress-nginx", byLevel(nginx.Table)}, {"ingress-nginx ConfigMap", byLevel(nginx.ConfigTable)}, {"GKE", gke.Annotations}, {"BackendConfig", gke.Fields}, {"Gateway API", gatewayapi.Table()}} {
+	}
+	dialects := []named{{"ingress-nginx", byLevel(nginx.Table)}, {"ingress-nginx ConfigMap", byLevel(nginx.ConfigTable)}, {"GKE", gke.Annotations}, {"BackendConfig", gke.Fields}, {"Gateway API", gatewayapi.Table()}}
+	for _, c := range others.Controllers {
+		dialects = append(dialects, named{c.Name, c.Table()})
+	}
+	for _, d := range dialects {
 		for _, s := range d.rows {
 			name := s.Names[0]
 			if d.name != "Gateway API" {

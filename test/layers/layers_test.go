@@ -127,6 +127,7 @@ var compileSteps = [][]string{
 	{"native"},             // its table lists the annotation of Gateways
 	{"gke", "endpoints"},   // Limpet's own annotations outrank GKE's, and mark pods
 	{"nginx", "nodeagent"}, // the TLS redirect heeds GKE's annotation; the agent needs pods
+	{"others"},             // its findings name the annotations of ingress-nginx that do the same
 }
 
 func TestCompileImportsFollowItsSteps(t *testing.T) {

@@ -85,6 +85,9 @@ var (
 // checkNames reports annotations that look like Limpet's but have no effect where they are.
 func checkNames(r *dialect.Reporter, n dialect.Annotations) {
 	const start, typo = "limpet", len(".dev")
+	nearPrefix := func(name string) bool {
+		return len(name) >= len(start) && dialect.Typo(name[:len(start)], []string{start}) != ""
+	}
 	var unknown []string
 	for name := range n.Values {
 		kinds, known := annotationKinds[name]
@@ -92,7 +95,7 @@ func checkNames(r *dialect.Reporter, n dialect.Annotations) {
 		case known && !slices.Contains(kinds, n.Object.Kind):
 			r.Fail(dialect.CodeMisplacedAnnotation, n.Field(name), "this annotation has no effect on the kind "+n.Object.Kind,
 				"move it to the "+strings.Join(kinds, " or the "))
-		case known || len(name) < len(start) || !strings.EqualFold(name[:len(start)], start):
+		case known || !nearPrefix(name):
 		case strings.HasPrefix(name, AnnotationPrefix):
 			unknown = append(unknown, name)
 		default:

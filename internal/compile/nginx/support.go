@@ -43,8 +43,6 @@ func DecidesReach(name string) bool {
 var (
 	// guardWords mark an annotation as one that may restrict access.
 	guardWords = regexp.MustCompile(`(?i)auth|snippet|(allow|deny|white|black|block)-?list|source-?range|inbound-cidrs|jwt|modsecurity|waf|middlewares|proxy-ssl-(v|secret|name)|verify-ca|server-ca`)
-	// otherControllers are prefixes whose guards close a route too, though their other annotations are not read.
-	otherControllers = regexp.MustCompile(`^((alb\.|traefik\.)?ingress\.kubernetes\.io|nginx\.(org|com)|haproxy\.org|haproxy-ingress\.github\.io)/`)
 )
 
 func isOff(value string) bool {
@@ -59,7 +57,6 @@ func (x *reader) checkNames() {
 		s, known := supportOf[name]
 		switch {
 		case !ours:
-			x.checkForeign(key)
 		case !known:
 			nearest, edits := x.UnknownAnnotation(x.Annotations, key, Prefix, names, "ingress-nginx")
 			if (guardWords.MatchString(name) || edits <= 2 && guardWords.MatchString(nearest)) && !isOff(x.Values[key]) {
@@ -71,21 +68,5 @@ func (x *reader) checkNames() {
 		default:
 			x.close(key, "Limpet cannot enforce this, and it may restrict access", "enforce it elsewhere, or use other annotations for it; then remove it")
 		}
-	}
-}
-
-func (x *reader) checkForeign(key string) {
-	prefix := otherControllers.FindString(key)
-	name, fix := key[len(prefix):], "enforce it elsewhere, then remove it"
-	_, known := supportOf[name]
-	if known {
-		fix = "use " + Prefix + name
-	}
-	switch {
-	case prefix == "":
-	case guardWords.MatchString(name) && !isOff(x.Values[key]) && !x.given(name):
-		x.close(key, "this belongs to another controller, and may restrict access", fix)
-	case known && !x.given(name):
-		x.Fail(dialect.CodeUnsupported, x.Field(key), "Limpet does not read annotations with the prefix "+prefix, fix)
 	}
 }
