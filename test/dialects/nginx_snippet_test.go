@@ -201,6 +201,12 @@ func TestASnippetOpensNoWayAroundAGuard(t *testing.T) {
 	equal(t, "findings", len(s.findings), 2)
 	s.expect(map[string]string{"h/a": "web /a", "h/b": "503", "h/c": "web /c", "h/d": "web /d"})
 
+	// Where a guard cannot be enforced, a snippet answers nothing either.
+	open := inServer("location ~ /note { return 200 secret; }")
+	s.apply(s.service("web", 0), ingress("a", open, "h /a web"), ingress("b", notes{"auth-tls-secret": "missing"}, "h /b web"),
+		ingress("c", open.with(notes{"enable-modsecurity": "true"}), "other /c web"))
+	s.expect(map[string]string{"h/a/note": "503", "h/note": "503", "other/c/note": "503", "other/note": "503"})
+
 	// An auth service behind a snippet that answers is not asked directly.
 	s.apply(s.service("web", 0), ingress("auth", inRoute("return 401;"), "*.h /auth web"), ingress("app", notes{"auth-url": "http://$host/auth"}, "*.h / web"))
 	s.expect(map[string]string{"a.h/": "503"})

@@ -268,6 +268,7 @@ func (all *snippets) catchAlls(routes []*ir.Path, ingresses []*reader) (added []
 			}
 			r.Rule.Filters.PlainHeaderNames, r.Rule.Filters.RequestID = true, true // as the snippet finds them on other routes
 			added, byHost[host] = append(added, r), append(byHost[host], r)
+			x.routes = append(slices.Clip(x.routes), r) // it closes with them
 		}
 	}
 	return added

@@ -20,8 +20,8 @@ var (
 	ruleStages = []func(*rule) stage{
 		newHeaderFilter,
 		newDefaultHeaders,
-		newHostScript,
 		newClosedRule,
+		newHostScript,
 		newTLSRedirect,
 		newCertificateCheck,
 		newVerifiedHostScript,
