@@ -51,7 +51,7 @@ func (p *Pool) endHere(r Request, m *Member) (end Pin, ok bool) {
 	s := p.tableOf(key).lock(key)
 	defer s.mu.Unlock()
 	e, ok := s.live(key, now)
-	if !ok || m != nil && e.pod != m.ID() {
+	if !ok || !r.mayEnd(e) || m != nil && e.pod != m.ID() {
 		return Pin{}, false
 	}
 	s.end(key, e.placed, true, now)

@@ -48,7 +48,7 @@ func (p *Pool) Hold(r Request, m *Member, closeConn func()) *Hold {
 		return h
 	}
 	if ok {
-		if h.linger > 0 && e.flags&connected == 0 {
+		if h.linger > 0 && e.flags&connected == 0 && r.mayEnd(e) {
 			e.flags, e.expires = e.flags|connected, 0 // so that the touch shortens it
 			s.nextSweep = min(s.nextSweep, now.add(h.linger))
 		}

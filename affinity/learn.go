@@ -36,7 +36,7 @@ func (p *Pool) LearnFrom(ctx context.Context, r Request, m *Member, keys ...Key)
 	for _, key := range keys {
 		if ok {
 			p.learn(ctx, Request{Mode: Keyless, Timeout: r.Timeout}, key, m, alias)
-		} else if ok = p.learn(ctx, r, key, m, 0); ok {
+		} else if ok = p.learn(ctx, r, key, m, handshake.when(r.Handshake)); ok {
 			first = key
 		}
 	}

@@ -58,6 +58,7 @@ func (p *Pool) adopt(s *shard, e *entry, pin Pin, now tick) {
 	if !same && !pin.Connected {
 		e.flags &^= connected
 	}
+	e.flags = e.flags&^handshake | handshake.when(pin.Handshake && (!same || e.flags&handshake != 0))
 	if e.flags &^= untold; pin.Untold && !(same && told) {
 		e.flags |= untold
 	}
@@ -127,7 +128,8 @@ func (p *Pool) install(pin Pin) {
 // insertPin does not check the limit: the writer did, and a pin that exists must be followed.
 func (p *Pool) insertPin(s *shard, pin Pin, now tick) entry {
 	e := entry{pod: IDOf(pin.Pod), placed: pin.Placed.UnixMicro(), expires: p.clock.tick(pin.Expires), life: pin.Life}
-	e.flags = shared | established.when(pin.Established) | alias.when(pin.Alias) | connected.when(pin.Connected) | untold.when(pin.Untold)
+	e.flags = shared | established.when(pin.Established) | alias.when(pin.Alias) | connected.when(pin.Connected) |
+		untold.when(pin.Untold) | handshake.when(pin.Handshake)
 	s.table.size.Add(1)
 	s.count(e, 1, now)
 	p.origins.note(pin.Key, e.placed, pin.From)

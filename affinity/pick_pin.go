@@ -19,6 +19,11 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (step, error) {
 	if e.flags&pending != 0 {
 		return k.awaitWrite(ctx, s, k.Key)
 	}
+	if e.flags&handshake != 0 && !k.Handshake {
+		e.flags &^= handshake
+		s.markDirty(k.Key, &e)
+		s.entries[k.Key] = e
+	}
 	timeout := e.timeout(k.Timeout, k.Linger)
 	m, cause := p.keeping(v, k, e.pod, now)
 	if m != nil {

@@ -104,6 +104,21 @@ func (p *Pool) DropPin(ctx context.Context, key Key) error {
 // MovePin points a key's pin at the pod with the given namespace/name, which
 // must be serving, and closes the key's connections to its old pod.
 func (p *Pool) MovePin(ctx context.Context, key Key, pod string) error {
+	return p.movePinTo(ctx, key, nil, pod, CauseOperator)
+}
+
+// Give is [Pool.MovePin] at the wish of the pod that has the key, and reports whether the key
+// has moved. Unlike an end and a claim, it leaves no moment in which a request could place the key.
+func (p *Pool) Give(ctx context.Context, key Key, from, to *Member) bool {
+	given := p.movePinTo(ctx, key, from, to.Name(), CauseClaim) == nil
+	if given {
+		p.settle(ctx)
+	}
+	return given
+}
+
+// movePinTo takes the pin only from that member, unless it is nil.
+func (p *Pool) movePinTo(ctx context.Context, key Key, from *Member, pod string, why Cause) error {
 	for {
 		s, e, err := p.settled(ctx, key)
 		if err != nil {
@@ -111,15 +126,18 @@ func (p *Pool) MovePin(ctx context.Context, key Key, pod string) error {
 		}
 		v, now := p.view.Load(), p.clock.now()
 		m, cause := v.serving(IDOf(pod), nil)
-		if m == nil || m.ID() == e.pod {
+		switch {
+		case from != nil && from.ID() != e.pod:
+			err = ErrNoPin
+		case m == nil:
+			err = fmt.Errorf("pod %s cannot take the session: it is %s", pod, cause)
+		}
+		if err != nil || m.ID() == e.pod {
 			s.mu.Unlock()
-			if m == nil {
-				return fmt.Errorf("pod %s cannot take the session: it is %s", pod, cause)
-			}
-			return nil
+			return err
 		}
 		p.identities.count(m.ID(), pinTable, 1, now)
-		if p.movePin(ctx, s, key, e, m, v, CauseOperator, untold.when(p.epochs.Load()), now) {
+		if p.movePin(ctx, s, key, e, m, v, why, untold.when(p.epochs.Load()), now) {
 			return nil
 		}
 	}

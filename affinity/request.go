@@ -54,7 +54,10 @@ type Request struct {
 	Timeout time.Duration
 	// Linger, if set, takes the place of Timeout once the session has had a [Hold],
 	// so that it ends shortly after its last connection at any replica.
-	Linger    time.Duration
+	Linger time.Duration
+	// Handshake says that the key is an id from a protocol's handshake. A client can give any
+	// value as such an id, so [Pool.End] and Linger then spare a pin that has another use.
+	Handshake bool
 	OnFailure OnFailure
 	// CloseFirst makes the request of a session that has moved wait, for a short
 	// time at most, until its old connections are released at every replica.
@@ -68,6 +71,9 @@ type Request struct {
 func (r *Request) hasSession() bool {
 	return r.Mode == Pinned || r.Mode == Learned || r.Mode == Carried
 }
+
+// mayEnd reports whether the request may end the entry's session.
+func (r *Request) mayEnd(e entry) bool { return !r.Handshake || e.flags&handshake != 0 }
 
 // sessionKey returns the key under which the request's session is kept.
 func (r *Request) sessionKey() Key {
@@ -136,6 +142,7 @@ const (
 	CauseUnreachable Cause = "unreachable" // the pod is in Request.Failed
 	CauseOperator    Cause = "operator"    // Pool.MovePin
 	CauseReplay      Cause = "replay"      // Pool.Replay
+	CauseClaim       Cause = "claim"       // Pool.Give
 	CauseConflict    Cause = "conflict"    // two replicas had placed the key, and one gave way
 )
 

@@ -23,6 +23,8 @@ type Pin struct {
 	// Connected is set once a session with a [Request.Linger] has had a connection.
 	// Its Expires then outranks that of a pin without.
 	Connected bool
+	// Handshake is set for a key that only requests with [Request.Handshake] have learned and used.
+	Handshake bool
 
 	// The rest is set only after [Pool.SetEpochs].
 
@@ -61,6 +63,7 @@ func (w Write) Merge(stands Pin) Pin {
 	}
 	stands.Version = max(stands.Version, pin.Version)
 	stands.Established = stands.Established || pin.Established
+	stands.Handshake = stands.Handshake && pin.Handshake
 	stands.Alias, stands.Connected = stands.Alias || pin.Alias, stands.Connected || pin.Connected
 	return stands
 }
@@ -194,7 +197,7 @@ func (p *Pool) pin(key Key, e entry) Pin {
 	return Pin{
 		Key: key, Pod: name, Version: version, Established: e.flags&established != 0,
 		Placed: time.UnixMicro(e.placed), Expires: p.clock.time(e.expires),
-		Alias: e.flags&alias != 0, Connected: e.flags&connected != 0,
+		Alias: e.flags&alias != 0, Connected: e.flags&connected != 0, Handshake: e.flags&handshake != 0,
 		Untold: e.flags&untold != 0, Life: e.life, From: p.origins.of(key, e.placed),
 	}
 }

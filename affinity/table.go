@@ -38,6 +38,7 @@ const (
 	alias                         // see Pin.Alias
 	connected                     // see Pin.Connected
 	untold                        // see Pin.Untold
+	handshake                     // see Pin.Handshake
 	unclosed                      // connections to an earlier pod may still be open, at any replica
 )
 

@@ -167,6 +167,29 @@ func TestPodsClaimAndRelease(t *testing.T) {
 	})
 }
 
+func TestARoomThatIsGivenAwayMovesAndTheAnswerArrivesWhole(t *testing.T) {
+	for _, release := range []string{`"7"`, "?1"} {
+		rest := make(chan struct{})
+		r := startPods(t, snapshot.HTTP1, func(w http.ResponseWriter, req *http.Request) {
+			if obedient(w, req); req.Header.Get("Say") != "" {
+				w.(http.Flusher).Flush()
+				select {
+				case <-rest:
+				case <-req.Context().Done():
+				}
+			}
+		}, withAffinity("query:room"), withAppHeaders).route("http1")
+		from := podOf(t, r.get("/?room=7"))
+		gives := r.send(http.MethodGet, "/?room=7", nil, "Say: Limpet-Release: "+release, fmt.Sprintf(`Say: Limpet-Claim: "7";pod=%q`, nextPod(from)))
+		next := r.get("/?room=7")
+		close(rest)
+		podOf(t, gives)
+		wantTold(t, next, fmt.Sprintf("state=moved, epoch=N, from=%q", from))
+		r.wantPin("7", nextPod(from))
+		r.awaitSessions(1)
+	}
+}
+
 func TestACookiesSessionIsReplayedAndReleased(t *testing.T) {
 	r := startPods(t, snapshot.HTTP1, obedient, withAffinity("cookie"), withAppHeaders, func(r *rig) { r.rule.Backends[0].Policy.Cookie.Name = "s" }).route("http1")
 	first := r.get("/")

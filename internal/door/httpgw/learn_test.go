@@ -243,6 +243,8 @@ func TestASessionThatItsPodDoesNotKnowEnds(t *testing.T) {
 		{name: "a poll after a restart", affinity: "socket.io", path: "/?EIO=4&sid=a", status: 400, body: `{"code":1,"message":"Session ID unknown"}`, ends: true},
 		{name: "a wrong path", affinity: "mcp", path: "/wrong", status: 404, body: "Not Found"},
 		{name: "a bad poll", affinity: "socket.io", path: "/?EIO=4&sid=a", status: 400, body: `{"code":3,"message":"Bad request"}`},
+		{name: "another page's refusal", affinity: "socket.io", path: "/account?sid=a", status: 404, body: "Session not found"},
+		{name: "another page's 1", affinity: "socket.io", method: "GET", path: "/unread?sid=a", status: 200, body: "1"},
 		{name: "a tool's result", affinity: "mcp", path: "/mcp", status: 200, body: "Session not found"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -251,7 +253,8 @@ func TestASessionThatItsPodDoesNotKnowEnds(t *testing.T) {
 				_, _ = io.WriteString(w, c.body)
 			}, withAffinity(c.affinity)).route("http1")
 			pool, fields := r.pools["web"], []string{"Mcp-Session-Id: a"}
-			if pool.Learn(t.Context(), affinity.ValueKey([]byte("a")), pool.ByLabel("web-0"), 0); c.podDies {
+			handshake := affinity.Request{Mode: affinity.Keyless, Handshake: true}
+			if pool.LearnFrom(t.Context(), handshake, pool.ByLabel("web-0"), affinity.ValueKey([]byte("a"))); c.podDies {
 				r.setState("web-0", affinity.NotReady)
 			}
 			if strings.Contains(c.path, "=a") {
@@ -263,6 +266,50 @@ func TestASessionThatItsPodDoesNotKnowEnds(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARoomsNameGivenAsAProtocolsIDEndsNothing(t *testing.T) {
+	sockets, streams := engineIOPods(), mcpPods()
+	r := startPods(t, snapshot.HTTP1, func(w http.ResponseWriter, req *http.Request) {
+		switch req.URL.Path {
+		case "/unknown":
+			http.Error(w, "Session not found", http.StatusNotFound)
+		case "/sse":
+			streams(w, req)
+		default:
+			sockets(w, req)
+		}
+	}, withAffinity("mcp,socket.io,query:room")).route("http1")
+	pod := podOf(t, r.get("/?room=7"))
+	for _, c := range []struct{ method, path, body, field string }{
+		{"GET", "/unknown?EIO=4&sid=7", "", ""},
+		{"GET", "/?EIO=4&sid=7&say=1", "", ""},
+		{"POST", "/?EIO=4&sid=7", "1", ""},
+		{"POST", "/unknown?sessionId=7", "", ""},
+		{"DELETE", "/unknown", "", "Mcp-Session-Id: 7"},
+		{"DELETE", "/", "", "Mcp-Session-Id: 7"},
+	} {
+		_, err := io.Copy(io.Discard, r.send(c.method, c.path, strings.NewReader(c.body), cmp.Or(c.field, "Accept: */*")).Body)
+		if process.Check(t, err); r.pinned("7") != pod {
+			t.Errorf("%v ended the room", c)
+			pod = podOf(t, r.get("/?room=7"))
+		}
+	}
+	closed := func(pod string) {
+		process.Eventually(t, "the connection has ended", func() bool { return r.pools["web"].ByLabel(pod).Connections() == 0 })
+	}
+	process.Check(t, r.dialWebSocket(within(t), "/?EIO=4&sid=7", websocket.DialOptions{}).CloseNow())
+	if closed(pod); r.lifeLeft("7") < 30*time.Minute {
+		t.Errorf("a WebSocket left the room %v to live", r.lifeLeft("7"))
+	}
+
+	echo := r.get("/sse?id=8") // before the room begins
+	endpointOf(t, echo)
+	pod = podOf(t, r.get("/?room=8"))
+	process.Check(t, echo.Body.Close())
+	closed(pod)
+	want(t, r.get("/unknown?sessionId=8"), http.StatusNotFound, "*")
+	r.wantPin("8", pod)
 }
 
 func TestAnotherStreamCanNeitherTakeNorEndASession(t *testing.T) {

@@ -163,7 +163,7 @@ func contract(t *testing.T, spec string) {
 	})
 	t.Run("marks and origins are kept", func(t *testing.T) {
 		want := pin(1, "a pod", 0)
-		want.Alias, want.Connected, want.Untold, want.Life, want.From = true, true, true, 7, "default/b"
+		want.Alias, want.Connected, want.Untold, want.Handshake, want.Life, want.From = true, true, true, true, 7, "default/b"
 		put(t, affinity.Write{Pin: want})
 		got := get(t, 1)
 		if got.Expires = want.Expires; got != want {

@@ -36,6 +36,7 @@ const (
 	flagConnected
 	flagUntold
 	flagOrigin // the pod follows an origin, as in Valkey, and a space
+	flagHandshake
 )
 
 var (
@@ -55,7 +56,7 @@ func encodeRecord(key []byte, pin affinity.Pin) []byte {
 	binary.BigEndian.PutUint64(v[atPlaced:], uint64(pin.Placed.UnixMicro()))
 	binary.BigEndian.PutUint64(v[atVersion:], pin.Version)
 	origin := encodeOrigin(pin)
-	for bit, set := range [...]bool{pin.Established, pin.Alias, pin.Connected, pin.Untold, origin != ""} {
+	for bit, set := range [...]bool{pin.Established, pin.Alias, pin.Connected, pin.Untold, origin != "", pin.Handshake} {
 		if set {
 			v[atFlags] |= 1 << bit
 		}
@@ -91,6 +92,7 @@ func decodeRecord(k, v []byte) (pool string, pin affinity.Pin, err error) {
 		Alias:       flags&flagAlias != 0,
 		Connected:   flags&flagConnected != 0,
 		Untold:      flags&flagUntold != 0,
+		Handshake:   flags&flagHandshake != 0,
 	}
 	if flags&flagOrigin != 0 {
 		var origin string

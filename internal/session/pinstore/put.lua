@@ -5,6 +5,7 @@ local function parse(value)
   return pod and {
     placed = placed, version = version, established = established == '1', origin = origin, pod = pod,
     alias = string.find(marks, 'a'), connected = string.find(marks, 'c'), untold = string.find(marks, 'u'),
+    handshake = string.find(marks, 'h'),
   }
 end
 
@@ -37,7 +38,7 @@ if left > 0 and new then
     if tonumber(new.version) > tonumber(old.version) then old.version = new.version end
     value = old.placed .. ' ' .. old.version .. ' ' .. ((old.established or new.established) and '1' or '0') ..
       ((old.alias or new.alias) and 'a' or '') .. ((old.connected or new.connected) and 'c' or '') ..
-      (old.untold and 'u' or '') .. old.origin .. ' ' .. old.pod
+      (old.untold and 'u' or '') .. ((old.handshake and new.handshake) and 'h' or '') .. old.origin .. ' ' .. old.pod
     stays = value == stored and ttl <= left
   end
   if stays then

@@ -56,9 +56,9 @@ func encodeValue(pin affinity.Pin) string {
 	if pin.Established {
 		marks[0] = '1'
 	}
-	for i, set := range [...]bool{pin.Alias, pin.Connected, pin.Untold} {
+	for i, set := range [...]bool{pin.Alias, pin.Connected, pin.Untold, pin.Handshake} {
 		if set {
-			marks = append(marks, "acu"[i])
+			marks = append(marks, "acuh"[i])
 		}
 	}
 	return fmt.Sprintf("%d %d %s%s %s", pin.Placed.UnixMicro(), pin.Version, marks, encodeOrigin(pin), pin.Pod)
@@ -121,6 +121,7 @@ func (l layout) parseNotice(text string) (n notice, err error) {
 	n.deleted = ttl == 0
 	n.pin.Pod, n.pin.Version, n.pin.Expires = fields[3], version, time.Now().Add(time.Duration(ttl)*time.Millisecond)
 	n.pin.Established, n.pin.Alias, n.pin.Connected, n.pin.Untold = has("1"), has("a"), has("c"), has("u")
+	n.pin.Handshake = has("h")
 	n.pin.Life, n.pin.From = parseOrigin(origin)
 	return n, nil
 }

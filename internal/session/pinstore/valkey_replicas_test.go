@@ -208,7 +208,7 @@ func TestTheScriptMergesAsThePackageDoes(t *testing.T) {
 				Key: key(1), Pod: rapid.SampledFrom([]string{"a", "a", "b"}).Draw(rt, "pod"), Placed: at.Draw(rt, "placed"),
 				Expires: time.Now().Add(time.Duration(rapid.IntRange(1, 3).Draw(rt, "hours")) * time.Hour), Version: rapid.Uint64Max(2).Draw(rt, "version"),
 				Established: either("established"), Alias: either("alias"), Connected: either("connected"), Untold: either("untold"),
-				Life: rapid.Uint16Max(2).Draw(rt, "life"), From: rapid.SampledFrom([]string{"", "ns/c"}).Draw(rt, "from"),
+				Handshake: either("handshake"), Life: rapid.Uint16Max(2).Draw(rt, "life"), From: rapid.SampledFrom([]string{"", "ns/c"}).Draw(rt, "from"),
 			}}
 			if either("replaces") {
 				w.Replaces = at.Draw(rt, "replaced")

@@ -6,6 +6,8 @@ const causes = {
   'not-ready': 'the pod was not ready',
   'unreachable': 'dials kept failing',
   'hold-cap': 'the hold reached its cap',
+  'replay': 'its pod asked for a replay',
+  'claim': 'its pod gave it away',
   'operator': 'moved by hand',
   'conflict': 'the store had another pin',
 };

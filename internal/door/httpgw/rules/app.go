@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/appheader"
@@ -59,11 +60,16 @@ func (x *Exchange) Obey(fields message.Header) Step {
 	return Forward
 }
 
-// releaseAndClaim works in that order, so that one response can give a value to another pod.
+// releaseAndClaim works in that order. The pod counts on it, so it goes on if the client leaves.
 func (x *Exchange) releaseAndClaim(ctx context.Context) Step {
+	ctx = context.WithoutCancel(ctx)
 	b, w := x.backend, x.wishes
-	if w.ReleaseOwn {
-		x.endSession(ctx)
+	for _, c := range w.Claims {
+		x.giveAway(ctx, c)
+	}
+	if own := x.retry.Request; w.ReleaseOwn {
+		own.Handshake = false // the pod may end a session of any kind
+		b.pool.End(ctx, own, x.Member)
 	}
 	for _, value := range w.Releases {
 		b.pool.End(ctx, affinity.Request{Mode: affinity.Pinned, Key: b.pool.KeyOf(text.Bytes(value), false)}, x.Member)
@@ -79,10 +85,29 @@ func (x *Exchange) releaseAndClaim(ctx context.Context) Step {
 		case !b.pool.Claim(ctx, r, key, x.Member, to):
 			x.warn("a claim was refused: another pod has the key, the pod cannot serve, or there is no room for pins", "key", key, "to", to.Name())
 		case to == x.Member && !w.Replay:
-			x.joinSession(key)
+			x.joinSession(key, false)
 		}
 	}
 	return next
+}
+
+// giveAway moves a value that the pod both releases and claims for another. The release and the claim then change nothing.
+func (x *Exchange) giveAway(ctx context.Context, c appheader.Claim) {
+	pool, w, r := x.backend.pool, x.wishes, &x.retry.Request
+	key, to := pool.KeyOf(text.Bytes(c.Value), false), pool.ByLabel(c.Pod)
+	own := key == r.Key
+	if to == nil || to == x.Member || (!own || !w.ReleaseOwn) && !slices.Contains(w.Releases, c.Value) {
+		return
+	}
+	// The move closes the session's connections, but must not cut the answer that asks for it.
+	spared := own && !x.lasting && !w.Replay
+	if spared {
+		x.release()
+		defer x.rehold()
+	}
+	if pool.Give(ctx, key, x.Member, to) && spared {
+		*r = affinity.Request{Mode: affinity.Keyless}
+	}
 }
 
 // Replay follows the step of that name. It moves the session, and returns Forward, or

@@ -51,8 +51,13 @@ func (l learner) respond(x *Exchange, status int, h *message.Header) {
 	x.lasting = status == http.StatusSwitchingProtocols || isEventStream(*h)
 	for i := range l.sources {
 		source := &l.sources[i]
-		// An MCP server repeats an id that it does not know in its refusal.
-		if source.Kind != snapshot.LearnHeader && source.Kind != snapshot.LearnCookie || source.Preset != "" && status/100 != 2 {
+		if source.Kind != snapshot.LearnHeader && source.Kind != snapshot.LearnCookie {
+			continue
+		}
+		if source.Preset != "" {
+			if id, _ := h.Get(source.Name); status/100 == 2 { // an MCP server repeats an id that it does not know in its refusal
+				x.learnHandshake(id, source)
+			}
 			continue
 		}
 		for _, f := range *h {
@@ -75,12 +80,39 @@ func (x *Exchange) learn(value, setCookie string) {
 		return
 	}
 	key := x.backend.pool.KeyOf(text.Bytes(value), true)
-	pinned := key == x.session.Key && x.choice.Reason != affinity.ReasonUnpinned
-	if !pinned && !slices.Contains(x.learned, key) && (setCookie == "" || !deletes(setCookie)) {
+	if !x.cameByPinOf(key) && !slices.Contains(x.learned, key) && (setCookie == "" || !deletes(setCookie)) {
 		if x.learned = append(x.learned, key); len(x.learned) == 1 {
 			x.beforeSending(x.pinLearned)
 		}
 	}
+}
+
+func (x *Exchange) cameByPinOf(key affinity.Key) bool {
+	return key == x.session.Key && x.choice.Reason != affinity.ReasonUnpinned
+}
+
+// learnHandshake is learn for the id that a protocol's handshake has handed out.
+func (x *Exchange) learnHandshake(id []byte, s *source) {
+	if len(id) == 0 || len(id) > request.MaxKey {
+		return
+	}
+	b, key := x.backend, x.backend.pool.KeyOf(id, true)
+	if x.cameByPinOf(key) {
+		return
+	}
+	x.beforeSending(func(ctx context.Context) Step {
+		if _, taken := b.pool.Lookup(key); taken { // it is not this response's to end
+			return next
+		}
+		timeout := b.Policy.Timeout
+		if s.Handshake == snapshot.EngineIOHandshake {
+			timeout = b.engineIOTimeout()
+		}
+		if x.pin(ctx, timeout, true, key) && s.End == snapshot.EndsWithResponse {
+			x.ending = &affinity.Request{Key: key, Mode: affinity.Learned, Handshake: true}
+		}
+		return next
+	})
 }
 
 // deletes reports whether a Set-Cookie line removes its cookie, as a logout does.
@@ -90,27 +122,27 @@ func deletes(line string) bool {
 }
 
 func (x *Exchange) pinLearned(ctx context.Context) Step {
-	x.pin(ctx, x.backend.Policy.Timeout, x.learned...)
+	x.pin(ctx, x.backend.Policy.Timeout, false, x.learned...)
 	x.learned = x.learned[:0]
 	return next
 }
 
 // pin makes the pins of keys that the pod has handed out, and reports whether it has any of them.
-func (x *Exchange) pin(ctx context.Context, timeout time.Duration, keys ...affinity.Key) bool {
+func (x *Exchange) pin(ctx context.Context, timeout time.Duration, handshake bool, keys ...affinity.Key) bool {
 	r := x.retry.Request
-	if r.Timeout = timeout; x.session.Issued() {
+	if r.Timeout, r.Handshake = timeout, handshake; x.session.Issued() {
 		r.Timeout = x.backend.issuer.PinTimeout
 	}
 	first, ok := x.backend.pool.LearnFrom(ctx, r, x.Member, keys...)
 	if ok {
-		x.joinSession(first)
+		x.joinSession(first, handshake)
 	}
 	return ok
 }
 
 // joinSession makes a request that had no session a part of the one that its response has
 // begun. That response may be the session's long-lived stream.
-func (x *Exchange) joinSession(key affinity.Key) {
+func (x *Exchange) joinSession(key affinity.Key, handshake bool) {
 	b, r := x.backend, &x.retry.Request
 	if x.choice.Reason != affinity.ReasonBalanced && x.choice.Reason != affinity.ReasonUnpinned || x.joined {
 		return
@@ -121,6 +153,7 @@ func (x *Exchange) joinSession(key affinity.Key) {
 	if *r = b.Policy.Request(key, affinity.Learned); !x.lasting {
 		r.Linger = 0
 	}
+	r.Handshake = handshake
 	x.rehold()
 }
 

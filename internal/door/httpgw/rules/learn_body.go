@@ -4,13 +4,11 @@ package rules
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
 	"slices"
 	"strings"
 
-	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/coding"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/request"
@@ -206,26 +204,7 @@ func (x *Exchange) found(f finder) bool {
 	case f.Preset == "":
 		x.learn(text.View(value), "")
 	default:
-		key := x.backend.pool.KeyOf(value, true)
-		x.beforeSending(func(ctx context.Context) Step {
-			x.pinHandshake(ctx, key, f.source)
-			return next
-		})
+		x.learnHandshake(value, f.source)
 	}
 	return true
-}
-
-// pinHandshake pins the id that a protocol's handshake has handed out.
-func (x *Exchange) pinHandshake(ctx context.Context, key affinity.Key, s *source) {
-	b := x.backend
-	if _, taken := b.pool.Lookup(key); taken { // it is not this response's to end
-		return
-	}
-	timeout := b.Policy.Timeout
-	if s.Handshake == snapshot.EngineIOHandshake {
-		timeout = b.engineIOTimeout()
-	}
-	if x.pin(ctx, timeout, key) && s.End == snapshot.EndsWithResponse {
-		x.ending = &affinity.Request{Key: key, Mode: affinity.Learned}
-	}
 }

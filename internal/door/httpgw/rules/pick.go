@@ -27,6 +27,7 @@ func (b pick) run(x *Exchange) Step {
 	} else if s.Issued() {
 		ask.Timeout = b.issuer.PinTimeout
 	}
+	ask.Handshake = s.Mode == affinity.Learned && x.source.Preset != ""
 	if s.HideOwnValue(); b.learns || b.AppHeaders {
 		x.prepareOpening(ask)
 	}

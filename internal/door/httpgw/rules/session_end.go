@@ -41,7 +41,7 @@ func (sessionEnd) respond(x *Exchange, status int, _ *message.Header) {
 // session. A wrong path or a bad request gets the same, so that alone must end nothing.
 func (x *Exchange) mayBeUnknown(status int) bool {
 	return (status == http.StatusNotFound || status == http.StatusBadRequest) &&
-		x.source != nil && x.source.Preset != "" && x.session.Mode == affinity.Learned && x.Established()
+		x.Established() && x.retry.Request.Handshake && (x.source.End != snapshot.EndsOnEngineIO || x.isEngineIO())
 }
 
 // endFinder returns a finder that has a value if the response's body says that the request's session is over, or nil.
@@ -76,9 +76,9 @@ func (x *Exchange) isEngineIO() bool {
 	return ok
 }
 
-// followsEngineIO reports whether the request's key is the id of an Engine.IO session.
+// followsEngineIO reports whether the request is one of an Engine.IO session. Another may name it too.
 func (x *Exchange) followsEngineIO() bool {
-	return x.source != nil && x.source.End == snapshot.EndsOnEngineIO
+	return x.source != nil && x.source.End == snapshot.EndsOnEngineIO && x.isEngineIO()
 }
 
 // A closeFinder has a value if a poll's response ends with the server's close packet.
