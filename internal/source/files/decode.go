@@ -24,6 +24,7 @@ const (
 	CodeUnknownField    finding.Code = "unknown-field"
 	CodeDuplicateField  finding.Code = "duplicate-field"
 	CodeDuplicateObject finding.Code = "duplicate-object"
+	CodeNotRendered     finding.Code = "not-rendered"
 )
 
 // Limits on what is read. docs/sources.md states them.
@@ -43,15 +44,24 @@ const (
 // API server would. An object with an error is left out; a finding of severity
 // error means that the file is broken.
 func Decode(name string, data []byte) ([]objects.Change, []finding.Finding) {
-	d := &decoder{file: name, reported: map[finding.Severity]int{}}
-	if text, ok := d.text(data); ok {
-		for offset, chunk := range chunks(text) {
-			if d.offset = offset; !d.givenUp() {
-				d.chunk(chunk)
-			}
+	d := decode(name, data, true, nil)
+	return d.changes, d.findings
+}
+
+// decode passes over a file that holds no manifest, unless the user has named it.
+func decode(name string, data []byte, named bool, keep Keep) *decoder {
+	d := &decoder{file: name, keep: keep, reported: map[finding.Severity]int{}}
+	text, ok := d.text(data)
+	if !ok {
+		return d
+	}
+	for offset, chunk := range chunks(text) {
+		if d.offset = offset; !d.givenUp() {
+			d.chunk(chunk)
 		}
 	}
-	return d.changes, d.findings
+	d.skipIfNoManifest(text, named)
+	return d
 }
 
 // A decoder collects the objects and findings of one file.
@@ -62,6 +72,12 @@ type decoder struct {
 	reported map[finding.Severity]int // counts those past maxFindings too
 	growth   int                      // bytes that aliases have added
 	spent    int                      // bytes that the objects take
+
+	// skipped has the objects of other kinds, if keep is set.
+	keep    Keep
+	skipped []objects.Change
+	// sawObject says that a document looks like a Kubernetes object, even a broken one.
+	sawObject bool
 
 	// Where in the file the decoder is.
 	offset int // lines before the current document
@@ -106,6 +122,7 @@ func (d *decoder) document(n *yaml.Node, implied typeMeta) {
 		meta = typeMeta{scalar(n, "apiVersion"), kind}
 	}
 	items := member(n, "items")
+	d.sawObject = d.sawObject || looksLikeObject(n)
 	switch {
 	case meta.kind == "":
 		d.invalid(n, "kind", "the document has no kind", "give it apiVersion and kind, or move the file away if it is not a manifest")
@@ -120,6 +137,7 @@ func (d *decoder) document(n *yaml.Node, implied typeMeta) {
 func (d *decoder) read(n *yaml.Node, meta typeMeta) {
 	k, ok := d.kindOf(n, meta)
 	if !ok {
+		d.skip(n, meta)
 		return
 	}
 	metadata := member(n, "metadata")

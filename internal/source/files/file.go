@@ -34,6 +34,7 @@ type version struct {
 // A file is one path that is followed.
 type file struct {
 	path   string
+	named  bool        // as in listed
 	info   fs.FileInfo // when it was last read
 	readAt time.Time   // zero if an event has come since
 
@@ -94,7 +95,9 @@ func (f *file) observe(v *version, now time.Time) {
 		return
 	}
 	if len(v.data) > 0 {
-		v.changes, v.findings = Decode(f.path, v.data)
+		// A file that has had objects is a manifest, whatever a failed write has left in it.
+		d := decode(f.path, v.data, f.named || len(f.good.changes) > 0, nil)
+		v.changes, v.findings = d.changes, d.findings
 	}
 	if f.due.IsZero() {
 		f.waiting = now

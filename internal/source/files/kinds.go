@@ -29,6 +29,9 @@ type kind struct {
 
 const endpointsKind = "Endpoints"
 
+// nameLabel is how doctor knows the ConfigMap of ingress-nginx.
+const nameLabel = "app.kubernetes.io/name"
+
 func (k kind) storedAs() string {
 	if k.name == endpointsKind {
 		return string(objects.EndpointSlice)
@@ -149,6 +152,9 @@ func readConfigMap(d *decoder, n *yaml.Node) []objects.Object {
 		return []objects.Object{m}
 	}
 	m := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: d.object.Name}, Data: map[string]string{}}
+	if name := scalar(member(member(n, "metadata"), "labels"), nameLabel); name != "" {
+		m.Labels = map[string]string{nameLabel: name}
+	}
 	if data == nil || isNull(data) {
 		return []objects.Object{m}
 	} else if data.Kind != yaml.MappingNode {

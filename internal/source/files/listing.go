@@ -21,6 +21,8 @@ type listing struct {
 type listed struct {
 	path string
 	info fs.FileInfo
+	// named is set if the user gave this path, and not only its directory.
+	named bool
 }
 
 // add lists a path that the user named: a file with any name, or a directory.
@@ -33,7 +35,7 @@ func (l *listing) add(path string) {
 		l.addDir(path)
 	default:
 		l.dirs = append(l.dirs, filepath.Dir(path))
-		l.addFile(path, info)
+		l.addFile(listed{path, info, true})
 	}
 }
 
@@ -49,13 +51,13 @@ func (l *listing) firstTime(path string) bool {
 	return first
 }
 
-func (l *listing) addFile(path string, info fs.FileInfo) {
-	if l.firstTime(path) {
-		l.files = append(l.files, listed{path, info})
+func (l *listing) addFile(f listed) {
+	if l.firstTime(f.path) {
+		l.files = append(l.files, f)
 	}
 }
 
-// addDir follows links, and skips hidden names: editors' temporary files, and the
+// addDir follows links, and skips node_modules and hidden names: editors' temporary files, and the
 // ..data directories behind a mounted ConfigMap's links.
 func (l *listing) addDir(dir string) {
 	if target, err := filepath.EvalSymlinks(dir); err == nil && !l.firstTime(target) {
@@ -69,7 +71,7 @@ func (l *listing) addDir(dir string) {
 	l.dirs = append(l.dirs, dir)
 	for _, entry := range entries {
 		name := entry.Name()
-		if strings.HasPrefix(name, ".") || entry.Type().IsRegular() && !isManifest(name) {
+		if strings.HasPrefix(name, ".") || name == "node_modules" || entry.Type().IsRegular() && !isManifest(name) {
 			continue
 		}
 		if len(l.files)+len(l.dirs) > maxFiles {
@@ -84,7 +86,7 @@ func (l *listing) addDir(dir string) {
 		case info.IsDir():
 			l.addDir(path)
 		case info.Mode().IsRegular() && isManifest(name):
-			l.addFile(path, info)
+			l.addFile(listed{path, info, false})
 		}
 	}
 }

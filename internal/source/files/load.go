@@ -16,38 +16,44 @@ import (
 // cannot be read is an error. A broken file is a finding, and its sound objects
 // are in the batch.
 func Load(paths []string, stdin io.Reader) (objects.Batch, error) {
-	var batch objects.Batch
+	batch, _, err := Survey(paths, stdin, nil)
+	return batch, err
+}
+
+// Survey is [Load] that also lists what it has skipped: objects of other kinds, with their
+// content if keep asks for it, and as changes without a ref the files that hold no manifest.
+func Survey(paths []string, stdin io.Reader, keep Keep) (batch objects.Batch, skipped []objects.Change, err error) {
 	var all []objects.Change
-	add := func(name string, data []byte) {
-		changes, findings := Decode(name, data)
-		all = append(all, changes...)
-		batch.Findings = append(batch.Findings, findings...)
+	add := func(name string, data []byte, named bool) {
+		d := decode(name, data, named, keep)
+		all, skipped = append(all, d.changes...), append(skipped, d.skipped...)
+		batch.Findings = append(batch.Findings, d.findings...)
 	}
 	var found listing
 	for _, path := range paths {
 		if path == "-" {
 			data, err := readLimited(stdin)
 			if err != nil {
-				return objects.Batch{}, fmt.Errorf("read standard input: %w", err)
+				return objects.Batch{}, nil, fmt.Errorf("read standard input: %w", err)
 			}
-			add("<stdin>", data)
+			add("<stdin>", data, true)
 			continue
 		}
 		before := len(found.files)
 		if found.add(path); len(found.failed) > 0 {
-			return objects.Batch{}, found.failed[0]
+			return objects.Batch{}, nil, found.failed[0]
 		}
 		for _, f := range found.files[before:] {
 			data, err := readFile(f.path)
 			if err != nil {
-				return objects.Batch{}, pathError{f.path, err}
+				return objects.Batch{}, nil, pathError{f.path, err}
 			}
-			add(f.path, data)
+			add(f.path, data, f.named)
 		}
 	}
 	changes, duplicates := merge(all)
 	batch.Changes, batch.Findings = changes, finding.Sort(append(batch.Findings, duplicates...))
-	return batch, nil
+	return batch, skipped, nil
 }
 
 // merge keeps the last definition of each object, as kubectl apply would.

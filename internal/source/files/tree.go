@@ -87,6 +87,7 @@ func (t *tree) scan(now time.Time) {
 	for _, l := range found.files {
 		if t.files[l.path] == nil {
 			t.files[l.path] = newFile(l.path)
+			t.files[l.path].named = l.named
 		}
 		t.files[l.path].read(l.info, now)
 		delete(missing, l.path)
