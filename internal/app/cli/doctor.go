@@ -38,6 +38,7 @@ and how to fix it. Limpet need not be installed, and nothing is changed.
 
 The exit status is 0 without errors, 1 with errors, and 2 if doctor could not run.`,
 		Example: `  limpet doctor -n shop
+  limpet doctor --as-limpet
   limpet doctor -f manifests/ --paths
   helm template shop ./chart | limpet doctor -f -
   limpet doctor --url https://shop.example.com/ --pod-header X-Pod
@@ -62,7 +63,7 @@ The exit status is 0 without errors, 1 with errors, and 2 if doctor could not ru
 	f.source.add(f.forObjects)
 	f.forObjects.Lookup("filename").Usage = "read this manifest `file` or directory, or - for standard input, instead of a cluster (repeatable)"
 	f.ofServe.Lookup("ingress-class").Usage = "ingress `class` that Limpet serves (repeatable; default: that of its Deployment, or " + compile.DefaultClass + ")"
-	f.forObjects.BoolVar(&f.asLimpet, "as-limpet", false, "judge every Ingress as if Limpet served it, as before a migration or for serve -f")
+	f.forObjects.BoolVar(&f.asLimpet, "as-limpet", false, "say of each path what happens if Limpet serves it: it works, differs or is closed")
 	f.forObjects.BoolVar(&f.paths, "paths", false, "also list each path from Ingress to pods")
 	f.forObjects.AddFlagSet(f.ofServe)
 

@@ -10,6 +10,7 @@ import (
 	gkedialect "limpet.dev/limpet/internal/compile/gke"
 	"limpet.dev/limpet/internal/compile/native"
 	nginxdialect "limpet.dev/limpet/internal/compile/nginx"
+	"limpet.dev/limpet/internal/compile/others"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -18,41 +19,43 @@ import (
 type reader struct {
 	controller *controller
 	kinds      []string
+	// switches says that it turns another controller's affinity on. The rest only tune it, and need no finding of their own.
+	switches bool
 }
 
 var dialects = func() map[string]reader {
 	all := map[string]reader{}
-	add := func(c *controller, kinds, prefix, names string) {
-		for name := range strings.FieldsSeq(names) {
-			all[prefix+name] = reader{c, strings.Fields(kinds)}
-		}
-	}
 	for key, kinds := range native.Annotations() {
-		all[key] = reader{limpet, kinds}
+		all[key] = reader{limpet, kinds, false}
 	}
 	addTable := func(c *controller, kind, prefix string, table dialect.Table) {
 		for name, row := range table.ByName() {
 			if row.Affinity {
-				add(c, kind, prefix, name)
+				all[prefix+name] = reader{c, []string{kind}, name == "affinity" || name == "upstream-hash-by"}
 			}
 		}
 	}
 	addTable(nginx, "Ingress", nginxPrefix, nginxdialect.Table)
 	addTable(gke, "Service", "", gkedialect.Annotations)
-	add(traefik, "Service", "", traefikSticky)
-	add(traefik, "Service", traefikSticky+".", "name secure samesite httponly maxage path domain")
-	add(f5, "Ingress", "", "nginx.com/sticky-cookie-services")
-	add(haproxy, "Ingress Service", "", "haproxy.org/cookie-persistence haproxy-ingress.github.io/affinity")
+	for _, c := range controllers {
+		for _, d := range c.dialects {
+			for key, row := range d.AffinityKeys() {
+				all[key] = reader{c, row.On, row.Switches()}
+			}
+		}
+	}
 	return all
 }()
 
-var dialectKeys = slices.Sorted(maps.Keys(dialects))
+var (
+	dialectKeys = slices.Sorted(maps.Keys(dialects))
+	nginxRows   = nginxdialect.Table.ByName()
+)
 
-// switches are the annotations that turn another controller's affinity on. The
-// rest only tune it, and need no finding of their own.
-var switches = []string{
-	nginxPrefix + "affinity", nginxPrefix + "upstream-hash-by", traefikSticky,
-	"nginx.com/sticky-cookie-services", "haproxy.org/cookie-persistence", "haproxy-ingress.github.io/affinity",
+// annotationOf returns the key of the annotation that a field is, or "".
+func annotationOf(field string) string {
+	_, key, _ := strings.Cut(strings.TrimSuffix(field, "]"), "metadata.annotations[")
+	return key
 }
 
 func (e *exam) checkAnnotations() {
@@ -88,21 +91,25 @@ func (e *exam) checkKeys(object finding.Ref, kind, under string, annotations map
 		} else if nearest := misspelling(key); nearest != "" {
 			misspelt++
 			e.add(finding.Error, dialect.CodeUnknownAnnotation, object, field, dialects[nearest].controller.name+" has no such annotation", "the nearest is "+nearest)
+		} else if limpet.hint.MatchString(key) {
+			misspelt++
+			e.add(finding.Error, dialect.CodeUnknownAnnotation, object, field, "Limpet has no such annotation", "remove it, or look its name up in docs/reference.md")
 		}
 	}
 }
 
 // misspelling returns the affinity annotation that key is a typo for, or "".
 func misspelling(key string) string {
-	const most = 2
-	if nearest, _ := finding.Within(key, dialectKeys, most); nearest != "" {
-		return nearest
+	prefix, name, _ := strings.Cut(key, "/")
+	if _, known := nginxRows[name]; name == "" || known && prefix+"/" == nginxPrefix || others.Knows(key) {
+		return ""
 	}
-	if limpet.hint.MatchString(key) {
-		nearest, _ := finding.Nearest(key, slices.Sorted(maps.Keys(native.Annotations())))
-		return nearest
+	// With another prefix and another name, it is more likely another program's.
+	nearest := dialect.Typo(key, dialectKeys)
+	if ownPrefix, ownName, _ := strings.Cut(nearest, "/"); ownPrefix != prefix && ownName != name {
+		return ""
 	}
-	return ""
+	return nearest
 }
 
 // checkOldPrefix finds what ingress-nginx stopped reading in 2017, and blog posts still show.
@@ -117,10 +124,9 @@ func (e *exam) checkOldPrefix(in *ingress) {
 // checkReader finds affinity that is asked of one controller on a path that another serves.
 func (e *exam) checkReader(p *path, object finding.Ref, annotations map[string]string) {
 	in := p.ingress
-	for _, key := range dialectKeys {
-		value, ok := annotations[key]
-		switch d := dialects[key]; {
-		case !ok || !e.unread(p, object, key, value, d):
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		switch d, ok := dialects[key]; {
+		case !ok || !e.unread(p, object, key, annotations[key], d):
 		case d.controller == limpet:
 			cause := fmt.Sprintf("only Limpet reads this, but %s goes to %s", in.ref, in.server())
 			if in.class == "" {
@@ -130,7 +136,7 @@ func (e *exam) checkReader(p *path, object finding.Ref, annotations map[string]s
 				"set ingressClassName: limpet on the Ingress; if its class is Limpet's already, tell doctor with --ingress-class")
 		default:
 			e.add(severityFor(in), CodeOtherController, object, finding.AnnotationField(key),
-				fmt.Sprintf("this is for %s, but %s goes to %s, which ignores it", d.controller.name, in.ref, in.server()), rewordFor(in, d))
+				fmt.Sprintf("this is for %s, but %s goes to %s, which ignores it", d.controller.name, in.ref, in.server()), rewordFor(in))
 		}
 	}
 }
@@ -139,7 +145,7 @@ func (e *exam) checkReader(p *path, object finding.Ref, annotations map[string]s
 func (e *exam) unread(p *path, object finding.Ref, key, value string, d reader) bool {
 	c, onIngress := p.ingress.controller, object == p.ingress.ref
 	switch {
-	case d.controller == c, c == limpet && (d.controller == nginx || d.controller == gke):
+	case d.controller == c, c == limpet:
 		return false
 	case d.controller == limpet && onIngress:
 		return true
@@ -153,7 +159,10 @@ func (e *exam) unread(p *path, object finding.Ref, key, value string, d reader) 
 	case d.controller == gke:
 		return !onIngress && key != negAnnotation && e.gkeAffinity(p.service, p.port) != ""
 	}
-	return slices.Contains(switches, key) && !slices.Contains([]string{"false", "none", ""}, value)
+	if d.controller.dialects != nil && p.service != nil {
+		return d.switches && slices.ContainsFunc(d.controller.dialects, func(o *others.Controller) bool { return o.Asked(p.ingress.Annotations, p.service) != nil })
+	}
+	return d.switches && !slices.Contains([]string{"false", "none", ""}, value)
 }
 
 func severityFor(in *ingress) finding.Severity {
@@ -163,12 +172,6 @@ func severityFor(in *ingress) finding.Severity {
 	return finding.Error
 }
 
-func rewordFor(in *ingress, d reader) string {
-	switch {
-	case in.controller == limpet:
-		return limpet.cookie
-	case d.controller == nginx || d.controller == gke:
-		return either(in.controller.cookie, "set ingressClassName: limpet, which reads this annotation")
-	}
-	return either(in.controller.cookie, "set ingressClassName: limpet, and "+limpet.cookie)
+func rewordFor(in *ingress) string {
+	return either(in.controller.cookie, "set ingressClassName: limpet, which reads this annotation")
 }

@@ -21,6 +21,8 @@ const (
 	CodeCookiePath      finding.Code = "cookie-path-misses-route"
 	CodeCookieDomain    finding.Code = "cookie-domain-misses-host"
 	CodeRemovedAPI      finding.Code = "removed-api-version"
+	CodeKindNotServed   finding.Code = "kind-not-served"
+	CodeConfigMapLost   finding.Code = "nginx-configmap-lost"
 	CodeNoPods          finding.Code = "no-ready-pods"
 	CodeNoCookieSecret  finding.Code = "replicas-need-cookie-secret"
 )

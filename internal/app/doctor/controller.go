@@ -9,6 +9,7 @@ import (
 
 	"limpet.dev/limpet/internal/compile/native"
 	nginxdialect "limpet.dev/limpet/internal/compile/nginx"
+	"limpet.dev/limpet/internal/compile/others"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -29,6 +30,8 @@ type controller struct {
 	hint *regexp.Regexp
 	// cookie is how to ask it for a cookie.
 	cookie string
+	// dialects read its affinity, if package others does.
+	dialects []*others.Controller
 }
 
 var (
@@ -42,7 +45,8 @@ var (
 	}
 	f5 = &controller{
 		name: "F5 NGINX", id: regexp.MustCompile(`^nginx\.org/`), class: regexp.MustCompile(`^f5`), hint: regexp.MustCompile(`^nginx\.(org|com)/`),
-		cookie: `annotate the Ingress with nginx.com/sticky-cookie-services: "serviceName=SERVICE srv_id path=/"`,
+		cookie:   `annotate the Ingress with nginx.com/sticky-cookie-services: "serviceName=SERVICE srv_id path=/"`,
+		dialects: []*others.Controller{others.F5},
 	}
 	gke = &controller{
 		name: "GKE", id: regexp.MustCompile(`ingress-gce`), class: regexp.MustCompile(`^gce(-|$)`),
@@ -51,20 +55,30 @@ var (
 	}
 	traefik = &controller{
 		name: "Traefik", id: regexp.MustCompile(`^traefik\.io/`), class: regexp.MustCompile(`traefik`), hint: regexp.MustCompile(`^traefik\.ingress\.kubernetes\.io/`),
-		cookie: "annotate the Service with " + traefikSticky + `: "true"`,
+		cookie:   "annotate the Service with " + traefikSticky + `: "true"`,
+		dialects: []*others.Controller{others.Traefik},
 	}
 	alb = &controller{
 		name: "AWS ALB", id: regexp.MustCompile(`\.amazonaws\.com/alb|k8s\.aws/alb`), class: regexp.MustCompile(`(^|-)alb(-|$)`), hint: regexp.MustCompile(`^alb\.ingress\.kubernetes\.io/`),
-		cookie: "annotate the Ingress with alb.ingress.kubernetes.io/target-type: ip and alb.ingress.kubernetes.io/target-group-attributes: stickiness.enabled=true",
+		cookie:   "annotate the Ingress with alb.ingress.kubernetes.io/target-type: ip and alb.ingress.kubernetes.io/target-group-attributes: stickiness.enabled=true",
+		dialects: []*others.Controller{others.ALB},
+	}
+	azure = &controller{
+		name: others.Azure.Name, id: regexp.MustCompile(`^azure/application-gateway`), class: regexp.MustCompile(`application-gateway|appgw`), hint: regexp.MustCompile(`^appgw\.ingress\.kubernetes\.io/`),
+		cookie:   `annotate the Ingress with appgw.ingress.kubernetes.io/cookie-based-affinity: "true"`,
+		dialects: []*others.Controller{others.Azure},
 	}
 	haproxy = &controller{
-		name: "HAProxy", id: regexp.MustCompile(`haproxy`), class: regexp.MustCompile(`haproxy`), hint: regexp.MustCompile(`^haproxy(\.org|-ingress\.github\.io)/`),
-		cookie: "annotate the Ingress with haproxy.org/cookie-persistence: route, or for haproxy-ingress with haproxy-ingress.github.io/affinity: cookie",
+		name: "HAProxy", id: regexp.MustCompile(`haproxy`), class: regexp.MustCompile(`haproxy`), hint: regexp.MustCompile(`^haproxy(\.org|\.com|-ingress\.github\.io)/|^cookie-persistence$`),
+		cookie:   "annotate the Ingress with haproxy.org/cookie-persistence: route, or for haproxy-ingress with haproxy-ingress.github.io/affinity: cookie",
+		dialects: []*others.Controller{others.HAProxy, others.HAProxyIngress},
 	}
 	// unknown is any other. Doctor says of it only what holds for nearly all.
 	unknown = &controller{name: "the ingress controller", cookie: "turn on the ingress controller's own cookie affinity"}
 
-	controllers = []*controller{limpet, nginx, f5, gke, traefik, alb, haproxy}
+	controllers = []*controller{limpet, nginx, f5, gke, traefik, alb, haproxy, azure}
+	// unknownClasses are the usual names of other controllers, which no annotation outweighs.
+	unknownClasses = regexp.MustCompile(`^(contour|istio|kong|cilium|ambassador|apisix|openshift-default|tailscale)$`)
 )
 
 // An ingress is an Ingress and who serves it.
@@ -94,12 +108,12 @@ func (e *exam) assignIngresses() {
 		if in.class == "" {
 			in.class = defaultClass
 		}
-		classlessAreOurs = classlessAreOurs || e.fromFiles && in.class == "" && e.hints(in, limpet)
+		classlessAreOurs = classlessAreOurs || e.fromFiles && in.class == "" && e.hints(in, limpet) > 0
 		e.ingresses = append(e.ingresses, in)
 	}
 	for _, in := range e.ingresses {
 		in.controller, in.guessed = e.controllerOf(in)
-		if e.AsLimpet || in.controller == limpet || classlessAreOurs && in.class == "" && (in.controller == unknown || e.hints(in, limpet)) {
+		if e.AsLimpet || in.controller == limpet || classlessAreOurs && in.class == "" && (in.controller == unknown || e.hints(in, limpet) > 0) {
 			in.controller, in.guessed, in.installation = limpet, false, e.installationFor(in)
 		}
 	}
@@ -115,42 +129,48 @@ func (e *exam) controllerOf(in *ingress) (c *controller, guessed bool) {
 		case defined && c.id.MatchString(class.Spec.Controller):
 			return c, false
 		case defined || !c.class.MatchString(in.class):
-		case c == nginx && e.hints(in, f5): // both call their class nginx
+		case c == nginx && e.hints(in, f5) > e.hints(in, nginx) && (e.hints(in, f5) > 1 || asksF5(in)): // both call their class nginx
 			return f5, true
 		default:
 			return c, false
 		}
 	}
-	for _, c := range controllers[1:] {
-		if !defined && e.hints(in, c) {
-			return c, true
+	if defined || unknownClasses.MatchString(in.class) {
+		return unknown, false
+	}
+	c, most := unknown, 0
+	for _, other := range controllers[1:] {
+		if n := e.hints(in, other); n > most {
+			c, most = other, n
 		}
 	}
-	return unknown, !defined
+	return c, true
 }
 
-// hints says whether the Ingress, or a Service of it, has an annotation of c's.
-func (e *exam) hints(in *ingress, c *controller) bool {
-	if hasKey(in.Annotations, c.hint) {
-		return true
-	}
+func asksF5(in *ingress) bool {
+	return in.Annotations["nginx.org/sticky-cookie-services"]+in.Annotations["nginx.com/sticky-cookie-services"] != ""
+}
+
+// hints counts the annotations of c's on the Ingress, and on that of its Services which has most.
+func (e *exam) hints(in *ingress, c *controller) int {
+	most := 0
 	for p := range backends(in) {
 		if p.backend.Service != nil {
-			if s, ok := objects.Service.Get(&e.set, in.Namespace, p.backend.Service.Name); ok && hasKey(s.Annotations, c.hint) {
-				return true
+			if s, ok := objects.Service.Get(&e.set, in.Namespace, p.backend.Service.Name); ok {
+				most = max(most, countKeys(s.Annotations, c.hint))
 			}
 		}
 	}
-	return false
+	return most + countKeys(in.Annotations, c.hint)
 }
 
-func hasKey(annotations map[string]string, pattern *regexp.Regexp) bool {
+func countKeys(annotations map[string]string, pattern *regexp.Regexp) (n int) {
 	for key := range annotations {
 		if pattern.MatchString(key) {
-			return true
+			n++
 		}
 	}
-	return false
+	return n
 }
 
 // server names the controller and the class, for a message.

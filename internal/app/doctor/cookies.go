@@ -8,6 +8,7 @@ import (
 
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/native"
+	"limpet.dev/limpet/internal/compile/others"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -133,6 +134,8 @@ func (c cookie) setting(attribute, value string) string {
 
 func nginxKey(attribute string) string { return nginxPrefix + "session-cookie-" + attribute }
 
+func traefikKey(attribute string) string { return traefikSticky + "." + attribute }
+
 // limpetCookies are those that compile has worked out, whichever dialect asked.
 func (e *exam) limpetCookies() (cookies []cookie) {
 	ingresses := e.ingressesOf(func(in *ingress) bool { return in.controller == limpet })
@@ -156,6 +159,9 @@ func (e *exam) limpetCookies() (cookies []cookie) {
 			default:
 				namespace, name, _ := strings.Cut(u.Pool, "/")
 				c.owner = objects.Service.Ref(namespace, name)
+				if s, ok := objects.Service.Get(&e.set, namespace, name); ok && s.Annotations[native.AnnotationCookie] == "" && others.Traefik.Asked(nil, s) != nil {
+					c.key = traefikKey
+				}
 			}
 			cookies = append(cookies, c)
 		}
@@ -177,7 +183,7 @@ func (e *exam) otherCookies() (cookies []cookie) {
 		notes := in.Annotations
 		c.Name, c.Path, c.SecureOnTLS = "INGRESSCOOKIE", cmp.Or(p.path, "/"), true
 		if in.controller == traefik {
-			notes, c.owner, c.key = p.service.Annotations, p.serviceRef(), func(attribute string) string { return traefikSticky + "." + attribute }
+			notes, c.owner, c.key = p.service.Annotations, p.serviceRef(), traefikKey
 			c.Name, c.Path, c.SecureOnTLS = "_"+c.pool, "/", false // it makes a name for each Service
 		}
 		c.implied = notes[c.key("path")] == ""

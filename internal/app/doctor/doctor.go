@@ -10,9 +10,12 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/dialect"
+	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -37,21 +40,33 @@ type Report struct {
 	Objects  int               `json:"objects"`
 	Paths    []Path            `json:"paths"`
 	Findings []finding.Finding `json:"findings"`
+	// Equivalents are the sticky settings of kinds that Limpet does not serve.
+	Equivalents []Equivalent `json:"equivalents,omitempty"`
+	// Skipped counts, by kind, the objects that doctor has not judged. SkippedFiles hold no manifest.
+	Skipped      map[string]int `json:"skipped,omitempty"`
+	SkippedFiles []string       `json:"skippedFiles,omitempty"`
+
+	asLimpet bool
 }
 
 // Files examines manifests; the path "-" is stdin.
 func Files(paths []string, stdin io.Reader, options Options) (*Report, error) {
-	batch, err := files.Load(paths, stdin)
+	batch, skipped, err := files.Survey(paths, stdin, isForeign)
 	if err != nil {
 		return nil, err
 	}
-	if len(batch.Changes) == 0 && len(batch.Findings) == 0 {
+	if len(batch.Changes) == 0 && Errors(batch.Findings) == 0 && !slices.ContainsFunc(skipped, func(c objects.Change) bool { return c.Object != nil }) {
 		// A helm that fails leaves an empty pipe, which must not pass for a clean result.
-		return nil, errors.New("the input has no Service, Ingress or other object that doctor reads")
+		cause := "the input has no Service, Ingress or other object that doctor reads"
+		if i := slices.IndexFunc(batch.Findings, func(f finding.Finding) bool { return f.Code == files.CodeNotRendered }); i >= 0 {
+			cause += "; " + batch.Findings[i].Fix
+		}
+		return nil, errors.New(cause)
 	}
 	e := newExam(batch, options, true)
 	e.compileAll()
-	return e.report(), nil
+	e.checkConfigMaps(e.labelledConfigMaps())
+	return e.report(skipped), nil
 }
 
 // Cluster examines one namespace of a cluster, or all. It only reads.
@@ -60,12 +75,23 @@ func Cluster(ctx context.Context, config *rest.Config, namespace string, options
 	if err != nil {
 		return nil, err
 	}
-	if namespace != "" && !slices.ContainsFunc(batch.Changes, func(c objects.Change) bool { return c.Ref.Namespace == namespace }) {
+	foreign, err := cluster.LoadCustom(ctx, config, namespace, foreignResources())
+	if err != nil {
+		return nil, err
+	}
+	if namespace != "" && len(foreign.Changes) == 0 && !slices.ContainsFunc(batch.Changes, func(c objects.Change) bool { return c.Ref.Namespace == namespace }) {
 		return nil, errors.New("namespace " + namespace + " has no Service, Ingress or other object that doctor reads")
 	}
+	batch.Findings = append(batch.Findings, foreign.Findings...)
 	e := newExam(batch, options, false)
-	if used := e.compileAll(); len(used) > 0 {
-		secrets, hidden, err := cluster.LoadSecrets(ctx, config, used)
+	var labelled []finding.Ref
+	if e.replacesNginx() {
+		if labelled, err = cluster.FindConfigMaps(ctx, config, nginxSelector); err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+	}
+	if used := append(e.compileAll(), e.nginxConfigMaps(labelled)...); len(used) > 0 {
+		secrets, hidden, err := cluster.LoadSecrets(ctx, config, slices.Compact(slices.SortedFunc(slices.Values(used), finding.Ref.Compare)))
 		if err != nil {
 			return nil, err
 		}
@@ -74,10 +100,11 @@ func Cluster(ctx context.Context, config *rest.Config, namespace string, options
 		e.hidden = hidden
 		e.compileAll()
 	}
+	e.checkConfigMaps(labelled)
 	if namespace != "" { // limpet hold runs in another
 		e.findings = slices.DeleteFunc(e.findings, func(f finding.Finding) bool { return f.Code == native.CodeNoHold })
 	}
-	return e.report(), nil
+	return e.report(foreign.Changes), nil
 }
 
 // An exam is the state of one examination.
@@ -96,8 +123,13 @@ type exam struct {
 	installations []*installation
 	ingresses     []*ingress
 	paths         []*path
-	pathsTo       map[finding.Ref][]*path   // by Service
-	uses          map[string][]snapshot.Use // by pool
+	pathsTo       map[finding.Ref][]*path         // by Service
+	uses          map[string][]snapshot.Use       // by pool
+	compiled      map[dialect.Field]*ir.Path      // by the place of the path
+	passthroughs  map[string]snapshot.Passthrough // by host
+	ofGatewayAPI  map[finding.Ref]bool            // the Gateways and routes that Limpet serves
+	// unseen has, for each Ingress, a Secret that one of its guards needs and doctor cannot see.
+	unseen map[finding.Ref]finding.Ref
 
 	findings []finding.Finding
 	reported map[finding.Place]bool
@@ -108,6 +140,7 @@ func newExam(batch objects.Batch, options Options, fromFiles bool) *exam {
 		Options: options, fromFiles: fromFiles, changes: batch.Changes, findings: slices.Clone(batch.Findings),
 		labelled: map[label][]*workload{}, hasServices: map[string]bool{},
 		pathsTo: map[finding.Ref][]*path{}, uses: map[string][]snapshot.Use{}, reported: map[finding.Place]bool{},
+		compiled: map[dialect.Field]*ir.Path{}, passthroughs: map[string]snapshot.Passthrough{}, ofGatewayAPI: map[finding.Ref]bool{}, unseen: map[finding.Ref]finding.Ref{},
 	}
 	for _, change := range batch.Changes {
 		e.set.Apply(change)
@@ -126,7 +159,7 @@ func newExam(batch objects.Batch, options Options, fromFiles bool) *exam {
 	return e
 }
 
-func (e *exam) report() *Report {
+func (e *exam) report(skipped []objects.Change) *Report {
 	e.checkVersions()
 	e.checkAnnotations()
 	e.checkClientIP()
@@ -136,9 +169,16 @@ func (e *exam) report() *Report {
 	e.checkPods()
 	e.checkInstallations()
 
-	r := &Report{Objects: len(e.changes), Paths: []Path{}, Findings: append([]finding.Finding{}, finding.Sort(e.findings)...)}
+	r := &Report{Objects: len(e.changes), Paths: []Path{}, Skipped: map[string]int{}, asLimpet: e.AsLimpet}
+	e.checkSkipped(skipped, r)
+	r.Findings = append([]finding.Finding{}, finding.Sort(e.findings)...)
+	byObject := indexFindings(r.Findings)
 	for _, p := range e.paths {
-		r.Paths = append(r.Paths, e.describe(p))
+		described := e.describe(p)
+		if p.ingress.controller == limpet {
+			described.Verdict, described.Reasons = e.judge(p, byObject)
+		}
+		r.Paths = append(r.Paths, described)
 	}
 	return r
 }

@@ -4,6 +4,7 @@ package doctor
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -34,7 +35,7 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 			continue
 		}
 		set, options := e.subset(ours, i.namespace, true), i.options
-		options.FromFiles, options.IngressClasses = e.fromFiles || e.AsLimpet, nil
+		options.FromFiles, options.IngressClasses, options.KeepPaths = e.fromFiles || e.AsLimpet, nil, true
 		for _, in := range ours {
 			if !options.FromFiles && !slices.Contains(options.IngressClasses, in.class) {
 				options.IngressClasses = append(options.IngressClasses, in.class)
@@ -45,6 +46,7 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 			e.adopt(result.Findings[0])
 			continue
 		}
+		e.noteRoutes(result)
 		i.uses = result.Snapshot.Uses()
 		for _, u := range i.uses {
 			e.uses[u.Pool] = append(e.uses[u.Pool], u)
@@ -55,6 +57,8 @@ func (e *exam) compileAll() (secrets []finding.Ref) {
 		for _, f := range slices.Concat(result.Findings, e.podFindings(set, result)) {
 			if !e.aboutUnseenSecret(f, result.Secrets) {
 				e.adoptCompiled(f)
+			} else if f.Code == dialect.CodeGuardClosed {
+				e.unseen[f.Object] = f.Missing
 			}
 		}
 		secrets = append(secrets, result.Secrets...)
@@ -107,7 +111,10 @@ func (e *exam) subset(ingresses map[finding.Ref]*ingress, namespace string, gate
 		switch {
 		case namespace != "" && c.Ref.Namespace != "" && c.Ref.Namespace != namespace:
 		case c.Ref.Kind == string(objects.Ingress) && ingresses[c.Ref] == nil:
-		case c.Ref.Kind == string(objects.Gateway) && (!gateways || e.foreignGateway(c.Ref)):
+		case c.Ref.Kind == string(objects.Gateway) && !gateways:
+		case c.Ref.Kind == string(objects.Gateway):
+			set.Apply(c)
+			e.addForeignClass(set, c.Ref)
 		default:
 			set.Apply(c)
 		}
@@ -115,12 +122,18 @@ func (e *exam) subset(ingresses map[finding.Ref]*ingress, namespace string, gate
 	return set
 }
 
-// foreignGateway keeps compile from taking a Gateway whose class is not in the files for Limpet's.
-func (e *exam) foreignGateway(ref finding.Ref) bool {
+// addForeignClass keeps compile from taking a Gateway whose class is not in the files for Limpet's.
+func (e *exam) addForeignClass(set *objects.Set, ref finding.Ref) {
 	gateway, _ := objects.Gateway.Get(&e.set, ref.Namespace, ref.Name)
-	class, _, _ := unstructured.NestedString(gateway.Object, "spec", "gatewayClassName")
-	_, defined := objects.GatewayClass.Get(&e.set, "", class)
-	return !defined && !e.AsLimpet && !limpet.class.MatchString(class)
+	name, _, _ := unstructured.NestedString(gateway.Object, "spec", "gatewayClassName")
+	if _, defined := objects.GatewayClass.Get(&e.set, "", name); defined || e.AsLimpet || limpet.class.MatchString(name) {
+		return
+	}
+	class := &unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{"controllerName": "example.com/unknown"}}}
+	class.SetAPIVersion(gateway.GetAPIVersion())
+	class.SetKind(string(objects.GatewayClass))
+	class.SetName(name)
+	set.Apply(objects.Change{Ref: objects.GatewayClass.RefOf(class), Object: class})
 }
 
 func (e *exam) podFindings(set *objects.Set, result *compile.Result) (all []finding.Finding) {
@@ -157,6 +170,10 @@ func (e *exam) adoptCompiled(f finding.Finding) {
 	if f.Code == dialect.CodeServiceMissing && e.fromFiles && !e.AsLimpet && !e.hasServices[f.Object.Namespace] {
 		f.Severity, f.Fix = finding.Warning, "give doctor the Service's manifest too, so that it can follow this path"
 	}
+	if f.Code == dialect.CodeBadCertificate && f.Missing.Name != "" && e.fromFiles && strings.HasPrefix(f.Field, "spec.tls") {
+		f.Severity, f.Cause = finding.Warning, fmt.Sprintf("%s is not in these files", f.Missing)
+		f.Fix = "nothing, if it exists in the cluster or cert-manager makes it; limpet serve -f needs it among its files"
+	}
 	e.adopt(f)
 }
 
@@ -186,6 +203,9 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 	case dialect.CodeUnknownAnnotation:
 		return c == nginx && strings.Contains(f.Field, nginxPrefix) && aboutAffinity.MatchString(f.Field+" "+f.Nearest)
 	case dialect.CodeBadValue, dialect.CodeUnusedAnnotation:
+		if key := annotationOf(f.Field); dialects[key].controller == c && c.dialects != nil {
+			return !strings.Contains(key, "balanc") && !strings.HasSuffix(key, "lb-method") // it has more ways to balance than Limpet
+		}
 		// nginx has more variables to hash by than Limpet.
 		return c == nginx && (strings.Contains(f.Field, nginxPrefix+"affinity") || strings.Contains(f.Field, nginxPrefix+"session-")) ||
 			c == gke && (strings.Contains(f.Field, backendConfig) || strings.HasPrefix(f.Field, "spec.sessionAffinity."))

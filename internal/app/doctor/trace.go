@@ -33,6 +33,9 @@ type Path struct {
 	Workloads []finding.Ref `json:"workloads,omitempty"`
 	// ReadyPods is nil if there are no EndpointSlices to count them in.
 	ReadyPods *int `json:"readyPods,omitempty"`
+	// Verdict is set for a path that Limpet serves, or is judged as if it did. Reasons explain it.
+	Verdict Verdict  `json:"verdict,omitempty"`
+	Reasons []string `json:"reasons,omitempty"`
 }
 
 // A path is one backend of an Ingress.
@@ -125,19 +128,26 @@ func (e *exam) affinityOf(p *path) string {
 			}
 		}
 		return strings.Join(parts, ",")
-	case c == nginx && notes[nginxPrefix+"affinity"] == "cookie", c == traefik && isTrue(p.service.Annotations[traefikSticky]):
+	case c == nginx && notes[nginxPrefix+"affinity"] == "cookie":
 		return "cookie"
 	case c == nginx && notes[nginxPrefix+"upstream-hash-by"] != "":
 		return "hash"
 	case c == gke:
 		return e.gkeAffinity(p.service, p.port)
-	case c == nginx, c == traefik:
+	case c == nginx:
+		return ""
+	case c != unknown:
+		for _, d := range c.dialects {
+			if asked := d.Asked(notes, p.service); asked != nil {
+				return snapshot.Describe(asked.Sources)
+			}
+		}
 		return ""
 	}
 	// Of the rest doctor knows no more than that affinity seems to be asked for.
 	for _, annotations := range []map[string]string{notes, p.service.Annotations} {
-		for key, value := range annotations {
-			if d, ok := dialects[key]; (!ok || d.controller == p.ingress.controller) && (aboutAffinity.MatchString(key) || strings.Contains(value, "stickiness.enabled=true")) {
+		for key := range annotations {
+			if _, ok := dialects[key]; !ok && aboutAffinity.MatchString(key) {
 				return "other"
 			}
 		}

@@ -200,3 +200,19 @@ func (s *Sticky) apply(r *ir.Path) {
 	}
 	policy.Cookie = c
 }
+
+// Knows reports whether an annotation has a row.
+func Knows(key string) bool { return lookup(key) != nil }
+
+// AffinityKeys returns the row of each spelling of the controller's affinity annotations.
+func (c *Controller) AffinityKeys() map[string]Row {
+	rows := map[string]Row{}
+	for key, all := range byKey {
+		for _, k := range all {
+			if k.controller == c && k.row.Affinity {
+				rows[key] = *k.row
+			}
+		}
+	}
+	return rows
+}

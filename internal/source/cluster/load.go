@@ -22,15 +22,19 @@ func Load(ctx context.Context, config *rest.Config, options Options) (objects.Ba
 	if err != nil {
 		return objects.Batch{}, err
 	}
+	return s.client.load(ctx, s.scopes)
+}
+
+func (c *client) load(ctx context.Context, scopes []scope) (objects.Batch, error) {
 	ctx = logr.NewContext(ctx, logr.Discard())
 	var batch objects.Batch
-	for _, scope := range s.scopes {
+	for _, scope := range scopes {
 		if scope.fields != "" { // which pods take new sessions just now is no part of a check
 			continue
 		}
-		resource, err := s.client.versions.resolve(ctx, scope.kind)
+		resource, err := c.versions.resolve(ctx, scope.kind)
 		if err == nil {
-			pages := pager.New(s.client.lister(scope, resource).ListWithContext)
+			pages := pager.New(c.lister(scope, resource).ListWithContext)
 			err = pages.EachListItemWithAlloc(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
 				o := item.(objects.Object)
 				o.SetResourceVersion("")
@@ -48,7 +52,7 @@ func Load(ctx context.Context, config *rest.Config, options Options) (objects.Ba
 			}
 		}
 		if err != nil && !errors.Is(err, errNotInstalled) {
-			return objects.Batch{}, fmt.Errorf("read from %s: %w", s.client.host, err)
+			return objects.Batch{}, fmt.Errorf("read from %s: %w", c.host, err)
 		}
 	}
 	return batch, nil
