@@ -34,8 +34,11 @@ type destinationRule struct {
 }
 
 func readDestinationRule(ref finding.Ref, rule destinationRule) (all []Equivalent) {
-	labels := append(strings.Split(rule.Spec.Host, "."), "")
+	labels := append(strings.Split(rule.Spec.Host, "."), "", "")
 	service := finding.Ref{Name: labels[0], Namespace: labels[1]}
+	if labels[0] == "*" || labels[2] != "" && labels[2] != "svc" { // a wildcard, or a host outside the cluster
+		service = finding.Ref{Name: rule.Spec.Host}
+	}
 	balancer := func(field string, b istioBalancer) {
 		field += ".loadBalancer.consistentHash"
 		switch h := b.ConsistentHash; {

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"limpet.dev/limpet/internal/compile/dialect"
-	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -142,7 +141,7 @@ func unknownSource(word, name string, named bool) *dialect.Problem {
 		return dialect.UnknownWord(word, words)
 	}
 	p := dialect.UnknownWord(word+":NAME", words)
-	nearest, _ := finding.Nearest(word+":NAME", words)
+	nearest := dialect.Typo(word+":NAME", words)
 	if start, takesName := strings.CutSuffix(nearest, "NAME"); takesName {
 		p.Fix = fmt.Sprintf(`the nearest is "%s%.60s"`, start, name)
 	}
