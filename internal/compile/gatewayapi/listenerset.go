@@ -61,7 +61,6 @@ func (set *listenerSet) read(entries []gatewayv1.ListenerEntry) {
 		for i, entry := range entries {
 			set.listeners = append(set.listeners, g.readListener(set.subject, index("spec.listeners", i), gatewayv1.Listener(entry)))
 		}
-		findConflicts(set.listeners)
 	}
 }
 
