@@ -54,6 +54,7 @@ func httpSuite(b *rig.B) {
 		}, limpetBesideDialects, limpetHTTP),
 		Targets: []rig.Target{rig.AtLeast(0.95, limpetHTTP.name)},
 	})
+	b.Row(besideGatewayRow())
 	for _, connections := range []int{64, 1000} {
 		b.Row(rig.Row{
 			Name: fmt.Sprint("header-", connections), Unit: perRequest, Setup: setup,
