@@ -119,6 +119,27 @@ func TestARetryBringsTheWholeBodyOrIsNotMade(t *testing.T) {
 	})
 }
 
+func TestARetryFollowsASessionThatWasMovedMeanwhile(t *testing.T) {
+	var f flaky
+	var pool atomic.Pointer[affinity.Pool]
+	var move sync.Once
+	r := startPods(t, snapshot.HTTP1, func(w http.ResponseWriter, req *http.Request) {
+		move.Do(func() {
+			session := affinity.Request{Key: affinity.ValueKey([]byte("7"))}
+			if _, err := pool.Load().Replay(req.Context(), session, pool.Load().ByLabel(w.Header().Get("Pod")), nil); err != nil {
+				t.Error(err)
+			}
+		})
+		f.serve(w, req)
+	}, withAffinity("query:room"), retrying, func(r *rig) { pool.Store(r.pools["web"]) }).route("http1")
+	resp := r.get("/?room=7&fail=1")
+	if resp.Header.Get("Limpet-Error") == "pod-failed" {
+		return // the attempt took so long that the move closed it
+	}
+	r.wantPin("7", podOf(t, resp))
+	f.want(t, 2, 2)
+}
+
 func TestEachAttemptHasItsOwnTimeout(t *testing.T) {
 	l := listen(t)
 	r := start(t, l.Addr(), retrying, func(r *rig) { r.rule.Timeouts.Attempt = 20 * time.Millisecond })

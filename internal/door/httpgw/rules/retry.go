@@ -67,13 +67,17 @@ func (x *Exchange) Retry(ctx context.Context) Step {
 			x.rehold()
 		}
 	}
-	if b.Pod != nil || x.Member.Context().Err() == nil && serves(x.Member) {
+	if b.Pod != nil || free && x.Member.Context().Err() == nil && serves(x.Member) {
 		return Forward
 	}
+	// The session may have been moved in the meantime.
 	x.release() // or the move would close this request's own connection
 	choice, err := b.pool.Pick(ctx, r)
 	if err != nil {
 		return x.refuse(refusalOf(err), err)
+	}
+	if choice.Member == last.Member { // to the client and the pod, it is still the same request
+		choice.Reason, choice.State, choice.From = last.Reason, last.State, last.From
 	}
 	x.turnTo(choice)
 	return Forward
