@@ -119,7 +119,13 @@ func (e *exam) checkForeign(c objects.Change, object *unstructured.Unstructured)
 	} else if len(all) == 0 {
 		report(finding.Warning, "", "doctor finds no affinity in this, and has examined nothing else; "+notRead, "for Limpet, "+route)
 	}
+	advised := map[string]bool{} // many routes may lead to one Service
 	for _, q := range all {
+		advice := fmt.Sprint(q.Service, q.Annotations)
+		if advised[advice] {
+			continue
+		}
+		advised[advice] = true
 		cause := fmt.Sprintf("this keeps sessions of %s by %s; %s", q.Service, q.Annotations[native.AnnotationAffinity], notRead)
 		if s, ok := objects.Service.Get(&e.set, q.Service.Namespace, q.Service.Name); ok && s.Annotations[native.AnnotationAffinity] != "" {
 			report(finding.Warning, q.Field, cause+", but the Service has "+native.AnnotationAffinity, "remove this once Limpet has the traffic")

@@ -4,6 +4,8 @@ package doctor
 
 import (
 	"cmp"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -73,6 +75,18 @@ type contourHash struct {
 	Terminal, HashSourceIP    bool
 	HeaderHashOptions         struct{ HeaderName string }
 	QueryParameterHashOptions struct{ ParameterName string }
+}
+
+// UnmarshalJSON refuses a policy without a key, which must not pass for one without affinity.
+func (h *contourHash) UnmarshalJSON(text []byte) error {
+	type plain contourHash
+	if err := json.Unmarshal(text, (*plain)(h)); err != nil {
+		return err
+	}
+	if *h == (contourHash{Terminal: h.Terminal}) {
+		return errors.New("one of requestHashPolicies has no headerName, parameterName or hashSourceIP")
+	}
+	return nil
 }
 
 type httpProxy struct {

@@ -187,14 +187,6 @@ func (e *exam) holdsFor(c *controller, f finding.Finding) bool {
 		if f.Object.Kind == string(objects.Service) {
 			return c == gke
 		}
-		// ALB's backends may name an annotation instead of a Service.
-		if object, ok := objects.Ingress.Get(&e.set, f.Object.Namespace, f.Object.Name); ok {
-			for p := range backends(&ingress{Ingress: object}) {
-				if p.field == f.Field && p.backend.Service != nil && p.backend.Service.Port.Name == "use-annotation" {
-					return false
-				}
-			}
-		}
 		return true
 	case panics.Code:
 		return true

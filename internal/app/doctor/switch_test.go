@@ -36,6 +36,7 @@ func TestVerdicts(t *testing.T) {
 		{web + routed("a", "alb", "alb.ingress.kubernetes.io/backend-protocol: HTTPS"), "differs", "serves without it", 1},
 		{web + routed("a", "alb", "alb.ingress.kubernetes.io/auth-type: oidc") + routed("b", "alb", "", "/b=web"), "closed works", "auth-type", 1},
 		{web + routed("a", "nginx", "", "/=web", "/api=api"), "works closed", `no Service "api"`, 1},
+		{strings.Replace(routed("a", "alb", "", "/=ssl-redirect"), "number: 80", "name: use-annotation", 1), "closed", "an action of AWS ALB", 1},
 		{web + routed("a", "nginx", "") + routed("b", "nginx", ""), "works closed", "already serves", 1},
 		{web + routed("a", "nginx", "") + routed("b", "nginx", n+"canary: 'true'"), "works works", "", 0},
 		{web + routed("a", "nginx", n+"canary: 'true'"), "closed", "no main Ingress", 1},
@@ -154,5 +155,13 @@ func TestSkippedObjectsAreNamed(t *testing.T) {
 		"---\n{apiVersion: gateway.networking.k8s.io/v1, kind: Gateway, metadata: {name: envoy}, spec: {gatewayClassName: eg}}\n", Options{})
 	if want := "No findings in 1 object with 0 Ingress paths.\nNot examined: Gateway that Limpet does not serve (1), HTTPRoute that Limpet does not serve (1), Job (1).\n"; text != want {
 		t.Errorf("got %q, want %q", text, want)
+	}
+}
+
+func TestAStickySettingThatCannotBeReadIsNoLackOfAffinity(t *testing.T) {
+	_, text := reportOf(t, "{apiVersion: projectcontour.io/v1, kind: HTTPProxy, metadata: {name: x}, spec: {routes: [{services: [{name: web}], "+
+		"loadBalancerPolicy: {strategy: RequestHash, requestHashPolicies: [{headerHashOptions: {name: X-User}}]}}]}}", Options{})
+	if !strings.Contains(text, "cannot read its sticky setting: one of requestHashPolicies has no headerName") {
+		t.Error(text)
 	}
 }

@@ -134,6 +134,9 @@ func pathMatch(m *ir.Model, r *ir.Path) (snapshot.Match, bool) {
 func withBackend(m *ir.Model, r *ir.Path, match snapshot.Match, spec networkingv1.IngressBackend, at dialect.Field) *ir.Path {
 	var backend snapshot.Backend
 	switch resource := spec.Resource; {
+	case spec.Service != nil && spec.Service.Port.Name == "use-annotation":
+		m.Fail(dialect.CodeBackendRefused, at, "the backend is an action of AWS ALB, which Limpet does not run", `remove the path; for a redirect to HTTPS, set limpet.dev/tls-redirect: "true"`)
+		backend = ir.ClosedBackend("the route has no backend that Limpet can serve")
 	case spec.Service != nil:
 		port := ir.PortRef{Name: spec.Service.Port.Name, Number: spec.Service.Port.Number}
 		backend, _ = m.Services.Backend(r.Ingress.Namespace, spec.Service.Name, port, at)
