@@ -53,6 +53,7 @@ func (x *reader) guard() {
 		AnyOne:   setting(x, "satisfy", false, dialect.OneOf(map[string]bool{"all": false, "any": true})),
 	}
 	x.checkRanges(&g)
+	g.Inherited = g.Allow == nil && g.Deny == nil && g.Basic == nil && !x.given("auth-url")
 	if g.Allow == nil {
 		g.Allow = x.config.allow
 	}

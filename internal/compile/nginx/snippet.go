@@ -243,7 +243,9 @@ func applyAccess(r *ir.Path, own, server *snippet) {
 	if lists == nil && server != noSnippet && (!hasOtherWay(g) || server.owner.ingress == r.Ingress && g.Deny == nil) {
 		lists = server.lists
 	}
-	r.Rule.Filters.Guard = lists.after(g)
+	if joint := lists.after(g); joint != g {
+		r.Rule.Filters.Guard, joint.Inherited = joint, own.lists == nil && (g == nil || g.Inherited)
+	}
 }
 
 // catchAlls returns a route for each host whose server snippet may want a path that no route has.

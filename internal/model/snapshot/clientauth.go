@@ -30,7 +30,7 @@ type ClientAuthSettings struct {
 // ClientAuthMode says which clients pass.
 type ClientAuthMode uint8
 
-// The modes.
+// The modes, from the strictest.
 const (
 	CertificateRequired  ClientAuthMode = iota
 	CertificateOptional                 // one that is shown must be valid

@@ -10,6 +10,8 @@ type Guard struct {
 	Basic       *BasicAuth
 	External    *ExternalAuth
 	AnyOne      bool
+	// Inherited says that all its checks are those of a whole host or controller, and none is the rule's own.
+	Inherited bool
 }
 
 // BasicAuth asks for a password.
