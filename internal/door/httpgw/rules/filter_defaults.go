@@ -32,7 +32,7 @@ func (s defaultHeaders) run(x *Exchange) Step {
 		h.Add(text.Bytes(requestID), x.req.Since(start))
 	}
 	if s.scheme {
-		if x.req.Trusted { // another peer's have gone already
+		if x.req.Trusted || x.script.reroutes > 0 { // another peer's have gone already, but not an earlier rule's
 			h.Del(scheme)
 			h.Del(forwardedScheme)
 		}

@@ -20,9 +20,10 @@ var (
 // sent them, for the guard, cookies and the log: the new ones are podPath and the head's query.
 type scriptState struct {
 	// headers, if set, stand in for those of the rule's script.
-	headers  *snapshot.ScriptHeaders
+	headers *snapshot.ScriptHeaders
+	// hostRan is the host's script that has run. A new path may fall to a wider host, which has its own.
+	hostRan  *snapshot.Script
 	reroutes uint8
-	hostRan  bool
 	// rewritten says that the path has changed since the rule was found.
 	rewritten bool
 	// ended is set by a statement that ends the script, and broke if that was a Break.

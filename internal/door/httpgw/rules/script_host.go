@@ -41,15 +41,15 @@ func (c *compiler) hostScriptOf(spec *snapshot.Rule) *hostScript {
 }
 
 func (s *hostScript) run(x *Exchange) Step {
-	if !x.script.hostRan {
-		x.script.hostRan, x.script.headers = true, &s.Host.Headers
+	if x.script.hostRan != s.Host {
+		x.script.hostRan, x.script.headers = s.Host, &s.Host.Headers
 		if step := x.perform(s.Host.Statements); step != next {
 			return step
 		}
 		if x.script.rewritten {
 			return x.reroute()
 		}
-		x.script = scriptState{reroutes: x.script.reroutes, hostRan: true}
+		x.script = scriptState{reroutes: x.script.reroutes, hostRan: s.Host}
 	}
 	if len(s.Locations) == 0 {
 		return next
