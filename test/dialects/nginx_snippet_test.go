@@ -127,7 +127,7 @@ func TestAVariablesValueStaysText(t *testing.T) {
 	s.expect(map[string]string{
 		"h/to/a%0D%0Ab%3Fc%23d": "302 https://other.test/a%0D%0Ab%3Fc%23d", "h/to.evil.test": "400", "h/to@evil.test": "400",
 		"h/tenant | X: a": "302 https://a.other.test/", "h/tenant | X: evil.test/": "400", "h/tenant | X: /evil.test/": "400",
-		"h/back | X: //evil.test": "302 http://h//evil.test", "h/back | X: https://evil.test": "400",
+		"h/back | X: //evil.test": "302 http://h//evil.test", "h/back | X: https://evil.test": "400", "h/back | X: https:evil.test": "400",
 		"https://h/to/a?b": "302 https://other.test/a", "https://h/file?a=b | X: c": "web /public/c?a=b", // these two by HTTP/2
 		"h/find | X: a&safe=0#": "302 http://h/search?q=a%26safe%3D0%23&safe=1",
 		"h/file | X: a b?c":     "web /public/a%20b%3Fc", "h/file | X: %41": "web /public/%2541", "h/file | X: ../admin": "400", `h/file | X: ..\admin`: "400",

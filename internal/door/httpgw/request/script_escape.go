@@ -109,8 +109,8 @@ func endsHost(url string) bool {
 // label or a port begins, it may be that. After a name it must begin the path or the query.
 func fitsHost(before string, p piece) bool {
 	switch value := p.text; {
-	case before == "":
-		return value[0] == '/' || hostBytes.All(value)
+	case before == "": // to a browser, https:name is another site
+		return value[0] == '/' || hostBytes.All(value) && !strings.Contains(value, ":")
 	case strings.ContainsAny(before[len(before)-1:], "/.-:"):
 		return hostBytes.All(value)
 	}
