@@ -22,3 +22,11 @@ func TestARewriteMeetsTheServerSnippetOfAWiderHost(t *testing.T) {
 		ingress("wide", inServer("if ($http_x_key != k) { return 403; }"), "*.test /admin admin"))
 	s.expect(map[string]string{"h.test/admin": "403", "h.test/go": "403", "h.test/go | X-Key: k": "admin /admin"})
 }
+
+func TestAnAliasCanRedirectToItsServerName(t *testing.T) {
+	s := newSite(t)
+	const toName = "if ($host != $server_name) { return 301 https://$server_name$request_uri; }"
+	s.applyClean(s.service("web", 0), ingress("a", inServer(toName).with(notes{"server-alias": "www.a"}), "a / web"),
+		ingress("b", inRoute(toName).with(notes{"server-alias": "www.b"}), "b / web"), ingress("wide", inRoute(toName), "*.c / web"))
+	s.expect(map[string]string{"www.a/x": "301 https://a/x", "a/x": "web /x", "www.b/x": "301 https://b/x", "b/x": "web /x", "www.c/x": "web /x"})
+}

@@ -95,7 +95,7 @@ func (s *snippet) readReplacement(b *block, d *directive) *dialect.Problem {
 	}
 	// A client's text could add attributes to a cookie, or extend a redirect's host.
 	if slices.ContainsFunc(r.To, func(part snapshot.Part) bool {
-		return !slices.Contains([]snapshot.Variable{snapshot.NoVariable, snapshot.VarScheme, snapshot.VarHost, snapshot.VarAuthority, snapshot.VarPort}, part.Variable) &&
+		return !slices.Contains([]snapshot.Variable{snapshot.NoVariable, snapshot.VarScheme, snapshot.VarHost, snapshot.VarServerName, snapshot.VarAuthority, snapshot.VarPort}, part.Variable) &&
 			(part.Variable != snapshot.VarGroup || !isRegex)
 	}) {
 		badTo = dialect.Bad(fmt.Sprintf("%.60q has a variable that any client can choose", to), "use only $scheme, $host, $http_host, $server_port, and the groups of its own expression")

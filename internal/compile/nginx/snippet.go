@@ -179,6 +179,9 @@ func (all *snippets) apply(routes []*ir.Path, ingresses []*reader) (added []*ir.
 			scripts[k] = routeScript(own, server, k.auth)
 		}
 		script := *scripts[k]
+		if !strings.HasPrefix(r.Host, "*") {
+			script.ServerName = r.Host
+		}
 		if first := routeStatements(r, own, server); first != nil {
 			// An if that always holds lets all routes share the rest.
 			script.Statements = append(first, snapshot.Statement{Action: snapshot.If, Value: snapshot.Template{{Text: "1"}}, Then: script.Statements})

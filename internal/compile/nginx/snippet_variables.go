@@ -19,7 +19,7 @@ var (
 		"content_type":              {Variable: snapshot.VarHeader, Text: "Content-Type"},
 		"req_id":                    {Variable: snapshot.VarHeader, Text: "X-Request-Id"},
 		"request_id":                {Variable: snapshot.VarHeader, Text: "X-Request-Id"},
-		"server_name":               {Variable: snapshot.VarHost},
+		"server_name":               {Variable: snapshot.VarServerName},
 		"server_port":               {Variable: snapshot.VarPort},
 		"pass_port":                 {Variable: snapshot.VarPort},
 		"https":                     {Variable: snapshot.VarTLS},

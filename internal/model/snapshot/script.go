@@ -10,6 +10,8 @@ type Script struct {
 	// Host, if set, runs first, and once for a request. Then Locations may take the request from the rule.
 	Host      *Script
 	Locations []Location
+	// ServerName is the host that the rule was written for, unless that is a wildcard.
+	ServerName string
 	// NotFound answers 404 to whatever passes the guard, for a rule without backends.
 	NotFound bool
 	// Decides says that some of this may answer a request or change its path.

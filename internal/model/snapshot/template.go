@@ -37,6 +37,8 @@ const (
 	VarHops  // X-Forwarded-For as it came, and then the client
 	VarPort  // that of the client's URL
 	VarTLS   // on, if the client used TLS
+	// VarServerName is the ServerName of the rule's [Script], or else the request's host.
+	VarServerName
 )
 
 // EndsWith reports whether the template ends in that text.

@@ -26,6 +26,8 @@ type Request struct {
 	Query     string // as sent, with its question mark
 	// Route names the rule's owner in reports.
 	Route string
+	// ServerName is that of the script that runs, if it has one.
+	ServerName string
 	// MessageKey is what a WebSocket's first message gave for the source of MessageKind.
 	MessageKey  string
 	MessageKind snapshot.SourceKind
@@ -53,7 +55,7 @@ func (r *Request) Begin(head *message.Request, clients *Clients) (ok bool) {
 
 // Reset forgets the request, and keeps its memory for the next.
 func (r *Request) Reset() {
-	r.Head, r.Sender, r.MessageKey, r.scripted = nil, Sender{}, "", nil
+	r.Head, r.Sender, r.MessageKey, r.ServerName, r.scripted = nil, Sender{}, "", "", nil
 	r.Authority, r.Host, r.Port, r.Raw, r.Path, r.Query, r.Route = "", "", "", "", "", "", ""
 	if r.Buf = r.Buf[:0]; cap(r.Buf) > maxKept {
 		r.Buf = nil

@@ -1,6 +1,7 @@
 package request
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -209,6 +210,8 @@ func (r *Request) piece(part snapshot.Part) piece {
 			return piece{string(r.ClientText()), address}
 		}
 		return piece{text.View(r.Join(r.sentFor, ", ", text.View(r.ClientText()))), address}
+	case snapshot.VarServerName:
+		return piece{cmp.Or(r.ServerName, r.Host), inURL}
 	case snapshot.VarPort:
 		return piece{r.publicPort(), inURL}
 	case snapshot.VarTLS:

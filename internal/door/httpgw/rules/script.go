@@ -36,6 +36,7 @@ type script struct{ *snapshot.Script }
 func newScript(r *rule) stage { return when(r.Filters.Script != nil, script{r.Filters.Script}) }
 
 func (s script) run(x *Exchange) Step {
+	x.req.ServerName = cmp.Or(s.ServerName, x.req.ServerName) // a location keeps its route's
 	x.req.UseGroupsOf(x.rule.Match.Regex)
 	if step := x.perform(s.Statements); step != next {
 		return step

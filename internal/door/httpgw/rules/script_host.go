@@ -41,7 +41,7 @@ func (c *compiler) hostScriptOf(spec *snapshot.Rule) *hostScript {
 }
 
 func (s *hostScript) run(x *Exchange) Step {
-	if x.script.hostRan != s.Host {
+	if x.req.ServerName = s.ServerName; x.script.hostRan != s.Host {
 		x.script.hostRan, x.script.headers = s.Host, &s.Host.Headers
 		if step := x.perform(s.Host.Statements); step != next {
 			return step
