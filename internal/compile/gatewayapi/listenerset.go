@@ -76,7 +76,7 @@ func (g *gateway) mergeListeners() {
 	for _, l := range added {
 		if l.refused.none() {
 			for _, other := range g.listeners {
-				if l.refused.none() && (other.refused.none() || !other.inSet()) {
+				if l.refused.none() && (!other.inSet() || other.refused.none() && (other.Protocol == l.Protocol || other.hasPort())) {
 					l.checkConflict(other)
 				}
 			}
@@ -84,6 +84,12 @@ func (g *gateway) mergeListeners() {
 		}
 		g.listeners = append(g.listeners, l)
 	}
+}
+
+// hasPort is false if the operator does not offer the listener's port for its protocol. It then keeps the port from no other.
+func (l *listener) hasPort() bool {
+	_, unavailable := l.gateway.plan.socketsOf(l)
+	return unavailable == nil
 }
 
 func (l *listener) setClaim() ownership.Claim {

@@ -68,3 +68,10 @@ func TestAMisspeltCheckOfClientsServesNobody(t *testing.T) {
 	equal(t, "hosts", hosts(r.Snapshot.Site), nil)
 	mustFind(t, r, "the HTTPS listeners are not served")
 }
+
+func TestAListenerThatCannotBeServedKeepsNoPortFromOtherSets(t *testing.T) {
+	r := build(t, openGateway(plain), listenerSet("b/set", "{name: wrong, port: 443, protocol: HTTP}"), secret(t, "a/tls"),
+		listenerSet("a/set", "{name: web, port: 443, protocol: HTTPS, hostname: shop.test, tls: {certificateRefs: [{name: tls}]}}"), onSet("a/shop", "a"))
+	equal(t, "hosts", hosts(r.Snapshot.Site), []string{"shop.test: shop/(tls)"})
+	mustFind(t, r, "Gateways may not open port 443")
+}
