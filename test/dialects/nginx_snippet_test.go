@@ -239,3 +239,23 @@ func TestBadReplacements(t *testing.T) {
 		s.expect(map[string]string{"h/": "web /"})
 	}
 }
+
+func TestTheConfigMapCanForbidSnippets(t *testing.T) {
+	s := newConfiguredSite(t)
+	routes := s.service("web", 0) + ingress("a", inRoute("add_header A 1;"), "a / web") + ingress("b", inServer("add_header B 1;"), "b / web") + ingress("c", nil, "c / web")
+	s.apply(routes, configMap(notes{"allow-snippet-annotations": "false"}))
+	s.found("default/a", "allows no snippets")
+	s.expect(map[string]string{"a/": "503", "b/": "503", "c/": "web /"})
+	s.applyClean(routes, configMap(notes{}))
+	s.expect(map[string]string{"a/": "web /", "b/": "web /"})
+}
+
+func TestALocationThatAnExpressionOutranksIsReported(t *testing.T) {
+	s, regex := newSite(t), notes{"use-regex": "true"}
+	s.apply(s.service("web", 0), ingress("app", regex.with(inServer("location /admin { deny all; }")), "h / web", "h /admin/a web"))
+	s.found("server-snippet]", `line 1: "location" has no effect`, "location ^~ /admin")
+	equal(t, "findings", len(s.findings), 1)
+	s.applyClean(s.service("web", 0), ingress("app", regex.with(inServer("location ^~ /admin { deny all; }")), "h / web"),
+		ingress("apart", regex.with(inServer("location /admin { deny all; }")), "apart /app web"))
+	s.expect(map[string]string{"h/admin": "403", "apart/admin": "404"})
+}

@@ -24,7 +24,7 @@ type config struct {
 	retryAnyMethod, requestID, underscores, allHops bool
 	hsts                                            string
 	hidden                                          []string // headers of responses
-	redirect, forceRedirect                         bool
+	redirect, forceRedirect, allowSnippets          bool
 	rateStatus, openStatus                          int
 
 	allow, deny, block []netip.Prefix
@@ -93,6 +93,7 @@ func (p *pass) readConfig() {
 		hidden:         setting(x, "hide-headers", nil, parseAuthHeaders),
 		redirect:       x.enabled("ssl-redirect", true),
 		forceRedirect:  x.enabled("force-ssl-redirect", false),
+		allowSnippets:  x.enabled("allow-snippet-annotations", true),
 		rateStatus:     int(setting(x, "limit-req-status-code", http.StatusServiceUnavailable, status)),
 		openStatus:     int(setting(x, "limit-conn-status-code", http.StatusServiceUnavailable, status)),
 		allow:          guardValue(x, "whitelist-source-range", nil, parseRanges),

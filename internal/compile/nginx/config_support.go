@@ -31,6 +31,7 @@ var configSettings = dialect.Table{
 	{Names: []string{"global-auth-signin", "global-auth-signin-redirect-param", "global-auth-request-redirect", "global-auth-always-set-cookie", "no-auth-locations"}, Level: dialect.Supported},
 	{Names: []string{"proxy-connect-timeout", "proxy-read-timeout", "proxy-send-timeout", "proxy-body-size", "limit-req-status-code", "limit-conn-status-code"}, Level: dialect.Supported},
 	{Names: []string{"proxy-request-buffering", "proxy-next-upstream", "proxy-next-upstream-tries", "proxy-next-upstream-timeout", "retry-non-idempotent"}, Level: dialect.Different, Note: "As for the annotations."},
+	{Names: []string{"allow-snippet-annotations"}, Level: dialect.Different, Note: "Snippets are served unless this is `false`. Then each closes its routes."},
 
 	{Names: []string{"client-header-timeout", "client-body-timeout", "keep-alive", "proxy-protocol-header-timeout", "worker-shutdown-timeout"}, Level: dialect.Unneeded, Note: "Limpet has flags for its [timeouts](http.md#limits)."},
 	{Names: []string{
@@ -38,7 +39,7 @@ var configSettings = dialect.Table{
 		"disable-stream-access-log", "enable-access-log-for-default-backend", "enable-auth-access-log", "skip-access-log-urls", "log-format-upstream", "log-format-stream",
 		"log-format-escape-json", "log-format-escape-none", "enable-syslog", "syslog-host", "syslog-port", "debug-connections",
 	}, Level: dialect.Unneeded, Note: "See `--access-log`."},
-	{Names: []string{"allow-snippet-annotations", "annotations-risk-level", "annotation-value-word-blocklist", "allow-cross-namespace-resources", "strict-validate-path-type", "global-allowed-response-headers"},
+	{Names: []string{"annotations-risk-level", "annotation-value-word-blocklist", "allow-cross-namespace-resources", "strict-validate-path-type", "global-allowed-response-headers"},
 		Level: dialect.Unneeded, Note: "No annotation can read a file or another namespace's Secret."},
 	{Names: []string{
 		"ssl-protocols", "ssl-ciphers", "ssl-ecdh-curve", "ssl-dh-param", "ssl-early-data", "ssl-buffer-size", "ssl-session-cache", "ssl-session-cache-size", "ssl-session-tickets",

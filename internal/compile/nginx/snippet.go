@@ -74,6 +74,9 @@ func (x *reader) snippet(name string, c context) *snippet {
 		s.problems = append(s.problems, p)
 	}
 	s.prepareLocations()
+	if (name == routeSnippet || name == serverSnippet) && !x.config.allowSnippets {
+		s.problems = []*dialect.Problem{dialect.Bad(x.ConfigMap.String()+" allows no snippets", "remove the snippet, or set allow-snippet-annotations to true there")}
+	}
 	return s
 }
 
@@ -191,7 +194,9 @@ func (all *snippets) apply(routes []*ir.Path, ingresses []*reader) (added []*ir.
 			server.owner.closesHost = true
 			server.owner.close(Prefix+serverSnippet, fmt.Sprintf(`line %d: "location" has the path of a route of %s`, duplicate.line, r.Ingress.Object), "remove one of the two; nginx refuses this too")
 		}
-		script.NotFound = len(r.Rule.Backends) == 0
+		if script.NotFound = len(r.Rule.Backends) == 0; !script.NotFound && regexHosts[r.HostKey()] {
+			server.warnOfOutranked(r)
+		}
 		if script.NotFound || script.Host != nil || len(script.Statements) > 0 || hasEdits(&script.Headers) {
 			f.Script = &script
 		}

@@ -2,6 +2,7 @@ package nginx
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -19,6 +20,8 @@ type location struct {
 	snapshot.Location
 	line  int
 	block *block
+	// outranked says that a finding has told of a route that takes its requests.
+	outranked bool
 }
 
 func (s *snippet) readLocation(b *block, d *directive) (p *dialect.Problem) {
@@ -69,6 +72,21 @@ func (s *snippet) prepareLocations() {
 	slices.SortStableFunc(s.locations, func(a, b location) int {
 		return cmp.Or(cmp.Compare(a.Match.PathKind, b.Match.PathKind), len(b.Match.Path)-len(a.Match.Path))
 	})
+}
+
+// warnOfOutranked reports the prefix locations that deny or answer, but lose their requests to a route's regular expression.
+func (s *snippet) warnOfOutranked(r *ir.Path) {
+	for i := range s.locations {
+		l := &s.locations[i]
+		if !l.Yields || l.outranked || len(l.block.access)+len(l.block.statements) == 0 || r.IsExact() ||
+			!serves(r, l.Match.Path) && !strings.HasPrefix(r.Path, l.Match.Path) {
+			continue
+		}
+		l.outranked = true
+		s.owner.Warn(dialect.CodeRouteConflict, s.owner.at(serverSnippet),
+			fmt.Sprintf(`line %d: "location" has no effect where the path %.80q matches: on this host each path is a regular expression, which outranks a prefix`, l.line, r.Path),
+			fmt.Sprintf("write location ^~ %.80s", l.Match.Path))
+	}
 }
 
 // locationsOver returns those that outrank a route, and any that nginx would refuse beside it as a duplicate.
