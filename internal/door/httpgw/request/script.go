@@ -11,10 +11,11 @@ import (
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
-// Scripts run on the event loop, so one request's may take only so many steps. A match takes
+// One request's scripts may take only so many steps, and fewer on the event loop. A match takes
 // its pattern's size for each byte. The prices bound its text at 256 KiB, in 16,384 pieces.
 const (
 	maxSteps   = 4 << 20
+	loopSteps  = 128 << 10
 	byteSteps  = 16
 	pieceSteps = 256
 )
@@ -81,6 +82,9 @@ func (r *Request) KeepHeader() { r.script().header = append(message.Header{}, r.
 
 // Overspent reports whether the scripts have passed their limit. No value or match counts then.
 func (r *Request) Overspent() bool { return r.scripted != nil && r.scripted.steps > maxSteps }
+
+// ScriptsSlow reports whether the scripts have taken more steps than an event loop should.
+func (r *Request) ScriptsSlow() bool { return r.scripted != nil && r.scripted.steps > loopSteps }
 
 func (r *Request) spend(steps int) bool {
 	r.script().steps += min(steps, maxSteps+1)

@@ -61,6 +61,7 @@ type rule struct {
 	zone     *ratelimit.Zone // nil without Filters.Limit
 	// faultLogged is when a failure was last logged, in Unix nanoseconds.
 	faultLogged atomic.Int64
+	slowScripts atomic.Bool // see leaveLoop
 }
 
 type backend struct {

@@ -72,7 +72,7 @@ func (x *Exchange) perform(statements []snapshot.Statement) Step {
 		case snapshot.Reroute, snapshot.Break:
 			x.script.ended, x.script.broke = true, s.Action == snapshot.Break
 		}
-		if x.req.Overspent() {
+		if x.overspent() {
 			return x.refuse(scriptLimit, nil)
 		}
 		if step != next {

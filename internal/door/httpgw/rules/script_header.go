@@ -24,7 +24,7 @@ func (x *Exchange) editInput(leaves bool) Step {
 	if !leaves && (slices.ContainsFunc(edits.ToPod, varies) || slices.ContainsFunc(edits.Response, varies)) {
 		x.req.KeepHeader()
 	}
-	if x.req.Overspent() {
+	if x.overspent() {
 		return x.refuse(scriptLimit, nil)
 	}
 	return next
@@ -46,7 +46,7 @@ func (s scriptedForward) run(x *Exchange) Step {
 	for _, e := range x.scriptHeaders().ToPod {
 		x.edit(&x.req.Head.Header, e)
 	}
-	if x.req.Overspent() {
+	if x.overspent() {
 		return x.refuse(scriptLimit, nil)
 	}
 	return step

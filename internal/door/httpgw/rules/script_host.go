@@ -55,19 +55,21 @@ func (s *hostScript) run(x *Exchange) Step {
 		return next
 	}
 	path := x.req.ScriptPath()
-	found := s.locate(x, path)
+	found, ambiguous := s.locate(x, path), false
 	if found == nil {
 		// A location may be a guard, which no spelling may pass that only the pod understands.
 		raw := cmp.Or(x.podPath, x.req.Raw)
 		for _, spelling := range [...]string{raw, route.WithoutParameters(&x.req.Buffer, raw)} {
 			if loose, _ := route.Loosely(&x.req.Buffer, spelling); loose != path && s.locate(x, loose) != nil {
-				return x.refuse(ambiguousPath, nil)
+				ambiguous = true
 			}
 		}
 	}
 	switch {
-	case x.req.Overspent():
+	case x.overspent():
 		return x.refuse(scriptLimit, nil)
+	case ambiguous:
+		return x.refuse(ambiguousPath, nil)
 	case found != nil:
 		return x.enter(found)
 	}
@@ -76,7 +78,8 @@ func (s *hostScript) run(x *Exchange) Step {
 
 func (s *hostScript) locate(x *Exchange, path string) (yielding *rule) {
 	for i := range s.Locations {
-		l, holds := &s.Locations[i], false
+		l := &s.Locations[i]
+		var holds bool
 		switch l.Match.PathKind {
 		case snapshot.PathRegex:
 			holds = x.req.MatchesText(snapshot.Pattern{Regexp: l.Match.Regex, Size: l.Size}, path)
@@ -109,6 +112,11 @@ func (x *Exchange) scriptsTake(other *rule, raw string) bool {
 		Raw: raw, Path: x.req.Decode(raw, text.KeepSlashes), Query: x.req.Query,
 	}}
 	trial.router, trial.site, trial.rule = x.router, x.site, other
+	defer func() {
+		if trial.req.ScriptsSlow() {
+			x.rule.slowScripts.Store(true)
+		}
+	}()
 	for _, s := range []stage{when(other.host != nil, other.host), newScript(other)} {
 		if s != nil && (s.run(trial) != next || trial.todo != nil) {
 			return true

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"regexp"
+	"strings"
 	"testing"
 
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -33,6 +34,20 @@ func TestOnlyAScriptsVariablesAllocate(t *testing.T) {
 	for _, path := range []string{"/", "/headers"} {
 		equal(t, "allocations for "+path, testing.AllocsPerRun(100, g.repeat(path, "Cookie: "+g.get(path).cookie())), 0)
 	}
+}
+
+func TestASlowScriptLeavesTheEventLoop(t *testing.T) {
+	g := withScripts(t, true)
+	waits := func(path string) bool {
+		var x Exchange
+		defer x.End(0, 0, 0, nil)
+		return x.Begin(g.router, g.request(path, "X-Forwarded-For: 192.0.2.1")) == Wait
+	}
+	equal(t, "a quick script waits", waits("/key"), false)
+	equal(t, "a long header's status", g.get("/key", "X-Forwarded-For: "+strings.Repeat("a", 8000)).status, 200)
+	equal(t, "the slow script waits", waits("/key"), true)
+	equal(t, "its status", g.get("/key", "X-Forwarded-For: 192.0.2.1").status, 200)
+	equal(t, "another rule waits", waits("/headers"), false)
 }
 
 func BenchmarkScript(b *testing.B) {

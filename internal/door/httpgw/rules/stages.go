@@ -21,6 +21,7 @@ var (
 		newHeaderFilter,
 		newDefaultHeaders,
 		newClosedRule,
+		newLeaveLoop,
 		newHostScript,
 		newTLSRedirect,
 		newCertificateCheck,
