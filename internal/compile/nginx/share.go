@@ -23,6 +23,7 @@ func shareAffinity(ingresses []*reader) {
 	}
 	onHost, anywhere := map[place][]*ir.Path{}, map[port][]*ir.Path{}
 	var without []*ir.Path
+	hasOnFailure := map[*ir.Path]bool{}
 	for _, x := range ingresses {
 		if x.Has(native.AnnotationAffinity) {
 			continue
@@ -32,7 +33,7 @@ func shareAffinity(ingresses []*reader) {
 			switch to := (port{b.Pool, b.Port}); {
 			case r.ServicePort == nil, r.Passthrough:
 			case len(b.Policy.Sources) == 0:
-				without = append(without, r)
+				without, hasOnFailure[r] = append(without, r), x.Has(native.AnnotationOnFailure)
 			case b.Policy.Template != nil, x.text("affinity") == "cookie":
 				onHost[place{to, r.Host}], anywhere[to] = append(onHost[place{to, r.Host}], r), append(anywhere[to], r)
 			}
@@ -44,6 +45,7 @@ func shareAffinity(ingresses []*reader) {
 		for _, lenders := range [][]*ir.Path{onHost[place{to, r.Host}], anywhere[to]} {
 			if i := slices.IndexFunc(lenders[:min(len(lenders), maxLenders)], func(l *ir.Path) bool { return keyReaches(l, r) }); i >= 0 {
 				b.Policy = lenders[i].Rule.Backends[0].Policy
+				b.Policy.KeepWhileReady = b.Policy.KeepWhileReady && !hasOnFailure[r]
 				break
 			}
 		}

@@ -76,7 +76,7 @@ func checkNames(r *dialect.Reporter, n dialect.Annotations, forHAProxy bool) (cl
 		_, nginxHasIt := ofNginx[name]
 		nginxHasIt = nginxHasIt && n.Object.Kind == string(objects.Ingress)
 		switch {
-		case row == nil && name == key, nginxHasIt && n.Has(nginx.Prefix+name): // charts often ask several controllers at once
+		case row == nil && name == key, nginxHasIt && alsoForNginx(n, name, value):
 		case row == nil && nginxHasIt:
 			r.Fail(dialect.CodeUnsupported, n.Field(key), "Limpet does not read this under the prefix "+strings.TrimSuffix(key, name), "use "+nginx.Prefix+name)
 		case row == nil:
@@ -101,6 +101,14 @@ func checkNames(r *dialect.Reporter, n dialect.Annotations, forHAProxy bool) (cl
 		}
 	}
 	return closed
+}
+
+// alsoForNginx reports whether ingress-nginx's annotation of that name asks for the same thing, since
+// charts often ask several controllers at once. Two snippets are alike only if their text is.
+func alsoForNginx(n dialect.Annotations, name, value string) bool {
+	theirs, has := n.Values[nginx.Prefix+name]
+	theirs = strings.TrimSpace(theirs)
+	return has && (theirs == value || !guardWords.MatchString(name) || !isOff.MatchString(theirs) && !strings.Contains(name, "snippet"))
 }
 
 // controllerOf returns nil for an annotation that is not for any that serves Ingresses.

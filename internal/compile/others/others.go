@@ -1,6 +1,6 @@
 // Package others reads the annotations of Azure's and AWS's balancers, both HAProxy
-// controllers, Traefik and F5 NGINX. It honours their affinity, closes the routes that
-// they guard, and reports the rest. All follows from the rows of [Controllers].
+// controllers, Traefik, F5 NGINX, Kong and APISIX. It honours their affinity, closes the routes
+// that they guard, and reports the rest. All follows from the rows of [Controllers].
 package others
 
 import (

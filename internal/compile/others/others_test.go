@@ -175,6 +175,23 @@ func TestFindings(t *testing.T) {
 	}
 }
 
+func TestOnlyALikeAnnotationOfIngressNginxReplacesAGuard(t *testing.T) {
+	for _, c := range []struct {
+		name, old, nginx string
+		status           int
+	}{
+		{"whitelist-source-range", "10.0.0.0/8", "10.0.0.0/8", 0},
+		{"whitelist-source-range", "10.0.0.0/8", "", 503},
+		{"configuration-snippet", "expires 0;", "expires 0;", 0},
+		{"configuration-snippet", "deny all;", "expires 0;", 503},
+	} {
+		both := fmt.Sprintf("ingress.kubernetes.io/%s: %q, nginx.ingress.kubernetes.io/%[1]s: %[3]q", c.name, c.old, c.nginx)
+		if _, rules := compiled(t, service("")+ingress("a", "/", both)); rules["a"].Status != c.status {
+			t.Errorf("%s: the route answers %d", both, rules["a"].Status)
+		}
+	}
+}
+
 func TestEveryGuardClosesItsRoute(t *testing.T) {
 	for _, c := range others.Controllers {
 		for _, row := range c.Rows {
@@ -235,4 +252,14 @@ func FuzzSettings(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestSharedAffinityYieldsToAnIngressesOwnOnFailure(t *testing.T) {
+	_, rules := compiled(t, service("")+ingress("sticky", "/", "nginx.ingress.kubernetes.io/affinity: cookie")+
+		ingress("plain", "/plain", "")+ingress("own", "/own", "limpet.dev/on-failure: move"))
+	for name, keeps := range map[string]bool{"sticky": true, "plain": true, "own": false} {
+		if p := rules[name].Backends[0].Policy; !p.Has(snapshot.IssuedCookie) || p.KeepWhileReady != keeps {
+			t.Errorf("%s has %+v", name, p)
+		}
+	}
 }

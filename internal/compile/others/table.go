@@ -172,8 +172,17 @@ var (
 		hostGuard("server-snippets"),
 	}}
 
+	// Of these two, only the guards are read: their affinity is in objects of their own.
+	Kong = &Controller{Name: "Kong", Prefixes: []string{"konghq.com/"}, Rows: []Row{
+		guard(onBoth, "plugins", "tls-verify"),
+	}}
+
+	APISIX = &Controller{Name: "APISIX", Prefixes: []string{"k8s.apisix.apache.org/"}, Rows: []Row{
+		guard(onIngress, "plugin-config-name", "auth-type", "auth-uri", "allowlist-source-range", "blocklist-source-range", "http-allow-methods", "http-block-methods", "enable-csrf"),
+	}}
+
 	// Controllers are all of them. Of two that ask for affinity on one path, the first counts.
-	Controllers = []*Controller{Azure, ALB, HAProxy, HAProxyIngress, Traefik, F5, NLB}
+	Controllers = []*Controller{Azure, ALB, HAProxy, HAProxyIngress, Traefik, F5, NLB, Kong, APISIX}
 )
 
 // Table returns the controller's rows for the compatibility page.
