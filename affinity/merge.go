@@ -59,7 +59,7 @@ func (p *Pool) adopt(s *shard, e *entry, pin Pin, now tick) {
 		e.flags &^= connected
 	}
 	e.flags = e.flags&^handshake | handshake.when(pin.Handshake && (!same || e.flags&handshake != 0))
-	if e.flags &^= untold; pin.Untold && !(same && told) {
+	if e.flags &^= untold; pin.Untold && (!same || !told) {
 		e.flags |= untold
 	}
 	if !same || e.life == 0 {

@@ -19,7 +19,7 @@ func Review(by Request, pod Pod, pool *Pool, now time.Time) (mark Mark, refusal 
 		return mark, ""
 	case mark.Held():
 		over := mark.Over != "" || !now.Before(mark.Deadline())
-		if !mark.Detached && !(over && by == Deletion) {
+		if !mark.Detached && (!over || by != Deletion) {
 			mark = mark.askedAgain(by, now)
 		}
 		if over {

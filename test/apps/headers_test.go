@@ -91,7 +91,7 @@ func (l *headersLab) serve(pod string, w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	defer socket.CloseNow()
+	defer func() { _ = socket.CloseNow() }()
 	for {
 		_, message, err := socket.Read(l.t.Context())
 		if err != nil {
@@ -263,7 +263,7 @@ func TestTheApplicationsHeadersAtThreeReplicas(t *testing.T) {
 			room := "socket-" + mover
 			old, response, err := l.dial(ctx, 0, room)
 			process.Check(t, err)
-			defer old.CloseNow()
+			defer func() { _ = old.CloseNow() }()
 			before := visitOf(t, response)
 			from, to := before.pod, podAfter(before.pod)
 
@@ -283,7 +283,7 @@ func TestTheApplicationsHeadersAtThreeReplicas(t *testing.T) {
 			}()
 			next, response, err := l.dial(ctx, 2, room, fields...)
 			process.Check(t, err)
-			defer next.CloseNow()
+			defer func() { _ = next.CloseNow() }()
 			if err := <-closed; websocket.CloseStatus(err) != websocket.StatusServiceRestart {
 				t.Errorf("the old connection ended with %v, want the code 1012", err)
 			}

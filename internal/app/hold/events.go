@@ -52,7 +52,8 @@ func (c *controller) tell(object *corev1.Pod, pod hold.Pod, step hold.Step) {
 	if step.Ended != "" {
 		c.metrics.ended.WithLabelValues(string(step.Ended)).Inc()
 	}
-	kind, reason, predicate := corev1.EventTypeNormal, "HoldEnded", ""
+	kind, reason := corev1.EventTypeNormal, "HoldEnded"
+	var predicate string
 	switch step.Ended {
 	case hold.Quiet:
 		predicate = "is quiet, and may go"

@@ -175,16 +175,16 @@ func TestOnlyCheapCompressionIsAskedForWhereAResponseIsSearched(t *testing.T) {
 func mcpPods() http.HandlerFunc {
 	var ids atomic.Int32
 	return func(w http.ResponseWriter, req *http.Request) {
-		switch id := req.Header.Get("Mcp-Session-Id"); {
-		case req.URL.Path == "/sse":
+		switch id := req.Header.Get("Mcp-Session-Id"); req.URL.Path {
+		case "/sse":
 			w.Header().Set("Content-Type", "text/event-stream")
 			_, _ = fmt.Fprintf(w, "event: endpoint\ndata: /messages?sessionId=%s\n\ndata: session_id=talk\n\n", cmp.Or(req.FormValue("id"), fmt.Sprint("s", ids.Add(1))))
 			w.(http.Flusher).Flush()
 			<-req.Context().Done()
-		case req.URL.Path == "/denied":
+		case "/denied":
 			w.Header().Set("Mcp-Session-Id", id)
 			w.WriteHeader(http.StatusForbidden)
-		case req.URL.Path == "/mcp":
+		case "/mcp":
 			w.Header().Set("Mcp-Session-Id", cmp.Or(id, fmt.Sprint("h", ids.Add(1))))
 		}
 	}

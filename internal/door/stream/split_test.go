@@ -62,8 +62,10 @@ func TestWeightsDivideNewSessionsAndMoveNone(t *testing.T) {
 type trickle struct{ net.Conn }
 
 func (c trickle) Write(b []byte) (n int, err error) {
-	for sent := 0; n < len(b) && err == nil; n += sent {
+	for n < len(b) && err == nil {
+		var sent int
 		sent, err = c.Conn.Write(b[n:min(n+3, len(b))])
+		n += sent
 	}
 	return n, err
 }

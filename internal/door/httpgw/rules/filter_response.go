@@ -94,7 +94,8 @@ func withFlags(attributes []string, flags *snapshot.CookieFlags) []string {
 // replace applies the first replacement that matches. cut returns what follows From in the value.
 func (x *Exchange) replace(list []snapshot.Replacement, value string, cut func(value, from string) (string, bool)) (string, bool) {
 	for _, r := range list {
-		rest, matches := "", false
+		var rest string
+		var matches bool
 		if r.Pattern != nil {
 			matches = x.req.MatchesURL(*r.Pattern, value)
 		} else {

@@ -144,7 +144,8 @@ func (x *Exchange) Searches() bool { return x.search != nil }
 // last; that may be empty. The final withheld bytes of the body so far must wait for the next
 // piece. If wait is set, all must wait for [Exchange.Commit].
 func (x *Exchange) Search(piece []byte, last bool) (withheld int, wait bool) {
-	s, over := x.search, false
+	s := x.search
+	var over bool
 	if s.decoder == nil {
 		over = s.take(piece)
 	} else {
