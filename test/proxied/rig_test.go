@@ -24,10 +24,14 @@ type gateway struct {
 }
 
 func ingress(name string, annotations ...string) string {
+	service := "web"
+	if strings.HasPrefix(annotations[0], "upstream-hash-by") { // or the other Ingresses would share its affinity
+		service = "hashed"
+	}
 	return fmt.Sprintf(`---
 {apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: %[1]s, annotations: {nginx.ingress.kubernetes.io/%s}},
- spec: {rules: [{host: %[1]s, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: web, port: {number: 80}}}}]}}]}}
-`, name, strings.Join(annotations, ", nginx.ingress.kubernetes.io/"))
+ spec: {rules: [{host: %[1]s, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: %[3]s, port: {number: 80}}}}]}}]}}
+`, name, strings.Join(annotations, ", nginx.ingress.kubernetes.io/"), service)
 }
 
 const private = "allowlist-source-range: '127.0.0.0/8,10.0.0.0/8'"
@@ -35,6 +39,8 @@ const private = "allowlist-source-range: '127.0.0.0/8,10.0.0.0/8'"
 func manifests(t *testing.T, streamPort uint16) string {
 	text := fmt.Sprintf(`
 {apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{name: tcp, port: 80}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: hashed}, spec: {ports: [{name: tcp, port: 80}]}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: sticky, annotations: {limpet.dev/listen: "%d:80"}},
  spec: {clusterIP: None, sessionAffinity: ClientIP, ports: [{name: tcp, port: 80}]}}
@@ -45,7 +51,7 @@ func manifests(t *testing.T, streamPort uint16) string {
 		pod, err := echo.Start(fmt.Sprint("pod-", i), netip.MustParseAddr("127.0.0.1"), 0)
 		process.Check(t, err)
 		t.Cleanup(pod.Close)
-		for _, service := range []string{"web", "sticky"} {
+		for _, service := range []string{"web", "hashed", "sticky"} {
 			text += fmt.Sprintf(`---
 {apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {name: %[1]s-%[2]s, labels: {kubernetes.io/service-name: %[1]s}},
  addressType: IPv4, ports: [{name: tcp, port: %[3]d}], endpoints: [{addresses: [127.0.0.1], targetRef: {kind: Pod, name: %[2]s}}]}
