@@ -2,27 +2,22 @@ package eventloop
 
 import "golang.org/x/sys/unix"
 
-const (
-	// minBatch is how many operations make a batch cheaper than a system call for each.
-	minBatch = 4
-	maxBatch = 256
-	// aheadSize holds most heads, and many whole messages.
-	aheadSize = 4 << 10
-)
+// minBatch is how many operations make a batch cheaper than a system call for each.
+const minBatch = 4
 
 // readAhead reads, in few system calls, from the sockets that have just got input.
 // Whatever it leaves out, they read for themselves.
 func (e *epoll) readAhead(l *Loop) {
 	if len(e.batch) >= minBatch && !l.Pressed() {
 		for _, k := range e.batch {
-			k.ahead.mem = l.buffers.get(aheadSize)
-			e.aio.add(aioRead, k.fd, k.ahead.mem[:aheadSize])
+			k.ahead.mem = l.buffers.get(smallRead)
+			e.aio.add(aioRead, k.fd, k.ahead.mem[:smallRead])
 		}
 		e.aio.submit(e.results[:])
 		for i, k := range e.batch {
 			switch result := e.results[i]; {
 			case result > 0:
-				k.ahead.mem, k.drained = k.ahead.mem[:result], result < aheadSize
+				k.ahead.mem, k.drained = k.ahead.mem[:result], result < smallRead
 				continue
 			case result < 0 && result != notRun && result != -int32(unix.EAGAIN):
 				k.failure = unix.Errno(-result) // the kernel tells it only once

@@ -85,3 +85,19 @@ func TestBatchesKeepEachConnectionsBytesInOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestAWholeBatchOfReadsMakesNoGarbage(t *testing.T) {
+	var pool buffers
+	var lent [maxBatch][]byte
+	allocations := testing.AllocsPerRun(3, func() {
+		for i := range lent {
+			lent[i] = pool.get(smallRead)
+		}
+		for _, b := range lent {
+			pool.put(b)
+		}
+	})
+	if allocations > 0 {
+		t.Errorf("%v allocations for each batch, want none", allocations)
+	}
+}

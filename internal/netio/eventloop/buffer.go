@@ -3,13 +3,17 @@ package eventloop
 import "math/bits"
 
 const (
-	readSize        = 64 << 10
-	pressedReadSize = 4 << 10
+	readSize = 64 << 10
+	// smallRead holds most heads, and many whole messages.
+	smallRead = 4 << 10
+	// maxBatch is how many sockets are read or written together.
+	maxBatch = 256
 
 	smallestShift = 9 // 512 bytes
 	sizeClasses   = 9 // up to 128 KiB
-	// sparePerClass bounds the bytes that wait for reuse in each size.
-	sparePerClass = 512 << 10
+	// sparePerClass bounds the bytes that wait for reuse in each size. With less than a
+	// batch reads into, every busy turn would make garbage.
+	sparePerClass = maxBatch * smallRead
 )
 
 // buffers lends memory in powers of two, and counts what is out.

@@ -30,7 +30,7 @@ func (s *Socket) Relay(from *Socket) (moved int, err error) {
 			}
 		}
 		if err = from.Fill(); err == nil {
-			from.bulk = len(from.in) >= bulkFrom || len(from.in) == pressedReadSize && s.loop.Pressed()
+			from.bulk = len(from.in) >= bulkFrom || len(from.in) == smallRead && s.loop.Pressed()
 		}
 	}
 	if err == nil || IsAgain(err) {

@@ -204,6 +204,18 @@ func TestAShortReadFromAMutedSocketIsNotItsEnd(t *testing.T) {
 	}
 }
 
+func TestALittleReadLeavesTheRestForTheNext(t *testing.T) {
+	s, _, peer := paired(t)
+	_, _ = unix.Write(peer, make([]byte, 3*smallRead))
+	if err := s.FillLittle(); err != nil || len(s.Input()) != smallRead || s.Drained() {
+		t.Fatalf("read %d bytes, drained %v: %v", len(s.Input()), s.Drained(), err)
+	}
+	s.Discard(smallRead)
+	if err := s.Fill(); err != nil || len(s.Input()) != 2*smallRead {
+		t.Errorf("then read %d bytes: %v", len(s.Input()), err)
+	}
+}
+
 func TestAResetThatAWriteHasMetIsNotReadAsACleanEnd(t *testing.T) {
 	for errno, want := range map[unix.Errno]error{unix.ECONNRESET: unix.ECONNRESET, unix.EPIPE: io.EOF} {
 		s, _, peer := paired(t)

@@ -124,7 +124,12 @@ func (s *Socket) Discard(n int) {
 }
 
 // Fill adds to the input, or returns [ErrAgain], io.EOF or a failure.
-func (s *Socket) Fill() error {
+func (s *Socket) Fill() error { return s.fill(s.loop.Pressed()) }
+
+// FillLittle is Fill for a head. It leaves a large body in the kernel, for [Socket.Splice].
+func (s *Socket) FillLittle() error { return s.fill(true) }
+
+func (s *Socket) fill(little bool) error {
 	if s.readErr != nil {
 		return s.readErr
 	}
@@ -134,8 +139,8 @@ func (s *Socket) Fill() error {
 	l := s.loop
 	l.reclaimInput()
 	space := l.input
-	if l.buffers.pressed() {
-		space = space[:pressedReadSize]
+	if little {
+		space = space[:smallRead]
 	}
 	n, err := s.read(space)
 	if err != nil && !IsAgain(err) {

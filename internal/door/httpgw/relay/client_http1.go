@@ -67,11 +67,11 @@ func (c *clientConn) ready() {
 
 // next starts the next request, if its head has come.
 func (c *clientConn) next() {
-	head, err := c.head()
+	head, err := c.head((*eventloop.Socket).Fill)
 	if input := c.socket.Input(); !c.skipped && bytes.HasPrefix(input, []byte("\r\n")) {
 		c.socket.Discard(2)
 		c.skipped, c.seen = true, 0
-		head, err = c.head()
+		head, err = c.head((*eventloop.Socket).Fill)
 	}
 	if err == nil {
 		c.serve(head, nil)

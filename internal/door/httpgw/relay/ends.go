@@ -138,7 +138,7 @@ type framer struct {
 }
 
 // head returns the next head if it has all come, and else nil. It stays in the input.
-func (f *framer) head() ([]byte, error) {
+func (f *framer) head(fill func(*eventloop.Socket) error) ([]byte, error) {
 	for {
 		input := f.socket.Input()
 		size, err := http1.HeadSize(input, f.seen)
@@ -147,7 +147,7 @@ func (f *framer) head() ([]byte, error) {
 			return input[:size], err
 		}
 		f.seen = len(input)
-		if err := f.socket.Fill(); err != nil {
+		if err := fill(f.socket); err != nil {
 			return nil, err
 		}
 	}

@@ -93,7 +93,7 @@ func (c *podConn) send(x *exchange) *podConn {
 }
 
 func (c *podConn) response(resp *http1.Response) error {
-	head, err := c.head()
+	head, err := c.head((*eventloop.Socket).FillLittle)
 	switch {
 	case eventloop.IsAgain(err):
 		return err
