@@ -112,6 +112,9 @@ func TestArchives(t *testing.T) {
 	}
 	limpet := filepath.Join(bin, "limpet")
 	runDemo(t, limpet)
+	if size := len(read(t, limpet)) >> 20; size > 55 {
+		t.Errorf("the binary has %d MiB. If text/template or another lookup of methods by name is reachable, the linker keeps them all", size)
+	}
 
 	// As krew installs it.
 	if err := os.Symlink(limpet, filepath.Join(bin, "kubectl-limpet")); err != nil {

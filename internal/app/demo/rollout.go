@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/coder/websocket"
@@ -184,11 +183,11 @@ func (d *deployment) advance(ctx context.Context) error {
 }
 
 func (d *deployment) publish() error {
-	var text strings.Builder
-	if err := manifests.ExecuteTemplate(&text, "chat", d.pods); err != nil || text.String() == d.written {
+	text, err := chatManifests(d.pods)
+	if err != nil || text == d.written {
 		return err
 	}
-	d.written = text.String()
+	d.written = text
 	return os.WriteFile(d.chatFile(), []byte(d.written), 0o600)
 }
 

@@ -2,7 +2,6 @@ package demo
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -12,9 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
-	"text/template"
 	"time"
 
 	"limpet.dev/limpet/internal/api/control"
@@ -30,13 +27,7 @@ const (
 	patience         = 30 * time.Second
 )
 
-//go:embed manifests.yaml.tmpl
-var manifestText string
-
-var (
-	manifests = template.Must(template.New("manifests").Parse(manifestText))
-	loopback  = netip.MustParseAddr("127.0.0.1")
-)
+var loopback = netip.MustParseAddr("127.0.0.1")
 
 // A stage is the pods, and the replicas in front of them. Everything listens on
 // 127.0.0.1, the only loopback address that every system has, so clients give
@@ -121,15 +112,7 @@ func (s *stage) manifestFile(replica int) string {
 // write gives each replica its manifests. Only the first opens the stream ports.
 func (s *stage) write(pods int) error {
 	for replica, ports := range [][]uint16{s.ports, nil} {
-		var text strings.Builder
-		err := manifests.Execute(&text, struct {
-			Pods  []*echo.Pod
-			Ports []uint16
-		}{s.pods[:pods], ports})
-		if err != nil {
-			return err
-		}
-		if err := os.WriteFile(s.manifestFile(replica), []byte(text.String()), 0o600); err != nil {
+		if err := os.WriteFile(s.manifestFile(replica), []byte(webManifests(s.pods[:pods], ports)), 0o600); err != nil {
 			return err
 		}
 	}
