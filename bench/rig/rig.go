@@ -116,7 +116,8 @@ func parseFlags() (names []string) {
 }
 
 func (b *B) prepare() {
-	// Built first: the lab's network cannot download modules.
+	// Built first: the lab's network cannot download modules. Releases have no cgo.
+	b.Check(os.Setenv("CGO_ENABLED", "0"))
 	b.Check(os.Setenv("LIMPET_BIN", process.Limpet(b)))
 	b.Check(cluster.Isolate())
 	b.Check(raiseFileLimit())
