@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -66,9 +67,9 @@ func storesSuite(b *rig.B) {
 	})
 	var early, late float64
 	b.Row(rig.Row{
-		Name: "expiry", Unit: "MiB of live heap", Cold: true, Repeats: 1, Targets: []rig.Target{rig.AtMost(1.25, "the first quarter")},
+		Name: "expiry", Unit: "MiB of live heap", Cold: true, Repeats: 1, Targets: []rig.Target{rig.AtMost(1.25, "the second quarter")},
 		Setup:      func(b *rig.B) { early, late = heapOverExpiringKeys(b) },
-		Contenders: []rig.Contender{measured("the last quarter", &late), measured("the first quarter", &early)},
+		Contenders: []rig.Contender{measured("the last quarter", &late), measured("the second quarter", &early)},
 	})
 }
 
@@ -109,7 +110,8 @@ func newKeyTrips(b *rig.B) rig.Trial {
 
 // heapOverExpiringKeys passes an hour's keys, at 100 new ones a second with a
 // timeout of three minutes, through a pool with a pin file, 120 times as fast.
-// It returns the most that the heap held in the first and the last quarter.
+// It returns the heap's median in the second and the last quarter: in the first the table
+// is still growing, and a peak shows only whether a write was under way.
 func heapOverExpiringKeys(b *rig.B) (early, late float64) {
 	const (
 		speed, steps = 120, 300
@@ -131,6 +133,7 @@ func heapOverExpiringKeys(b *rig.B) (early, late float64) {
 	pace := time.NewTicker(time.Hour / speed / steps)
 	defer pace.Stop()
 	total := b.Size(steps, steps/10)
+	var heaps [4][]float64
 	for step := range total {
 		var picks errgroup.Group
 		for range perStep {
@@ -140,14 +143,14 @@ func heapOverExpiringKeys(b *rig.B) (early, late float64) {
 			})
 		}
 		b.Check(picks.Wait())
-		if <-pace.C; step%5 == 0 && step < total/4 {
-			early = max(early, (liveHeap()-before)/(1<<20))
-		} else if step%5 == 0 && step >= total*3/4 {
-			late = max(late, (liveHeap()-before)/(1<<20))
+		if <-pace.C; step%5 == 0 {
+			quarter := step * 4 / total
+			heaps[quarter] = append(heaps[quarter], (liveHeap()-before)/(1<<20))
 		}
 	}
 	if !store.Up() {
 		b.Fatalf("the store failed")
 	}
-	return early, late
+	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+	return median(heaps[1]), median(heaps[3])
 }
