@@ -26,8 +26,8 @@ func init() { rig.Register("agent", agentSuite) }
 
 const agentPods, agentClients = 3, 200
 
-// agentBench is a node with an API server. A node has one agent table, so each
-// trial starts its own agent, and removes the table when it is done.
+// agentBench is a node with an API server. A node has one agent table, so
+// whoever starts an agent removes the table when it is done.
 type agentBench struct {
 	lab     *netlab.Lab
 	cluster *cluster.Cluster
@@ -39,10 +39,14 @@ func agentSuite(b *rig.B) {
 	}
 	b.Version("kube-proxy", "kube-proxy", "--version")
 	a := agentBench{netlab.Here(b), cluster.Start(b, cluster.Controllers())}
+	var loads rig.Together
 	b.Row(rig.Row{
-		Name: "connections", Unit: "connections per CPU-second", Close: true, Setup: a.startKubeProxy,
-		Contenders: []rig.Contender{{Name: "Limpet", Start: a.connections(true)}, {Name: "kube-proxy", Start: a.connections(false)}},
-		Targets:    []rig.Target{rig.AtLeast(0.95, "kube-proxy")},
+		Name: "connections", Unit: "connections per CPU-second", Cold: true, Setup: a.startKubeProxy,
+		Contenders: []rig.Contender{
+			{Name: "Limpet", Start: func(b *rig.B) rig.Trial { return loads.Add(a.withAgent(b)) }},
+			{Name: "kube-proxy", Start: func(b *rig.B) rig.Trial { return loads.Add(withoutAgent(b)) }},
+		},
+		Targets: []rig.Target{rig.AtLeast(0.95, "kube-proxy")},
 	})
 	many, few := b.Size(500, 50), b.Size(50, 5)
 	label := func(services int) string { return fmt.Sprintf("Limpet, %d Services", services) }
@@ -97,7 +101,6 @@ func (a agentBench) startAgent(b *rig.B, namespace string) *rig.Proxy {
 
 func (a agentBench) startKubeProxy(b *rig.B) {
 	a.addServices(b, "traffic", 0, 1)
-	a.lab.Node.Sysctl(b, "net/netfilter/nf_conntrack_tcp_timeout_close", "1") // or the table fills
 	b.Cleanup(func() { process.Run(b, "nft", "flush", "ruleset") })
 	process.StartCmd(b, netlab.KubeProxy(b, a.cluster))
 	process.Eventually(b, "kube-proxy's rules", func() bool {
@@ -105,40 +108,49 @@ func (a agentBench) startKubeProxy(b *rig.B) {
 	})
 }
 
-// connections times one thread that is both client and pod. On veth links the
-// kernel does all the node's work in that thread too.
-func (a agentBench) connections(withAgent bool) func(*rig.B) rig.Trial {
-	return func(b *rig.B) rig.Trial {
-		return func(d time.Duration) (s rig.Sample) {
-			b.Scope(func(b *rig.B) {
-				if withAgent {
-					a.startAgent(b, "traffic")
-				}
-				listener := a.listen(b)
-				b.Check(a.lab.Clients.Do(func() (err error) {
-					s, err = connectFor(d, listener)
-					return err
-				}))
-				kernel := netfilter.NewConn(agent.Table)
-				defer kernel.Close()
-				pins, err := kernel.Elements(netfilter.Set{Name: "pins4/traffic/service-0"})
-				if b.Check(err); withAgent != (len(pins) == agentClients) {
-					b.Fatalf("the agent's table has %d pins", len(pins))
-				}
-			})
-			return s
-		}
+func (a agentBench) withAgent(b *rig.B) rig.Trial {
+	a.startAgent(b, "traffic")
+	trial := connections(b, a.lab)
+	trial(0)
+	kernel := netfilter.NewConn(agent.Table)
+	defer kernel.Close()
+	pins, err := kernel.Elements(netfilter.Set{Name: "pins4/traffic/service-0"})
+	if b.Check(err); len(pins) != agentClients {
+		b.Fatalf("the agent's table has %d pins", len(pins))
 	}
+	return trial
 }
 
-func (a agentBench) listen(b *rig.B) (fd int) {
-	b.Check(a.lab.Pods.Do(func() (err error) {
-		fd, err = blockingSocket()
+// withoutAgent is a second node, with a copy of kube-proxy's rules, so that both
+// nodes can be loaded at the same time.
+func withoutAgent(b *rig.B) rig.Trial {
+	lab := netlab.New(b)
+	load := lab.Node.Command(b, "nft", "-f", "-")
+	load.Stdin = strings.NewReader(process.Run(b, "nft", "list table ip kube-proxy"))
+	if out, err := load.CombinedOutput(); err != nil {
+		b.Fatalf("copying kube-proxy's rules: %v: %s", err, out)
+	}
+	return connections(b, lab)
+}
+
+// connections times one thread that is both client and pod. On veth links the
+// kernel does all the node's work in that thread too.
+func connections(b *rig.B, lab *netlab.Lab) rig.Trial {
+	lab.Node.Sysctl(b, "net/netfilter/nf_conntrack_tcp_timeout_close", "1") // or the table fills
+	var listener int
+	b.Check(lab.Pods.Do(func() (err error) {
+		listener, err = blockingSocket()
 		return err
 	}))
-	b.Cleanup(func() { unix.Close(fd) })
-	b.Check(errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(fd, &unix.SockaddrInet4{Port: 8000}), unix.Listen(fd, 16)))
-	return fd
+	b.Cleanup(func() { unix.Close(listener) })
+	b.Check(errors.Join(unix.SetsockoptInt(listener, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(listener, &unix.SockaddrInet4{Port: 8000}), unix.Listen(listener, 16)))
+	return func(d time.Duration) (s rig.Sample) {
+		b.Check(lab.Clients.Do(func() (err error) {
+			s, err = connectFor(d, listener)
+			return err
+		}))
+		return s
+	}
 }
 
 // blockingSocket closes with a reset, which leaves no port waiting.
