@@ -127,9 +127,7 @@ func withoutAgent(b *rig.B) rig.Trial {
 	lab := netlab.New(b)
 	load := lab.Node.Command(b, "nft", "-f", "-")
 	load.Stdin = strings.NewReader(process.Run(b, "nft", "list table ip kube-proxy"))
-	if out, err := load.CombinedOutput(); err != nil {
-		b.Fatalf("copying kube-proxy's rules: %v: %s", err, out)
-	}
+	process.RunCmd(b, load)
 	return connections(b, lab)
 }
 

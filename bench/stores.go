@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"time"
 
@@ -151,6 +150,5 @@ func heapOverExpiringKeys(b *rig.B) (early, late float64) {
 	if !store.Up() {
 		b.Fatalf("the store failed")
 	}
-	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-	return median(heaps[1]), median(heaps[3])
+	return rig.Percentile(heaps[1], 0.5), rig.Percentile(heaps[3], 0.5)
 }

@@ -121,11 +121,11 @@ func (b *B) Row(row Row) {
 	b.run.results = append(b.run.results, res)
 }
 
-// Percentile returns the latency that a share p of them stay within. It sorts them.
-func Percentile(latencies []time.Duration, p float64) time.Duration {
-	if len(latencies) == 0 {
+// Percentile returns the value that a share p of them stay within. It sorts them.
+func Percentile[V time.Duration | float64](values []V, p float64) V {
+	if len(values) == 0 {
 		return 0
 	}
-	slices.Sort(latencies)
-	return latencies[min(int(p*float64(len(latencies))), len(latencies)-1)]
+	slices.Sort(values)
+	return values[min(int(p*float64(len(values))), len(values)-1)]
 }
