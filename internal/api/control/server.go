@@ -1,28 +1,22 @@
 package control
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"mime"
 	"net"
 	"net/http"
 	"net/netip"
 	"strings"
 
-	"limpet.dev/limpet/internal/api/drain"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/internal/session/cookie"
 	"limpet.dev/limpet/internal/session/pools"
 )
 
-const maxBody = 16 << 10
-
 // An answer is the body of a response.
 type answer interface {
-	Status | Store | drain.Load | Pins | Locations | Changed | Problem
+	statusAnswer | queryAnswer | Problem
 }
 
 // A Server answers for one replica.
@@ -36,34 +30,10 @@ type Server struct {
 // Handler returns the API and the status page.
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /api/v1/status", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, s.status()) })
-	mux.HandleFunc("GET /api/v1/store", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, s.Store()) })
-	mux.HandleFunc("GET /api/v1/pods/{namespace}/{name}", func(w http.ResponseWriter, r *http.Request) {
-		reply(w, http.StatusOK, drain.Of(s.Pools.All(), r.PathValue("namespace")+"/"+r.PathValue("name")))
-	})
-	// Queries are posted, because keys are often secrets and URLs end up in logs.
-	mux.Handle("POST /api/v1/where", query(s.where))
-	mux.Handle("POST /api/v1/pins/list", query(s.list))
-	mux.Handle("POST /api/v1/pins/drop", query(s.drop))
-	mux.Handle("POST /api/v1/pins/move", query(s.move))
+	s.addStatus(mux)
+	s.addQueries(mux)
 	addPage(mux)
 	return localOnly(mux)
-}
-
-func (s *Server) status() Status {
-	status := Status{Store: s.Store(), Pools: []Pool{}, Moves: []Move{}, Findings: append([]finding.Finding{}, s.Findings()...)}
-	for _, pool := range s.Pools.InUse() {
-		stats := pool.Stats()
-		p := Pool{Name: pool.Name(), Pins: stats.Pins, Waiting: stats.Waiting, Pods: []drain.Load{}}
-		for _, m := range pool.Members() {
-			p.Pods = append(p.Pods, drain.OfMember(m))
-		}
-		status.Pools = append(status.Pools, p)
-	}
-	for _, m := range s.Pools.RecentMoves() {
-		status.Moves = append(status.Moves, Move{m.Time.UTC(), m.Pool, m.Key.String(), m.From, m.To, string(m.Cause)})
-	}
-	return status
 }
 
 // A refusal is an error with its status.
@@ -73,36 +43,6 @@ type refusal struct {
 }
 
 func refuse(status int, message string) error { return refusal{status, errors.New(message)} }
-
-func query[T answer](handle func(context.Context, Query) (T, error)) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		q, err := readQuery(w, r)
-		var result T
-		if err == nil {
-			result, err = handle(r.Context(), q)
-		}
-		if err == nil {
-			reply(w, http.StatusOK, result)
-			return
-		}
-		failure := refusal{status: http.StatusServiceUnavailable}
-		errors.As(err, &failure)
-		reply(w, failure.status, Problem{err.Error()})
-	})
-}
-
-func readQuery(w http.ResponseWriter, r *http.Request) (q Query, err error) {
-	// A form on another site cannot send this type.
-	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
-		return q, refuse(http.StatusUnsupportedMediaType, "send the query with Content-Type: application/json")
-	}
-	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&q); err != nil {
-		return q, refuse(http.StatusBadRequest, fmt.Sprintf("the query is not valid JSON of at most %d bytes: %v", maxBody, err))
-	}
-	return q, nil
-}
 
 func reply[T answer](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")

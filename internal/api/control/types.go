@@ -2,35 +2,7 @@
 // JSON here is what the commands print with -o json, and docs/control.md describes it.
 package control
 
-import (
-	"time"
-
-	"limpet.dev/limpet/internal/api/drain"
-	"limpet.dev/limpet/internal/model/finding"
-)
-
-// Status is one replica's state.
-type Status struct {
-	Store    Store             `json:"store"`
-	Pools    []Pool            `json:"pools"`
-	Moves    []Move            `json:"moves"`
-	Findings []finding.Finding `json:"findings"`
-}
-
-// Store describes where pins are kept.
-type Store struct {
-	Name   string `json:"name"`
-	Shared bool   `json:"shared"`
-	Up     bool   `json:"up"`
-}
-
-// A Pool is a Service's pods.
-type Pool struct {
-	Name    string       `json:"name"`
-	Pins    int          `json:"pins"`
-	Waiting int          `json:"waiting"`
-	Pods    []drain.Load `json:"pods"`
-}
+import "time"
 
 // A Move is a session's change of pod.
 type Move struct {

@@ -1,0 +1,57 @@
+package control
+
+import (
+	"net/http"
+
+	"limpet.dev/limpet/internal/api/drain"
+	"limpet.dev/limpet/internal/model/finding"
+)
+
+type statusAnswer interface{ Status | Store | drain.Load }
+
+// Status is one replica's state.
+type Status struct {
+	Store    Store             `json:"store"`
+	Pools    []Pool            `json:"pools"`
+	Moves    []Move            `json:"moves"`
+	Findings []finding.Finding `json:"findings"`
+}
+
+// Store describes where pins are kept.
+type Store struct {
+	Name   string `json:"name"`
+	Shared bool   `json:"shared"`
+	Up     bool   `json:"up"`
+}
+
+// A Pool is a Service's pods.
+type Pool struct {
+	Name    string       `json:"name"`
+	Pins    int          `json:"pins"`
+	Waiting int          `json:"waiting"`
+	Pods    []drain.Load `json:"pods"`
+}
+
+func (s *Server) addStatus(mux *http.ServeMux) {
+	mux.HandleFunc("GET /api/v1/status", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, s.status()) })
+	mux.HandleFunc("GET /api/v1/store", func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, s.Store()) })
+	mux.HandleFunc("GET /api/v1/pods/{namespace}/{name}", func(w http.ResponseWriter, r *http.Request) {
+		reply(w, http.StatusOK, drain.Of(s.Pools.All(), r.PathValue("namespace")+"/"+r.PathValue("name")))
+	})
+}
+
+func (s *Server) status() Status {
+	status := Status{Store: s.Store(), Pools: []Pool{}, Moves: []Move{}, Findings: append([]finding.Finding{}, s.Findings()...)}
+	for _, pool := range s.Pools.InUse() {
+		stats := pool.Stats()
+		p := Pool{Name: pool.Name(), Pins: stats.Pins, Waiting: stats.Waiting, Pods: []drain.Load{}}
+		for _, m := range pool.Members() {
+			p.Pods = append(p.Pods, drain.OfMember(m))
+		}
+		status.Pools = append(status.Pools, p)
+	}
+	for _, m := range s.Pools.RecentMoves() {
+		status.Moves = append(status.Moves, Move{m.Time.UTC(), m.Pool, m.Key.String(), m.From, m.To, string(m.Cause)})
+	}
+	return status
+}
