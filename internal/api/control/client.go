@@ -123,7 +123,7 @@ func (rs Replicas) Where(ctx context.Context, q Query) (Locations, error) {
 	if agree {
 		return best, nil
 	}
-	return Locations{all}, nil
+	return Locations{Locations: all}, nil
 }
 
 // List returns the pins that q selects. A pin that several replicas hold is listed once.

@@ -35,9 +35,11 @@ type Kind string
 
 // The kinds of value.
 const (
+	KindAny    Kind = ""       // whichever of these the value looks like
 	KindKey    Kind = "key"    // a value that a request names, or that was learned
 	KindClient Kind = "client" // a client's address
-	KindCookie Kind = "cookie" // Limpet's cookie, as VALUE or NAME=VALUE
+	KindCookie Kind = "cookie" // Limpet's cookie, or a whole Cookie header
+	KindURL    Kind = "url"    // what a client asks for
 	KindDigest Kind = "digest" // a key as pins are listed
 )
 
@@ -55,6 +57,12 @@ type Query struct {
 	All bool `json:"all,omitempty"`
 	// Limit bounds a listing; see [DefaultLimit] and [MaxLimit].
 	Limit int `json:"limit,omitempty"`
+	// Offset is how many moves to pass over. Set Until with it, so that new moves shift no page.
+	Offset int `json:"offset,omitempty"`
+	// Cause, Since and Until select moves.
+	Cause string    `json:"cause,omitempty"`
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
 }
 
 // Bounds of a listing.
@@ -63,24 +71,84 @@ const (
 	MaxLimit     = 100_000
 )
 
-// A Location says which pod has a key in one pool, and why.
+// An Outcome says what the next request of a session would meet.
+type Outcome string
+
+// The outcomes. Only the first two are those of a session that exists and is served.
+const (
+	OutcomeHit       Outcome = "hit"       // the session lives on Pod
+	OutcomeMoving    Outcome = "moving"    // From cannot serve, so the request moves the session to Pod
+	OutcomePredicted Outcome = "predicted" // there is no session, and a request now would go to Pod
+	OutcomeBalanced  Outcome = "balanced"  // the value chooses no pod
+	OutcomeEnded     Outcome = "ended"     // the cookie's session is over, and a new one would start on any pod
+	OutcomeWaiting   Outcome = "waiting"   // the request waits for Pod
+	OutcomeRefused   Outcome = "refused"   // Limpet answers itself, and no pod gets the request
+)
+
+// A Location says where the next request for a key goes in one pool, and why.
 type Location struct {
+	// Pool is empty for a URL that leads to no Service.
 	Pool string `json:"pool"`
-	Key  string `json:"key"`
-	// Pod is empty if no pod could take the key, or the cookie's has gone.
+	// Key is the session's digest, or empty if the request has no key.
+	Key     string  `json:"key"`
+	Outcome Outcome `json:"outcome"`
+	// Pod is empty if the outcome names none, and State is that pod's.
 	Pod   string `json:"pod"`
 	State string `json:"state"`
-	// Reason is pin, cookie or placement.
-	Reason  string    `json:"reason"`
-	Why     string    `json:"why"`
+	// Refusing says that Pod, or else From, is listed but takes no connections.
+	Refusing bool `json:"refusing,omitempty"`
+	// From is the pod that the session is about to leave, or that an older cookie still names.
+	From string `json:"from,omitempty"`
+	// Reason is pin, cookie or placement, or empty if no key chooses the pod.
+	Reason string `json:"reason"`
+	// Why is a sentence for people.
+	Why string `json:"why"`
+	// Kind is how the query's value was read, and Source the key source that took it, such as query:room.
+	Kind   Kind   `json:"kind"`
+	Source string `json:"source,omitempty"`
+	// Door is http, stream or dns, and Route names the object whose rule applies.
+	Door  string `json:"door,omitempty"`
+	Route string `json:"route,omitempty"`
+	// Status and Error are the HTTP status and the Limpet-Error of a refusal.
+	Status int    `json:"status,omitempty"`
+	Error  string `json:"error,omitempty"`
+	// Placed is when the session came to its pod.
+	Placed  time.Time `json:"placed,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
 	// Replica is set by the command, and only where replicas disagree.
 	Replica string `json:"replica,omitempty"`
 }
 
-// Locations is the answer to "where".
+// Locations is the answer to "where". Total counts those that the limit has cut too.
 type Locations struct {
 	Locations []Location `json:"locations"`
+	Total     int        `json:"total"`
+	Gaps
+}
+
+// Gaps say what an answer that was merged from several replicas lacks.
+type Gaps struct {
+	Unreachable []Unreachable `json:"unreachable,omitempty"`
+}
+
+// An Unreachable is a replica that gave no answer.
+type Unreachable struct {
+	Replica string `json:"replica"`
+	Error   string `json:"error"`
+}
+
+// Moves is a page of moves, newest first, and how many match in all.
+type Moves struct {
+	Moves []Move `json:"moves"`
+	Total int    `json:"total"`
+	Gaps
+}
+
+// A Story is the answer to "why": where a session is, and its moves, newest first.
+type Story struct {
+	Locations
+	Moves      []Move `json:"moves"`
+	TotalMoves int    `json:"totalMoves"`
 }
 
 // Changed is the answer to a drop or a move.

@@ -45,7 +45,7 @@ func (s *Server) where(_ context.Context, q Query) (Locations, error) {
 			found = append(found, placement(pool, wanted[0]))
 		}
 	}
-	return Locations{found}, nil
+	return Locations{Locations: found}, nil
 }
 
 func (s *Server) whereCookie(pools []*affinity.Pool, value string) (Locations, error) {
@@ -55,7 +55,7 @@ func (s *Server) whereCookie(pools []*affinity.Pool, value string) (Locations, e
 	value, _, _ = strings.Cut(value, ";")
 	for _, pool := range pools {
 		if session, ok := s.Cookies.Open(pool.Name(), strings.TrimSpace(value)); ok {
-			return Locations{[]Location{locate(pool, session.Key, session.Ticket.Pod, ReasonCookie, "the cookie names this pod")}}, nil
+			return Locations{Locations: []Location{locate(pool, session.Key, session.Ticket.Pod, ReasonCookie, "the cookie names this pod")}}, nil
 		}
 	}
 	return Locations{}, refuse(http.StatusNotFound,
