@@ -54,6 +54,12 @@ func (k Key) ofTicket() Key {
 
 func (k Key) isOfTicket() bool { return string(k[8:]) == ticketMark }
 
+// SameSession reports whether two keys name one session. A [Store] keeps only half of
+// the key of a session in mode [Carried], and a [Move] may have it in that form.
+func (k Key) SameSession(other Key) bool {
+	return k == other || k.ofTicket() == other || k == other.ofTicket()
+}
+
 func digest(space byte, value []byte) Key {
 	var sum [sha256.Size]byte
 	var short [128]byte

@@ -16,6 +16,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/limits/panics"
+	"limpet.dev/limpet/internal/session/journal"
 )
 
 const (
@@ -34,7 +35,9 @@ type Options struct {
 	Peers               affinity.Peers
 	Accepts             func(context.Context, *affinity.Pod) bool
 	// Memory, if positive, is the bytes that all pools' pins and tickets may take together.
-	Memory  int64
+	Memory int64
+	// Replica is this process's name in the journal.
+	Replica string
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -57,7 +60,7 @@ type Registry struct {
 
 // New returns an empty registry.
 func New(opts Options) *Registry {
-	r := &Registry{opts: opts, started: time.Now(), byName: map[string]*affinity.Pool{}, moves: newMoveLog(opts.Log), share: opts.maxShare()}
+	r := &Registry{opts: opts, started: time.Now(), byName: map[string]*affinity.Pool{}, moves: newMoveLog(opts), share: opts.maxShare()}
 	if opts.Memory > 0 && opts.MaxPins > max(r.share, affinity.DefaultMaxPins) {
 		opts.Log.Warn("the memory limit keeps a pool below --max-pins; raise it in proportion", "max_pins", opts.MaxPins, "room_for", r.share)
 	}
@@ -124,7 +127,10 @@ func (r *Registry) Retain(named map[string]bool) {
 // Confirm says that every pool is up to date at that version of the source.
 func (r *Registry) Confirm(version uint64) { r.version.Store(version) }
 
-// RecentMoves returns the latest moves that this process made, newest first.
+// Journal returns the journal of the pools' moves.
+func (r *Registry) Journal() *journal.Journal { return r.moves.journal }
+
+// RecentMoves returns the latest moves, newest first.
 func (r *Registry) RecentMoves() []Move { return r.moves.recent() }
 
 // Run maintains the pools until ctx ends.
