@@ -27,7 +27,10 @@ const (
 
 // Keys seal values under the first of some secrets, and open them under any.
 // They are safe for concurrent use.
-type Keys struct{ aeads []cipher.AEAD }
+type Keys struct {
+	secrets [][]byte
+	aeads   []cipher.AEAD
+}
 
 // Load reads the secrets in secretFiles, the newest first. Without any it uses
 // the one in stateDir, which it makes if need be.
@@ -48,17 +51,33 @@ func Load(secretFiles []string, stateDir string) (*Keys, error) {
 		if err != nil {
 			return nil, fmt.Errorf("cookie secret %s: %w; make one with: openssl rand -base64 32", path, err)
 		}
-		keys.aeads = append(keys.aeads, newAEAD(secret))
+		keys.add(secret)
 	}
 	return keys, nil
 }
 
 // Random returns keys whose values no other process can open.
-func Random() *Keys { return &Keys{aeads: []cipher.AEAD{newAEAD([]byte(rand.Text()))}} }
+func Random() *Keys {
+	keys := &Keys{}
+	keys.add([]byte(rand.Text()))
+	return keys
+}
 
-func newAEAD(secret []byte) cipher.AEAD {
-	key := must(hkdf.Key(sha256.New, secret, nil, "limpet cookie 1", 32))
-	return must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(key))))
+func (k *Keys) add(secret []byte) {
+	k.secrets = append(k.secrets, secret)
+	k.aeads = append(k.aeads, must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(derive(secret, "limpet cookie 1"))))))
+}
+
+// Derive returns a key of 32 bytes for each secret, in their order. It says nothing of the keys with other labels.
+func (k *Keys) Derive(label string) (keys [][]byte) {
+	for _, secret := range k.secrets {
+		keys = append(keys, derive(secret, label))
+	}
+	return keys
+}
+
+func derive(secret []byte, label string) []byte {
+	return must(hkdf.Key(sha256.New, secret, nil, label, 32))
 }
 
 // must is for calls that fail only on sizes, which are constants here.
