@@ -118,6 +118,8 @@ type Origin struct {
 	// File and Line, where the object starts, are empty in a cluster.
 	File string
 	Line int
+	// Fields has the lines of its annotations.
+	Fields FieldLines
 	// APIVersion is the one in the file, before conversion.
 	APIVersion string
 }
@@ -174,7 +176,7 @@ func (s *Set) Lookup(ref finding.Ref) Change {
 // Place returns the place of a field of an object, for a finding.
 func (s *Set) Place(ref finding.Ref, field string) finding.Place {
 	origin := s.Lookup(ref).Origin
-	return finding.Place{Object: ref, File: origin.File, Line: origin.Line, Field: field}
+	return finding.Place{Object: ref, File: origin.File, Line: origin.LineOf(field), Field: field}
 }
 
 // ClassAnnotation came before spec.ingressClassName, and outranks it.
