@@ -96,7 +96,7 @@ func New(opts Options) *Door {
 	d := &Door{
 		opts: opts, limits: limits, refusing: make(chan struct{}, maxRefusing),
 		slots: connlimit.New(limits.connections), shares: relay.NewShares(limits.connections, limits.streams),
-		main:      newSite(opts.Rules.Compile(&snapshot.Site{})),
+		main:      newSite(opts.Rules, &snapshot.Site{}),
 		listeners: map[net.Listener]struct{}{}, extra: map[netip.AddrPort]*listener{},
 	}
 	for range workers {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/resume"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/limits/connlimit"
 	"limpet.dev/limpet/internal/model/finding"
@@ -29,12 +30,14 @@ type site struct {
 	clients connlimit.Group
 }
 
-func newSite(router *rules.Router) *site {
+func newSite(r *rules.Rules, hosts *snapshot.Site) *site {
 	s := &site{}
-	s.router.Store(router)
+	s.router.Store(r.Compile(hosts))
+	tickets := resume.New(r.Keys(), func(name string) []*tls.Certificate { return s.router.Load().Certificates(name) })
 	s.tls = &tls.Config{
-		MinVersion: tls.VersionTLS12,
-		NextProtos: []string{"h2", "http/1.1"},
+		MinVersion:  tls.VersionTLS12,
+		NextProtos:  []string{"h2", "http/1.1"},
+		WrapSession: tickets.Wrap, UnwrapSession: tickets.Unwrap,
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			return s.router.Load().Certificate(hello)
 		},
@@ -104,7 +107,7 @@ func (d *Door) open(w *snapshot.Listener) error {
 	if err != nil {
 		return err
 	}
-	l := &listener{Listener: socket, site: newSite(d.opts.Rules.Compile(&w.Site)), tls: w.TLS, proxied: d.opts.ProxyHTTP}
+	l := &listener{Listener: socket, site: newSite(d.opts.Rules, &w.Site), tls: w.TLS, proxied: d.opts.ProxyHTTP}
 	if w.TLS {
 		l.proxied = d.opts.ProxyHTTPS
 	}

@@ -23,6 +23,7 @@ import (
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/netio/clientaddr"
+	"limpet.dev/limpet/internal/session/cookie"
 	"limpet.dev/limpet/test/process"
 )
 
@@ -42,6 +43,7 @@ type rig struct {
 	// wrap, if set, hides from the door that its connections are TCP sockets.
 	wrap          bool
 	decoderMemory int64
+	keys          *cookie.Keys
 	http, https   string
 }
 
@@ -68,7 +70,7 @@ func start(t *testing.T, pod net.Addr, edits ...func(*rig)) *rig {
 	for _, edit := range edits {
 		edit(r)
 	}
-	r.opts.Rules = rules.New(rules.Options{Pools: r.pools, Trusted: r.opts.Trusted, Metrics: r.opts.Metrics, DecoderMemory: r.decoderMemory})
+	r.opts.Rules = rules.New(rules.Options{Pools: r.pools, Trusted: r.opts.Trusted, Metrics: r.opts.Metrics, DecoderMemory: r.decoderMemory, Cookies: r.keys})
 	r.door = httpgw.New(r.opts)
 	r.apply()
 	r.http, r.https = r.serve(false), r.serve(true)

@@ -9,14 +9,16 @@ import (
 	"crypto/x509/pkix"
 	"strings"
 	"time"
+
+	"limpet.dev/limpet/internal/session/cookie"
 )
 
 // Certificate returns the certificate for a handshake's server name: the first
 // of that name's that the client supports, else the site's default, else a
 // self-signed one, so that a client can at least be told what is wrong.
 func (r *Router) Certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	pairs := r.certificates.Find(strings.ToLower(strings.TrimSuffix(hello.ServerName, ".")))
-	if len(pairs) == 0 || pairs[0] == nil {
+	pairs := r.named(hello.ServerName)
+	if pairs == nil {
 		return r.rules.selfSigned()
 	}
 	if len(pairs) > 1 {
@@ -28,6 +30,28 @@ func (r *Router) Certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, erro
 	}
 	return pairs[0], nil
 }
+
+// Certificates returns all that [Router.Certificate] chooses among for a server name.
+func (r *Router) Certificates(serverName string) []*tls.Certificate {
+	if pairs := r.named(serverName); pairs != nil {
+		return pairs
+	}
+	if pair, err := r.rules.selfSigned(); err == nil {
+		return []*tls.Certificate{pair}
+	}
+	return nil
+}
+
+func (r *Router) named(serverName string) []*tls.Certificate {
+	pairs := r.certificates.Find(strings.ToLower(strings.TrimSuffix(serverName, ".")))
+	if len(pairs) == 0 || pairs[0] == nil {
+		return nil
+	}
+	return pairs
+}
+
+// Keys returns the secrets that the replicas share.
+func (r *Rules) Keys() *cookie.Keys { return r.opts.Cookies }
 
 // hasTLS reports whether a host has a certificate other than the default.
 func (r *Router) hasTLS(host string) bool {
