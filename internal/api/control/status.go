@@ -5,7 +5,10 @@ import (
 
 	"limpet.dev/limpet/internal/api/drain"
 	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/session/journal"
 )
+
+const statusMoves = 200
 
 type statusAnswer interface{ Status | Store | drain.Load }
 
@@ -50,8 +53,8 @@ func (s *Server) status() Status {
 		}
 		status.Pools = append(status.Pools, p)
 	}
-	for _, m := range s.Pools.RecentMoves() {
-		status.Moves = append(status.Moves, Move{m.Time.UTC(), m.Pool, m.Key.String(), m.From, m.To, string(m.Cause)})
+	for _, m := range s.Pools.Journal().Query(journal.Filter{Limit: statusMoves}).Entries {
+		status.Moves = append(status.Moves, Move{Time: m.Time.UTC(), Pool: m.Pool, Key: m.Key.String(), From: m.From, To: m.To, Cause: string(m.Trigger)})
 	}
 	return status
 }

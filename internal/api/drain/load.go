@@ -30,6 +30,8 @@ type Load struct {
 	KnownSeconds int `json:"knownSeconds"`
 	// Cordoned is set for a pod that drains only because its node is cordoned.
 	Cordoned bool `json:"cordoned,omitempty"`
+	// Refusing is set for a pod that is listed, but that a request has lately given up dialling.
+	Refusing bool `json:"refusing,omitempty"`
 	// HeldUntil is the cap of a held pod, and HeldSeconds the time left to it.
 	HeldUntil   time.Time `json:"heldUntil,omitzero"`
 	HeldSeconds int       `json:"heldSeconds,omitempty"`
@@ -45,6 +47,7 @@ func unused(pod, state string) Load {
 func OfMember(m *affinity.Member) Load {
 	l := unused(m.Name(), m.Pod().State.String())
 	l.Pins, l.Cookies, l.Connections = m.Pins(), m.Tickets(), m.Connections()
+	l.Refusing = m.Refusing()
 	l.Aliases = min(m.Aliases(), l.Pins) // they are read at different moments
 	l.Sessions = l.Pins - l.Aliases + l.Cookies
 	if l.Cordoned, l.HeldUntil = m.Pod().Cordoned, m.Pod().Leave.From; !l.HeldUntil.IsZero() {
@@ -102,7 +105,7 @@ func (l Load) with(other Load) Load {
 	l.Ended = l.Pins == 0 && (l.Ended || other.Ended) && !l.mayBeInUse() && !other.mayBeInUse()
 	l.Connections += other.Connections
 	l.KnownSeconds = min(l.KnownSeconds, other.KnownSeconds)
-	l.Cordoned = l.Cordoned || other.Cordoned
+	l.Cordoned, l.Refusing = l.Cordoned || other.Cordoned, l.Refusing || other.Refusing
 	if other.HeldUntil.After(l.HeldUntil) {
 		l.HeldUntil, l.HeldSeconds = other.HeldUntil, other.HeldSeconds
 	}
