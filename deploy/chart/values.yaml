@@ -38,7 +38,10 @@ streamPorts: []
 # Ports besides 80 and 443 that Gateway listeners may open, such as [8000, 9000-9010].
 gatewayPorts: []
 
+# A line of JSON for each request, TCP connection and UDP flow.
 accessLog: false
+# An OpenTelemetry collector's OTLP/HTTP address, such as http://collector.monitoring:4318. It gets a span for each request.
+traceEndpoint: ""
 
 cookieSecret:
   # A Secret of your own. If empty, a Job makes one in the cluster, once.
@@ -131,3 +134,10 @@ tolerations: []
 podMonitor:
   enabled: false
   labels: {}
+# A PrometheusRule for the Prometheus Operator, with the rules of the chart's alerts.yaml.
+# They cover every Limpet that a Prometheus scrapes, so one release of several is enough.
+alerts:
+  enabled: false
+  labels: {}
+  # The names of alerts to leave out.
+  without: []

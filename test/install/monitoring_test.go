@@ -15,12 +15,13 @@ import (
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"sigs.k8s.io/yaml"
 
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 )
 
-// A prometheus is a real one, which would not have started with a malformed alert.
+// A prometheus is a real one, with the rules that the chart installs. It would not have started with a malformed one.
 type prometheus struct {
 	addr    string
 	targets []string
@@ -30,11 +31,15 @@ func startPrometheus(t *testing.T, targets ...string) prometheus {
 	t.Helper()
 	p, dir := prometheus{fmt.Sprint("127.0.0.1:", cluster.FreePort()), targets}, t.TempDir()
 	config := filepath.Join(dir, "prometheus.yml")
+	var installed struct{ Spec json.RawMessage }
+	process.Check(t, yaml.Unmarshal([]byte(render(t, "--set=alerts.enabled=true", "--show-only=templates/alerts.yaml")), &installed))
+	rules := filepath.Join(dir, "rules.json")
+	process.Check(t, os.WriteFile(rules, installed.Spec, 0o600))
 	process.Check(t, os.WriteFile(config, fmt.Appendf(nil, `
 global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
 scrape_configs: [{job_name: limpet, static_configs: [{targets: ["%s"]}]}]
-`, deployPath(t, "monitoring/alerts.yaml"), strings.Join(targets, `", "`)), 0o600))
+`, rules, strings.Join(targets, `", "`)), 0o600))
 	process.Start(t, "prometheus", "--config.file="+config, "--storage.tsdb.path="+dir, "--web.listen-address="+p.addr).WaitFor("ready to receive")
 	return p
 }

@@ -29,7 +29,9 @@ func TestPlainManifestIsTheChart(t *testing.T) {
 
 func TestBadValues(t *testing.T) {
 	for set, want := range map[string]string{
-		"image=":                                   "image is required",
+		"image=":                       "image is required",
+		"traceEndpoint=collector:4318": "/traceEndpoint",
+		"alerts.enabled=true,alerts.without={Nope}": "no alert Nope",
 		"replica=3":                                "replica",
 		"pins.store=file:/pins":                    "/pins/store",
 		"streamPorts={80/sctp}":                    "/streamPorts/0",
@@ -88,25 +90,28 @@ func TestWhatValuesRender(t *testing.T) {
 	const own, valkey = "--pins=valkey://limpet-valkey.default.svc:6379", "valkey-server"
 	const hold, webhook = "kind: StatefulSet", "kind: ValidatingWebhookConfiguration"
 	for set, c := range map[string]struct{ has, lacks []string }{
-		"replicas=2":                                {has: []string{own, "noeviction", "memory: 768Mi", "--stream-ports=none", "sleep: {seconds: 45}", "terminationGracePeriodSeconds: 1845", "--grace-period=1795s"}},
-		"terminationGracePeriodSeconds=60":          {has: []string{"terminationGracePeriodSeconds: 105", "--grace-period=55s"}},
-		"valkey.enabled=true,pins.store=memory":     {has: []string{own, valkey}},
-		"valkey.enabled=false":                      {has: []string{"--pins=memory"}, lacks: []string{valkey, "password"}},
-		"pins.store=memory":                         {has: []string{"--pins=memory", "terminationGracePeriodSeconds: 90"}, lacks: []string{valkey, "password"}},
-		"pins.store=valkey://mine:6379":             {has: []string{"--pins=valkey://mine:6379"}, lacks: []string{valkey, "password"}},
-		"valkey.maxMemory=2gb":                      {has: []string{"memory: 3072Mi"}},
-		"valkey.resources.requests.memory=128Mi":    {has: []string{"memory: 768Mi"}},
-		"valkey.resources.limits.memory=600Mi":      {has: []string{"memory: 600Mi"}, lacks: []string{"768Mi"}},
-		"singleNamespace=true":                      {lacks: []string{"riorityClass", hold, webhook}},
-		"hold=null":                                 {has: []string{hold, webhook}, lacks: []string{"--cleanup"}}, // kubectl apply would run that Job
-		"hold.enabled=false":                        {lacks: []string{hold, webhook}},
-		"hold.cleanup=true":                         {has: []string{hold}, lacks: []string{webhook}},
-		"class=second":                              {lacks: []string{hold, webhook}},
-		"class=second,hold.enabled=true":            {has: []string{hold, webhook}},
-		"singleNamespace=true,priorityClassName=p":  {has: []string{`priorityClassName: "p"`}},
-		"cookieSecret.name=a,pins.passwordSecret=b": {lacks: []string{"kind: Job"}},
-		"shutdownDelaySeconds=null":                 {has: []string{"sleep: {seconds: 45}"}}, // as with --reuse-values
-		"service.type=LoadBalancer":                 {has: []string{"minReadySeconds: 45"}},
+		"replicas=2":                                        {has: []string{own, "noeviction", "memory: 768Mi", "--stream-ports=none", "sleep: {seconds: 45}", "terminationGracePeriodSeconds: 1845", "--grace-period=1795s"}},
+		"terminationGracePeriodSeconds=60":                  {has: []string{"terminationGracePeriodSeconds: 105", "--grace-period=55s"}},
+		"valkey.enabled=true,pins.store=memory":             {has: []string{own, valkey}},
+		"valkey.enabled=false":                              {has: []string{"--pins=memory"}, lacks: []string{valkey, "password"}},
+		"pins.store=memory":                                 {has: []string{"--pins=memory", "terminationGracePeriodSeconds: 90"}, lacks: []string{valkey, "password"}},
+		"pins.store=valkey://mine:6379":                     {has: []string{"--pins=valkey://mine:6379"}, lacks: []string{valkey, "password"}},
+		"valkey.maxMemory=2gb":                              {has: []string{"memory: 3072Mi"}},
+		"valkey.resources.requests.memory=128Mi":            {has: []string{"memory: 768Mi"}},
+		"valkey.resources.limits.memory=600Mi":              {has: []string{"memory: 600Mi"}, lacks: []string{"768Mi"}},
+		"singleNamespace=true":                              {lacks: []string{"riorityClass", hold, webhook}},
+		"hold=null":                                         {has: []string{hold, webhook}, lacks: []string{"--cleanup"}}, // kubectl apply would run that Job
+		"alerts=null":                                       {lacks: []string{"PrometheusRule", "--trace-endpoint"}},
+		"alerts.enabled=true,alerts.without={LimpetPanics}": {has: []string{"LimpetNoReadyPod"}, lacks: []string{"LimpetPanics"}},
+		"traceEndpoint=http://c:4318":                       {has: []string{"--trace-endpoint=http://c:4318"}},
+		"hold.enabled=false":                                {lacks: []string{hold, webhook}},
+		"hold.cleanup=true":                                 {has: []string{hold}, lacks: []string{webhook}},
+		"class=second":                                      {lacks: []string{hold, webhook}},
+		"class=second,hold.enabled=true":                    {has: []string{hold, webhook}},
+		"singleNamespace=true,priorityClassName=p":          {has: []string{`priorityClassName: "p"`}},
+		"cookieSecret.name=a,pins.passwordSecret=b":         {lacks: []string{"kind: Job"}},
+		"shutdownDelaySeconds=null":                         {has: []string{"sleep: {seconds: 45}"}}, // as with --reuse-values
+		"service.type=LoadBalancer":                         {has: []string{"minReadySeconds: 45"}},
 	} {
 		out := render(t, "--set", set)
 		for _, text := range slices.Concat(c.has, c.lacks) {

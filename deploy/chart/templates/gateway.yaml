@@ -59,6 +59,9 @@ spec:
             - --ingress-class={{ .Values.class }}
             - --gateway-controller={{ include "limpet.controller" . }}
             - --access-log={{ ternary "json" "off" .Values.accessLog }}
+            {{- with .Values.traceEndpoint }}
+            - {{ printf "--trace-endpoint=%s" . | quote }}
+            {{- end }}
             {{- range .Values.cookieSecret.keys }}
             - {{ printf "--cookie-secret-file=/run/limpet/cookie/%s" . | quote }}
             {{- end }}
