@@ -100,7 +100,8 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	addLimitFlags(flags, &f.c.Limits)
 	flags.DurationVar(&f.c.ShutdownDelay, "shutdown-delay", 0, "how long to go on accepting traffic after /readyz has begun to fail")
 	flags.DurationVar(&f.c.GracePeriod, "grace-period", 20*time.Second, "how long open connections then have; WebSockets and other long ones are ended one by one in its last part")
-	flags.StringVar(&f.accessLog, "access-log", off, "off, or json for a line per request on standard output")
+	flags.StringVar(&f.accessLog, "access-log", off, "off, or json for a line per request, TCP connection and UDP flow on standard output")
+	flags.StringVar(&f.c.TraceEndpoint, "trace-endpoint", "", "`URL` of an OpenTelemetry collector (OTLP/HTTP), which gets a span for each request (default: none)")
 	f.log.add(flags)
 }
 

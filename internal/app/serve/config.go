@@ -59,8 +59,11 @@ type Config struct {
 	// GracePeriod how long open connections then have.
 	ShutdownDelay, GracePeriod time.Duration
 
+	// AccessLog, if set, gets a line for each request, connection and flow.
 	AccessLog io.Writer
-	Log       *slog.Logger
+	// TraceEndpoint, if set, is the URL of an OpenTelemetry collector.
+	TraceEndpoint string
+	Log           *slog.Logger
 }
 
 // Limits are those of the doors, whose own options describe them. Zero is the default.

@@ -2,18 +2,25 @@ package serve
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net"
 	"slices"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/errgroup"
 
+	"limpet.dev/limpet/internal/app/tracing"
+	"limpet.dev/limpet/internal/door/accesslog"
 	"limpet.dev/limpet/internal/door/dns"
 	"limpet.dev/limpet/internal/door/httpgw"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/door/stream"
 	"limpet.dev/limpet/internal/limits/grace"
+	"limpet.dev/limpet/internal/limits/logqueue"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -25,6 +32,9 @@ type doors struct {
 	stream *stream.Door
 	dns    *dns.Door // nil unless asked for
 
+	accessLog *logqueue.Queue
+	traces    *sdktrace.TracerProvider // nil unless asked for
+
 	// beforeFirst, if set, runs when the pools have their pods and no door has a snapshot.
 	beforeFirst func()
 
@@ -33,7 +43,18 @@ type doors struct {
 }
 
 func newDoors(c Config, pools snapshot.Pools, metrics prometheus.Registerer) (d *doors, err error) {
-	d = &doors{}
+	d = &doors{accessLog: accesslog.NewQueue(c.AccessLog, c.Log, metrics)}
+	var accessLog io.Writer
+	if c.AccessLog != nil {
+		accessLog = d.accessLog
+	}
+	var tracer trace.Tracer
+	if c.TraceEndpoint != "" {
+		if d.traces, err = tracing.New(c.TraceEndpoint, c.Log); err != nil {
+			return nil, fmt.Errorf("--trace-endpoint: %w", err)
+		}
+		tracer = d.traces.Tracer("limpet.dev/limpet")
+	}
 	clients := c.Compile.Clients
 	if _, open := c.Listen[DNS]; open {
 		d.dns, err = dns.New(dns.Options{
@@ -46,10 +67,13 @@ func newDoors(c Config, pools snapshot.Pools, metrics prometheus.Registerer) (d 
 	}
 	d.stream = stream.New(stream.Options{
 		Pools: pools, Bind: c.StreamBind, Trusted: clients.HTTP.Trusted, Direct: clients.HTTP.Direct,
-		ProxyProtocol: slices.Contains(c.ProxyProtocol, Stream), Log: c.Log, Metrics: metrics,
+		ProxyProtocol: slices.Contains(c.ProxyProtocol, Stream), AccessLog: accessLog, Log: c.Log, Metrics: metrics,
 		MaxConnections: c.Limits.StreamConnections, MaxFlows: c.Limits.Flows, FlowTimeout: c.Limits.FlowTimeout,
 	})
-	d.rules = rules.New(rules.Options{Pools: pools, Trusted: clients.HTTP.Trusted, Direct: clients.HTTP.Direct, Cookies: c.Cookies, AccessLog: c.AccessLog, Log: c.Log, Metrics: metrics})
+	d.rules = rules.New(rules.Options{
+		Pools: pools, Trusted: clients.HTTP.Trusted, Direct: clients.HTTP.Direct, Cookies: c.Cookies,
+		AccessLog: accessLog, Tracer: tracer, Log: c.Log, Metrics: metrics,
+	})
 	d.http = httpgw.New(httpgw.Options{
 		Rules: d.rules, Trusted: clients.HTTP.Trusted, Intercept: d.stream.Intercept, Log: c.Log, Metrics: metrics,
 		ProxyHTTP: slices.Contains(c.ProxyProtocol, HTTP), ProxyHTTPS: slices.Contains(c.ProxyProtocol, HTTPS),
@@ -108,4 +132,10 @@ func (d *doors) shutdown(ctx context.Context, long grace.Window) {
 	closing.Wait()
 }
 
-func (d *doors) flushLog(ctx context.Context) { d.rules.Flush(ctx) }
+// flush sends what the doors have recorded, until ctx ends. Call it after the last request.
+func (d *doors) flush(ctx context.Context) {
+	d.rules.Close()
+	if _ = d.accessLog.Flush(ctx); d.traces != nil {
+		_ = d.traces.Shutdown(ctx)
+	}
+}

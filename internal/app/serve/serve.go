@@ -24,7 +24,7 @@ import (
 	"limpet.dev/limpet/internal/session/pools"
 )
 
-// lastWrites bounds the writing of pins and log lines after the doors have closed.
+// lastWrites bounds the writing of pins, log lines and spans after the doors have closed.
 const lastWrites = 3 * time.Second
 
 // browserHead has room for the cookies that other programs on localhost have set.
@@ -204,7 +204,7 @@ func (s *Server) drain(life context.Context, interrupted bool) {
 	last, cancel := context.WithTimeout(context.Background(), lastWrites)
 	defer cancel()
 	s.pools.Flush(last)
-	s.doors.flushLog(last)
+	s.doors.flush(last)
 }
 
 func (s *Server) close() {

@@ -2,7 +2,6 @@ package httpgw_test
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -28,7 +27,7 @@ func mirrorTo(pool string, percent int32, h func(pod string, w http.ResponseWrit
 		r.pools[pool] = affinity.NewPool(pool, affinity.Options{})
 		r.pools[pool].Update(pods)
 		r.rule.Filters.Mirrors = append(r.rule.Filters.Mirrors, snapshot.Mirror{Backend: ruleFor(pool).Backends[0], Numerator: percent, Denominator: 100})
-		r.t.Cleanup(func() { _ = r.opts.Rules.Flush(context.Background()) })
+		r.t.Cleanup(r.opts.Rules.Close)
 	}
 }
 

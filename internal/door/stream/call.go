@@ -26,7 +26,8 @@ type call struct {
 	worker      *worker
 	client, pod *eventloop.Socket
 	peer, local netip.AddrPort
-	named       bool // by a PROXY header
+	port        uint16 // at which the door was reached
+	named       bool   // by a PROXY header
 	ended       bool
 	// serverName is set for a passthrough.
 	serverName string
@@ -37,13 +38,16 @@ type call struct {
 	timer    eventloop.Timer
 	deadline time.Duration
 
+	// While dialing, the request and the choice belong to a goroutine.
+	dialing bool
 	request affinity.Request
 	choice  affinity.Choice
 	binding
+	record
 }
 
 // admit returns nil if the connection is to be refused.
-func (d *Door) admit(r *route, peer netip.AddrPort) *call {
+func (d *Door) admit(r *route, peer netip.AddrPort, port uint16) *call {
 	if !d.calls.Enter() {
 		return nil
 	}
@@ -51,7 +55,7 @@ func (d *Door) admit(r *route, peer netip.AddrPort) *call {
 		d.calls.Leave()
 		return nil
 	}
-	return &call{route: r, door: d, worker: d.nextWorker(), peer: peer}
+	return &call{route: r, door: d, worker: d.nextWorker(), peer: peer, port: port}
 }
 
 // run takes a step, in which a panic costs this call alone.
@@ -67,7 +71,7 @@ func (c *call) post(step func(*call)) { c.worker.Post(func() { c.run(step) }) }
 
 // begin is given the client's socket, or why there is none.
 func (c *call) begin(client *eventloop.Socket, err error) {
-	if err != nil {
+	if c.began = c.worker.Now(); err != nil {
 		c.fail(overloaded, err)
 		c.abort()
 		return
@@ -126,7 +130,8 @@ func (c *call) readProxyHeader() {
 
 func (c *call) findKey() {
 	switch {
-	case !c.serves(c.route):
+	case c.closed != "":
+		c.fail(closedHost, c.refusal())
 		c.abort()
 	case c.hosts != nil:
 		c.awaitHello()
@@ -168,7 +173,7 @@ func (c *call) start() {
 // relay passes on bytes, half-closes and resets. A reset follows what came before it.
 func (c *call) relay() {
 	wasReset := isReset(c.client) || isReset(c.pod)
-	up, down := pass(c.pod, c.client, c.received), pass(c.client, c.pod, c.sent)
+	up, down := pass(c.pod, c.client, c.received, &c.fromClient), pass(c.client, c.pod, c.sent, &c.toClient)
 	switch {
 	case wasReset || up == broken || down == broken:
 		_, _ = c.client.Flush(), c.pod.Flush()
@@ -199,10 +204,11 @@ const (
 	broken
 )
 
-func pass(to, from *eventloop.Socket, bytes prometheus.Counter) progress {
+func pass(to, from *eventloop.Socket, bytes prometheus.Counter, total *int64) progress {
 	n, err := to.Relay(from)
 	if n > 0 {
 		bytes.Add(float64(n))
+		*total += int64(n)
 	}
 	switch {
 	case !eventloop.IsAgain(err) && !errors.Is(err, io.EOF):
@@ -244,4 +250,7 @@ func (c *call) end(closeSocket func(*eventloop.Socket)) {
 		}
 	}
 	c.release()
+	if c.worker.accessLog != nil {
+		c.log()
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/accesslog"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/netio/eventloop"
 	"limpet.dev/limpet/internal/upstream/connect"
@@ -111,22 +112,26 @@ func (c *call) dialNamedPod(ctx context.Context) (*net.TCPConn, error) {
 	if m.Pod().State == affinity.NotReady {
 		return nil, fmt.Errorf("pod %s is not ready", m.Name())
 	}
-	c.request, c.choice = affinity.Request{Mode: affinity.Direct}, affinity.Choice{Member: m}
+	c.request, c.choice = affinity.Request{Mode: affinity.Direct}, affinity.Choice{Member: m, Reason: accesslog.ReasonNamed}
 	return connect.Dial(ctx, m, c.Port, dialTimeout)
 }
 
-// dialAside dials on a goroutine, which may wait. The request and the choice are its own meanwhile.
+// dialAside dials on a goroutine, which may wait.
 func (c *call) dialAside(dial func(context.Context) (*net.TCPConn, error)) {
-	c.step = nil
+	c.step, c.dialing = nil, true
 	c.timer.Stop()
 	c.door.work.Go(func() {
 		defer panics.Stream.Recover(func() { c.post((*call).abort) })
 		conn, err := dial(c.door.ctx)
 		if err != nil {
-			c.post(func(c *call) { c.refuse(err) })
+			c.post(func(c *call) {
+				c.dialing = false
+				c.refuse(err)
+			})
 			return
 		}
 		c.worker.Post(func() {
+			c.dialing = false
 			switch c.pod, err = c.worker.Adopt(&eventloop.Conn{Conn: conn}, nil); {
 			case err != nil:
 				c.fail(overloaded, err)
@@ -143,7 +148,10 @@ func (c *call) dialAside(dial func(context.Context) (*net.TCPConn, error)) {
 
 // refuse ends a call that has no pod. A passthrough's client is told why.
 func (c *call) refuse(err error) {
-	switch c.failPick(err); {
+	if why, counts := reasonOf(err); counts {
+		c.fail(why, err)
+	}
+	switch {
 	case c.serverName == "":
 		c.abort()
 	case errors.Is(err, errNoSuchPod):

@@ -5,6 +5,7 @@ package stream
 import (
 	"cmp"
 	"context"
+	"io"
 	"log/slog"
 	"net/netip"
 	"sync"
@@ -38,8 +39,10 @@ type Options struct {
 	MaxConnections, MaxFlows int
 	// FlowTimeout ends a UDP flow that has been silent both ways.
 	FlowTimeout time.Duration
-	Log         *slog.Logger
-	Metrics     prometheus.Registerer
+	// AccessLog, if set, gets a line of JSON for each connection and flow. It must not block.
+	AccessLog io.Writer
+	Log       *slog.Logger
+	Metrics   prometheus.Registerer
 }
 
 // A Door serves a snapshot's streams and passthroughs.
@@ -47,7 +50,7 @@ type Door struct {
 	opts    Options
 	workers []*worker
 	turn    atomic.Uint32
-	ledger  *ledger
+	meters  *meters
 	doubts  *clientaddr.Reporter
 
 	mu     sync.Mutex
@@ -73,7 +76,7 @@ func newDoor(opts Options, portable bool) *Door {
 	opts.MaxConnections = cmp.Or(opts.MaxConnections, b.StreamConnections)
 	opts.MaxFlows = cmp.Or(opts.MaxFlows, b.Flows)
 	opts.FlowTimeout = cmp.Or(opts.FlowTimeout, DefaultFlowTimeout)
-	d := &Door{opts: opts, ledger: newLedger(opts), ports: map[portKey]*port{}}
+	d := &Door{opts: opts, meters: newMeters(opts), ports: map[portKey]*port{}}
 	d.doubts = clientaddr.NewReporter("stream", opts.Log, opts.Metrics)
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.startWorkers(portable)
@@ -89,7 +92,7 @@ func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
 	if d.closed {
 		return nil
 	}
-	defer d.ledger.dropUnused()
+	defer d.meters.dropUnused()
 	d.hosts.Store(d.newHostTable(s.Passthroughs, s.Site.Hosts))
 	return d.applyPorts(s.Streams)
 }

@@ -40,11 +40,13 @@ type flow struct {
 
 	// After it:
 	member *affinity.Member
+	reason affinity.Reason
 	pod    *affinity.Pod
 	addr   netip.AddrPort
 	link   eventloop.UDPClient
 	expiry eventloop.Timer
 	binding
+	record
 
 	lastUsed  time.Duration
 	stopAt    time.Duration // its moment of the stop window
@@ -58,7 +60,7 @@ func (f *flow) begin() {
 	defer panics.Stream.Recover(f.end)
 	choice, err := f.pool.TryPick(f.request)
 	if err == nil && hasPort(choice.Member, f.Port) || err != nil && !errors.Is(err, affinity.ErrWouldBlock) {
-		f.picked(choice.Member, err)
+		f.picked(choice, err)
 		return
 	}
 	ctx, cancel := context.WithCancel(f.table.door.ctx)
@@ -66,8 +68,8 @@ func (f *flow) begin() {
 	f.table.door.work.Go(func() {
 		defer cancel()
 		defer panics.Stream.Recover(func() { f.table.worker.Post(f.end) })
-		m, err := f.awaitPick(ctx, choice)
-		f.table.worker.Post(func() { f.picked(m, err) })
+		c, err := f.awaitPick(ctx, choice)
+		f.table.worker.Post(func() { f.picked(c, err) })
 	})
 }
 
@@ -78,7 +80,7 @@ func hasPort(m *affinity.Member, port string) bool {
 
 // awaitPick goes on from c, if there is one. It runs beside the loop, so it
 // reads only what never changes.
-func (f *flow) awaitPick(ctx context.Context, c affinity.Choice) (m *affinity.Member, err error) {
+func (f *flow) awaitPick(ctx context.Context, c affinity.Choice) (_ affinity.Choice, err error) {
 	if c.Member == nil {
 		c, err = f.pool.Pick(ctx, f.request)
 	}
@@ -86,20 +88,22 @@ func (f *flow) awaitPick(ctx context.Context, c affinity.Choice) (m *affinity.Me
 	for err == nil && !hasPort(c.Member, f.Port) {
 		c, err = retry.Next(ctx, c, fmt.Errorf("%s, port %q: %w", c.Member.Name(), f.Port, connect.ErrNoPort))
 	}
-	return c.Member, err
+	return c, err
 }
 
-func (f *flow) picked(m *affinity.Member, err error) {
+func (f *flow) picked(c affinity.Choice, err error) {
 	if f.ended {
 		return
 	}
 	defer panics.Stream.Recover(f.end)
 	if err != nil {
-		f.failPick(err)
+		if why, counts := reasonOf(err); counts {
+			f.fail(why, err)
+		}
 		f.end()
 		return
 	}
-	f.member, f.pod = m, m.Pod()
+	f.member, f.reason, f.pod = c.Member, c.Reason, c.Member.Pod()
 	f.addr, _ = f.pod.Addr(f.Port)
 	if f.link, err = f.table.worker.DialUDP(f.addr, f); err != nil {
 		f.fail(unreachable, err)
@@ -108,7 +112,7 @@ func (f *flow) picked(m *affinity.Member, err error) {
 	}
 	t := f.table
 	// A flow has nothing to finish, and its pod's address may soon be a stranger's.
-	f.bind(f.pool, f.request, m, 0, func() { t.worker.Post(f.end) })
+	f.bind(f.pool, f.request, f.member, 0, func() { t.worker.Post(f.end) })
 	f.expiry.Init(t.worker.Loop, f.end)
 	f.lastUsed = t.now()
 	f.setExpiry()
@@ -168,6 +172,7 @@ func (f *flow) Received(packets []datagram.Packet) {
 	lost := f.table.socket.Send(packets)
 	f.used(f.table.now(), len(packets))
 	f.sent.Add(float64(size))
+	f.toClient += int64(size)
 	if lost > 0 {
 		f.errors[dropped].Add(float64(lost))
 	}
@@ -227,4 +232,7 @@ func (f *flow) end() {
 	f.expiry.Stop()
 	f.release()
 	f.leave()
+	if f.table.worker.accessLog != nil {
+		f.log()
+	}
 }

@@ -49,6 +49,7 @@ func (t *flowTable) receive(packets []datagram.Packet) {
 		}
 		f.used(now, 1)
 		f.received.Add(float64(len(p.Data)))
+		f.fromClient += int64(len(p.Data))
 		f.send(p.Data)
 	}
 }
@@ -97,7 +98,8 @@ func (t *flowTable) start(path datagram.Path, client, local netip.AddrPort, inbo
 	if r.backends != nil {
 		r = r.choose(client.Addr(), nil)
 	}
-	if !r.serves(from) {
+	if err := r.refusal(); err != nil {
+		from.fail(closedHost, err)
 		return nil
 	}
 	if t.worker.endsFlows() {
@@ -113,7 +115,7 @@ func (t *flowTable) start(path datagram.Path, client, local netip.AddrPort, inbo
 	t.door.checkClient(r, client.Addr(), inbound != nil)
 	f := &flow{
 		route: r, table: t, path: path, client: client, request: r.Policy.ForClient(client.Addr()),
-		inbound: inbound, outbound: proxyHeader(r.proxyVersion, affinity.UDP, client, local),
+		inbound: inbound, outbound: proxyHeader(r.proxyVersion, affinity.UDP, client, local), record: record{began: t.now()},
 	}
 	t.flows[path], f.brief = f, t.brief.PushBack(f)
 	if f.begin(); f.ended {

@@ -34,22 +34,22 @@ var reasonNames = [reasons]string{"overloaded", "proxy-header", "no-key", "no-po
 // logEvery spaces out the log lines for one pool and reason.
 const logEvery = 10 * time.Second
 
-// A ledger keeps the account of each pool that the door serves.
-type ledger struct {
+// meters has a meter for each pool that the door serves.
+type meters struct {
 	log                   *slog.Logger
 	limits                map[affinity.Protocol]*fairshare.Limit
 	opened, bytes, errors *prometheus.CounterVec
 	open                  *prometheus.GaugeVec
-	accounts, inUse       map[accountKey]*account
+	known, inUse          map[meterKey]*meter
 }
 
-type accountKey struct {
+type meterKey struct {
 	pool     string
 	protocol affinity.Protocol
 }
 
-// An account is one pool's share of a protocol's limit, and its figures.
-type account struct {
+// A meter is one pool's share of a protocol's limit, and its figures.
+type meter struct {
 	share                  *fairshare.Share
 	opened, received, sent prometheus.Counter
 	open                   prometheus.Gauge
@@ -58,12 +58,12 @@ type account struct {
 	logged                 [reasons]rate.Sometimes
 }
 
-func newLedger(opts Options) *ledger {
+func newMeters(opts Options) *meters {
 	metrics := promauto.With(opts.Metrics)
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return metrics.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append([]string{"pool", "protocol"}, labels...))
 	}
-	return &ledger{
+	return &meters{
 		log:    opts.Log,
 		limits: map[affinity.Protocol]*fairshare.Limit{affinity.TCP: fairshare.New(opts.MaxConnections), affinity.UDP: fairshare.New(opts.MaxFlows)},
 		opened: counter("limpet_stream_connections_total", "TCP connections and UDP flows that the stream door has admitted."),
@@ -73,20 +73,20 @@ func newLedger(opts Options) *ledger {
 		open: metrics.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "limpet_stream_open_connections", Help: "TCP connections and UDP flows that the stream door has open.",
 		}, []string{"pool", "protocol"}),
-		inUse: map[accountKey]*account{},
+		inUse: map[meterKey]*meter{},
 	}
 }
 
-func (l *ledger) account(pool string, protocol affinity.Protocol) *account {
-	key := accountKey{pool, protocol}
+func (l *meters) of(pool string, protocol affinity.Protocol) *meter {
+	key := meterKey{pool, protocol}
 	if l.inUse[key] == nil {
-		l.inUse[key] = l.accounts[key]
+		l.inUse[key] = l.known[key]
 	}
 	if a := l.inUse[key]; a != nil {
 		return a
 	}
 	name := protocol.String()
-	a := &account{
+	a := &meter{
 		share: l.limits[protocol].Share(), log: l.log.With("door", "stream", "pool", pool, "protocol", name),
 		opened: l.opened.WithLabelValues(pool, name), open: l.open.WithLabelValues(pool, name),
 		received: l.bytes.WithLabelValues(pool, name, "received"), sent: l.bytes.WithLabelValues(pool, name, "sent"),
@@ -98,9 +98,9 @@ func (l *ledger) account(pool string, protocol affinity.Protocol) *account {
 	return a
 }
 
-// dropUnused forgets the accounts that were not asked for since its last call.
-func (l *ledger) dropUnused() {
-	for key := range l.accounts {
+// dropUnused forgets the meters that were not asked for since its last call.
+func (l *meters) dropUnused() {
+	for key := range l.known {
 		if l.inUse[key] == nil {
 			labels := prometheus.Labels{"pool": key.pool, "protocol": key.protocol.String()}
 			for _, vec := range []*prometheus.MetricVec{l.opened.MetricVec, l.bytes.MetricVec, l.errors.MetricVec, l.open.MetricVec} {
@@ -108,11 +108,11 @@ func (l *ledger) dropUnused() {
 			}
 		}
 	}
-	l.accounts, l.inUse = l.inUse, map[accountKey]*account{}
+	l.known, l.inUse = l.inUse, map[meterKey]*meter{}
 }
 
 // enter takes a place for a connection or a flow, or counts its refusal.
-func (a *account) enter() bool {
+func (a *meter) enter() bool {
 	ok := a.reserve()
 	if ok {
 		a.opened.Inc()
@@ -120,7 +120,7 @@ func (a *account) enter() bool {
 	return ok
 }
 
-func (a *account) reserve() bool {
+func (a *meter) reserve() bool {
 	if !a.share.Take() {
 		a.fail(overloaded, errFull)
 		return false
@@ -129,28 +129,28 @@ func (a *account) reserve() bool {
 	return true
 }
 
-func (a *account) leave() {
+func (a *meter) leave() {
 	a.share.Return()
 	a.open.Dec()
 }
 
 var errFull = errors.New("the pool has its share of the door's connections or flows")
 
-func (a *account) fail(why reason, err error) {
+func (a *meter) fail(why reason, err error) {
 	a.errors[why].Inc()
 	a.logged[why].Do(func() { a.log.Warn("not carried", "reason", reasonNames[why], "error", err) })
 }
 
-// failPick counts the error of a pick, or of the dials that followed it.
-func (a *account) failPick(err error) {
+// reasonOf sorts the error of a pick, or of the dials that followed it. One that Limpet gave up does not count.
+func reasonOf(err error) (why reason, counts bool) {
 	var dial *net.OpError
 	switch {
-	case errors.Is(err, context.Canceled):
 	case errors.Is(err, affinity.ErrBusy):
-		a.fail(overloaded, err)
+		why = overloaded
 	case errors.As(err, &dial):
-		a.fail(unreachable, err)
+		why = unreachable
 	default:
-		a.fail(noPod, err)
+		why = noPod
 	}
+	return why, !errors.Is(err, context.Canceled)
 }

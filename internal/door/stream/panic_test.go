@@ -19,7 +19,7 @@ var faults = map[string]func(*route){
 		r.pool = pool
 	},
 	"relaying": func(r *route) {
-		r.account = &account{share: r.share, opened: r.opened, open: r.open, received: r.received, errors: r.errors, log: r.log} // no sent
+		r.meter = &meter{share: r.share, opened: r.opened, open: r.open, received: r.received, errors: r.errors, log: r.log} // no sent
 	},
 }
 

@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -117,11 +116,11 @@ func (d *Door) Intercept(conn net.Conn, read []byte, client, local netip.AddrPor
 		return read, false
 	}
 	if r.closed != "" {
-		r.fail(closedHost, errors.New(r.closed))
+		r.fail(closedHost, r.refusal())
 		turnAway(conn, accessDenied)
 		return nil, true
 	}
-	c := d.admit(r, client)
+	c := d.admit(r, client, local.Port())
 	if c == nil {
 		turnAway(conn, internalError)
 		return nil, true

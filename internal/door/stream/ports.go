@@ -119,7 +119,7 @@ func (d *Door) openTCP(p *port, addr netip.AddrPort) error {
 	}
 	p.addr = clientaddr.AddrOf(l.Addr())
 	w := d.nextWorker()
-	accepted := func(conn eventloop.Accepted) { d.accept(w, p.route.Load(), conn) }
+	accepted := func(conn eventloop.Accepted) { d.accept(w, p, conn) }
 	failed := func(err error) { p.route.Load().fail(overloaded, err) }
 	var stop func()
 	w.Do(func() { stop, err = w.Listen(l.(*net.TCPListener), accepted, failed) })

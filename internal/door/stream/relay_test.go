@@ -58,7 +58,7 @@ func TestHalfCloseIsPassedToThePod(t *testing.T) {
 			total += size
 		}
 		r.wantOpen(tcp, 0)
-		if got := testutil.ToFloat64(r.ledger.bytes.WithLabelValues("ns/app", "tcp", "received")); got != float64(total) {
+		if got := testutil.ToFloat64(r.meters.bytes.WithLabelValues("ns/app", "tcp", "received")); got != float64(total) {
 			r.Errorf("%v bytes are counted, want %d", got, total)
 		}
 	})

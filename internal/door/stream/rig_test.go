@@ -223,7 +223,7 @@ func (r *rig) wantFailures(protocol affinity.Protocol, why reason, n float64) {
 }
 
 func (r *rig) failures(protocol affinity.Protocol, why reason) float64 {
-	return testutil.ToFloat64(r.ledger.errors.WithLabelValues("ns/app", protocol.String(), reasonNames[why]))
+	return testutil.ToFloat64(r.meters.errors.WithLabelValues("ns/app", protocol.String(), reasonNames[why]))
 }
 
 func (r *rig) wantOpen(protocol affinity.Protocol, n float64) {
@@ -234,7 +234,7 @@ func (r *rig) wantOpen(protocol affinity.Protocol, n float64) {
 }
 
 func (r *rig) open(protocol affinity.Protocol) float64 {
-	return testutil.ToFloat64(r.ledger.open.WithLabelValues("ns/app", protocol.String()))
+	return testutil.ToFloat64(r.meters.open.WithLabelValues("ns/app", protocol.String()))
 }
 
 func without(pods []affinity.Pod, name string) []affinity.Pod {

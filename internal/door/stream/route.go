@@ -11,7 +11,7 @@ import (
 // A route is where a port or a host name leads.
 type route struct {
 	snapshot.Target
-	*account
+	*meter
 	pool *affinity.Pool
 	// proxyVersion is that of the PROXY header for pods, or zero.
 	proxyVersion uint8
@@ -24,11 +24,11 @@ type route struct {
 }
 
 func (d *Door) newRoute(t snapshot.Target, protocol affinity.Protocol, proxyVersion uint8) *route {
-	return &route{Target: t, account: d.ledger.account(t.Pool, protocol), pool: d.opts.Pools.Pool(t.Pool), proxyVersion: proxyVersion}
+	return &route{Target: t, meter: d.meters.of(t.Pool, protocol), pool: d.opts.Pools.Pool(t.Pool), proxyVersion: proxyVersion}
 }
 
 func (d *Door) closedRoute(pool string, protocol affinity.Protocol, why string) *route {
-	return &route{account: d.ledger.account(pool, protocol), closed: why}
+	return &route{meter: d.meters.of(pool, protocol), closed: why}
 }
 
 func (d *Door) portRoute(s *snapshot.Stream) *route {
@@ -36,7 +36,7 @@ func (d *Door) portRoute(s *snapshot.Stream) *route {
 	case len(s.Shares) > 0:
 		return d.newSplit(s.Shares, s.Protocol)
 	case len(s.Hosts) > 0:
-		return &route{account: d.ledger.account("", s.Protocol), hosts: d.newHostTable(s.Hosts, nil)}
+		return &route{meter: d.meters.of("", s.Protocol), hosts: d.newHostTable(s.Hosts, nil)}
 	}
 	return d.newRoute(s.Target, s.Protocol, s.ProxyProtocol)
 }

@@ -22,7 +22,7 @@ func (d *Door) newSplit(shares []snapshot.Share, protocol affinity.Protocol) *ro
 			r = d.newRoute(s.Target, protocol, s.ProxyProtocol)
 			// Until the choice, a client counts for one of the pools, and is read as the most demanding needs.
 			if split.closed != "" || readsMQTT(&r.Policy) && !readsMQTT(&split.Policy) {
-				split.account, split.Policy, split.closed = r.account, r.Policy, ""
+				split.meter, split.Policy, split.closed = r.meter, r.Policy, ""
 			}
 		}
 		r.weight = uint64(s.Weight)
@@ -68,26 +68,31 @@ func (r *route) keeps(pod affinity.PodID) bool {
 		slices.ContainsFunc(r.pool.Members(), func(m *affinity.Member) bool { return m.Pod().State != affinity.NotReady })
 }
 
-// serves reports whether r leads to pods. If not, from counts the refusal.
-func (r *route) serves(from *route) bool {
+// refusal says why r, which may be nil, leads to no pods, if it does not.
+func (r *route) refusal() error {
 	switch {
 	case r == nil:
-		from.fail(closedHost, errNoRoute)
+		return errNoRoute
 	case r.closed != "":
-		from.fail(closedHost, errors.New(r.closed))
+		return errors.New(r.closed)
 	}
-	return r != nil && r.closed == ""
+	return nil
 }
 
 var errNoRoute = errors.New("no route or backend takes this client")
 
 // turnTo gives the call to the route that its own has chosen, or else ends it.
 func (c *call) turnTo(r *route) bool {
-	if !r.serves(c.route) || !r.admits() {
-		c.abort()
-		return false
+	switch err := r.refusal(); {
+	case err != nil:
+		c.fail(closedHost, err)
+	case !r.admits():
+		c.why, c.failure = overloaded, errFull // r has counted it
+	default:
+		c.leave()
+		c.route = r
+		return true
 	}
-	c.leave()
-	c.route = r
-	return true
+	c.abort()
+	return false
 }

@@ -2,8 +2,10 @@ package stream
 
 import (
 	"context"
+	"io"
 	"runtime"
 
+	"limpet.dev/limpet/internal/door/accesslog"
 	"limpet.dev/limpet/internal/limits/grace"
 	"limpet.dev/limpet/internal/limits/panics"
 	"limpet.dev/limpet/internal/netio/eventloop"
@@ -22,13 +24,15 @@ type worker struct {
 	*eventloop.Loop
 	calls      map[*call]struct{}
 	stopWindow *grace.Window // set by [Door.EndLongConnections]
+	accessLog  io.Writer     // nil when off
+	line       accesslog.Line
 }
 
 func (d *Door) startWorkers(portable bool) {
 	count := min(runtime.GOMAXPROCS(0), maxWorkers)
 	for range count {
 		loop := eventloop.Start(eventloop.Options{Buffers: workerBuffers, Loops: count, Place: panics.Stream, Portable: portable})
-		w := &worker{Loop: loop, calls: map[*call]struct{}{}}
+		w := &worker{Loop: loop, calls: map[*call]struct{}{}, accessLog: d.opts.AccessLog}
 		context.AfterFunc(d.ctx, func() { w.postEach((*call).abort) })
 		d.workers = append(d.workers, w)
 	}
@@ -47,9 +51,9 @@ func (w *worker) postEach(step func(*call)) {
 }
 
 // accept admits a connection that one worker has accepted, and gives it to the next.
-func (d *Door) accept(on *worker, r *route, conn eventloop.Accepted) {
+func (d *Door) accept(on *worker, p *port, conn eventloop.Accepted) {
 	var c *call
-	if panics.Stream.Catch(func() { c = d.admit(r, conn.Peer) }); c == nil {
+	if panics.Stream.Catch(func() { c = d.admit(p.route.Load(), conn.Peer, p.addr.Port()) }); c == nil {
 		conn.Reset()
 	} else if c.worker == on {
 		c.begin(on.Open(conn))

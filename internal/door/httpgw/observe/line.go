@@ -2,18 +2,17 @@ package observe
 
 import (
 	"encoding/hex"
-	"fmt"
 	"slices"
-	"strconv"
-	"time"
-	"unicode/utf8"
+
+	"go.opentelemetry.io/otel/trace"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/accesslog"
 	"limpet.dev/limpet/internal/door/httpgw/request"
 	"limpet.dev/limpet/internal/door/httpgw/text"
 )
 
-// An Entry is what a line of the access log says besides what its request does.
+// An Entry is what a span or a line of the access log says besides what its request does.
 type Entry struct {
 	Status      int
 	Pool, Error string
@@ -21,46 +20,36 @@ type Entry struct {
 	Key         affinity.Key
 	// KeyPaths are the patterns whose {key} stays out of the log.
 	KeyPaths []string
+	// Span is nil unless requests are traced.
+	Span trace.Span
 }
 
 // AppendHead appends what is known once there is a status, and returns where it starts.
 // It leaves the query out, and keys in the path give way to their digests: both
 // are often secrets.
 func (e *Entry) AppendHead(r *request.Request) int {
-	b, path := &r.Buffer, redactedPath(r, e.KeyPaths)
+	path := redactedPath(r, e.KeyPaths)
 	agent, _ := r.Head.Header.Get("User-Agent")
 	id, _ := r.Head.Header.Get("X-Request-ID")
-	start := len(r.Buf)
-	r.Buf = r.Start.UTC().AppendFormat(append(r.Buf, `{"time":"`...), "2006-01-02T15:04:05.000Z")
-	r.Join(`","client":"`, text.View(r.ClientText()), `"`)
-	appendText(b, "method", text.View(r.Head.Method))
-	appendText(b, "scheme", r.Scheme())
-	appendText(b, "host", r.Host)
-	appendText(b, "path", path)
-	appendText(b, "proto", r.Head.Proto)
-	appendNumber(b, "status", int64(e.Status))
-	appendText(b, "route", r.Route)
-	appendText(b, "pool", e.Pool)
-	if m := e.Choice.Member; m != nil {
-		appendText(b, "pod", m.Name())
-		appendText(b, "reason", string(e.Choice.Reason))
+	client := text.View(r.ClientText())
+	line, start := (*accesslog.Line)(&r.Buf), len(r.Buf)
+	line.Begin(r.Start)
+	line.Text("client", client)
+	line.Text("method", text.View(r.Head.Method))
+	line.Text("scheme", r.Scheme())
+	line.Text("host", r.Host)
+	line.Text("path", path)
+	line.Text("proto", r.Head.Proto)
+	line.Number("status", int64(e.Status))
+	line.Text("route", r.Route)
+	line.Choice(e.Pool, e.Choice, e.Key)
+	line.Text("error", e.Error)
+	line.Text("request_id", text.View(id))
+	if e.Span != nil {
+		line.Text("trace_id", e.Span.SpanContext().TraceID().String())
 	}
-	if key := e.Key; key != (affinity.Key{}) {
-		r.Buf = append(hex.AppendEncode(append(r.Buf, `,"key":"`...), key[:]), '"')
-	}
-	appendText(b, "error", e.Error)
-	appendText(b, "request_id", text.View(id))
-	appendText(b, "user_agent", text.View(agent))
+	line.Text("user_agent", text.View(agent))
 	return start
-}
-
-// AppendTail ends the line that b ends with.
-func AppendTail(b *text.Buffer, detail string, took time.Duration, received, sent int64) {
-	appendText(b, "detail", detail)
-	b.Buf = strconv.AppendFloat(append(b.Buf, `,"seconds":`...), took.Seconds(), 'f', 6, 64)
-	appendNumber(b, "received", received)
-	appendNumber(b, "sent", sent)
-	b.Join("}\n")
 }
 
 func redactedPath(r *request.Request, keyPaths []string) string {
@@ -88,34 +77,4 @@ func redactedPath(r *request.Request, keyPaths []string) string {
 	}
 	r.Join(r.Raw[done:])
 	return text.View(r.Since(start))
-}
-
-func appendNumber(b *text.Buffer, name string, n int64) {
-	b.Join(`,"`, name, `":`)
-	b.Number(n)
-}
-
-var jsonBytes = text.NewSet(text.Alphanumerics + " !#$%&'()*+,-./:;<=>?@[]^_{|}~")
-
-// appendText appends a JSON member, unless the text is empty.
-func appendText(b *text.Buffer, name, s string) {
-	if s == "" {
-		return
-	}
-	b.Join(`,"`, name, `":"`)
-	if s = s[:min(len(s), MaxLogged)]; jsonBytes.All(s) {
-		b.Join(s, `"`)
-		return
-	}
-	for _, r := range s {
-		switch {
-		case r == '"' || r == '\\':
-			b.Buf = append(b.Buf, '\\', byte(r))
-		case r < ' ' || 0x7f <= r && r < 0xa0:
-			b.Buf = fmt.Appendf(b.Buf, `\u%04X`, r)
-		default:
-			b.Buf = utf8.AppendRune(b.Buf, r)
-		}
-	}
-	b.Buf = append(b.Buf, '"')
 }

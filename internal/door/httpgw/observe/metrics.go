@@ -1,4 +1,4 @@
-// Package observe counts and logs the exchanges of the HTTP door.
+// Package observe counts, logs and traces the exchanges of the HTTP door.
 package observe
 
 import (
@@ -39,8 +39,7 @@ var buckets = [...]time.Duration{
 // Meters collects the figures of every pool. No label comes from a client.
 type Meters struct {
 	// None is for the requests that have no pool.
-	None    *Meter
-	dropped prometheus.Counter
+	None *Meter
 
 	mu     sync.Mutex
 	byPool map[string]*Meter
@@ -63,10 +62,7 @@ type outcome struct {
 
 // NewMeters returns a collector without pools.
 func NewMeters() *Meters {
-	ms := &Meters{byPool: map[string]*Meter{}, dropped: prometheus.NewCounter(prometheus.CounterOpts{
-		Name: "limpet_http_access_log_dropped_total",
-		Help: "Access log lines that were dropped because the log's reader was too slow or had gone.",
-	})}
+	ms := &Meters{byPool: map[string]*Meter{}}
 	ms.None = ms.Of("")
 	return ms
 }
@@ -127,7 +123,6 @@ func (m *Meter) outcome(status int, reason affinity.Reason, refused string) *out
 
 // Describe implements [prometheus.Collector].
 func (ms *Meters) Describe(ch chan<- *prometheus.Desc) {
-	ms.dropped.Describe(ch)
 	for _, d := range []*prometheus.Desc{requestsDesc, errorsDesc, durationDesc, receivedDesc, sentDesc} {
 		ch <- d
 	}
@@ -135,7 +130,6 @@ func (ms *Meters) Describe(ch chan<- *prometheus.Desc) {
 
 // Collect implements [prometheus.Collector].
 func (ms *Meters) Collect(ch chan<- prometheus.Metric) {
-	ms.dropped.Collect(ch)
 	ms.mu.Lock()
 	byPool := maps.Clone(ms.byPool)
 	ms.mu.Unlock()

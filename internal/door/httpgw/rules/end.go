@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/accesslog"
 	"limpet.dev/limpet/internal/door/httpgw/observe"
 )
 
@@ -28,9 +29,10 @@ func (x *Exchange) End(status int, received, sent int64, err error) {
 		if x.refused != nil && status != statusClientLeft {
 			x.logFault()
 		}
-		if rules.access != nil {
-			_, _ = rules.access.Write(x.logLine(status, took, received, sent, err))
+		if log := rules.opts.AccessLog; log != nil {
+			_, _ = log.Write(x.logLine(status, took, received, sent, err))
 		}
+		x.endSpan(status)
 	}
 	x.reset()
 }
@@ -60,19 +62,31 @@ func (x *Exchange) errorCode() string {
 
 func (x *Exchange) logLine(status int, took time.Duration, received, sent int64, err error) []byte {
 	start := x.logHead(status)
-	observe.AppendTail(&x.req.Buffer, cmp.Or(x.detail, textOf(err)), took, received, sent)
+	(*accesslog.Line)(&x.req.Buf).End(cmp.Or(x.detail, textOf(err)), took, received, sent)
 	return x.req.Since(start)
 }
 
 func (x *Exchange) logHead(status int) (start int) {
-	e := observe.Entry{Status: status, Error: x.errorCode(), Choice: x.choice, Key: x.session.Key}
+	e := x.entry(status)
+	return e.AppendHead(&x.req)
+}
+
+func (x *Exchange) endSpan(status int) {
+	if x.span != nil {
+		e := x.entry(status)
+		e.EndSpan(&x.req)
+	}
+}
+
+func (x *Exchange) entry(status int) observe.Entry {
+	e := observe.Entry{Status: status, Error: x.errorCode(), Choice: x.choice, Key: x.session.Key, Span: x.span}
 	if x.site != nil {
 		e.KeyPaths = x.site.keyPaths
 	}
 	if x.backend != nil {
 		e.Pool = x.backend.Pool
 	}
-	return e.AppendHead(&x.req)
+	return e
 }
 
 func textOf(err error) string {
@@ -90,7 +104,7 @@ const faultLogEvery = 10 * time.Second
 func (x *Exchange) logFault() {
 	switch x.refused {
 	case podFailed, podTLS, authFailed, badAppHeader, replayFailed:
-		x.warn(x.refused.text, "error", x.refused.code, "detail", x.detail[:min(len(x.detail), observe.MaxLogged)])
+		x.warn(x.refused.text, "error", x.refused.code, "detail", x.detail[:min(len(x.detail), accesslog.MaxText)])
 	}
 }
 

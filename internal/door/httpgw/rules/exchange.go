@@ -5,9 +5,12 @@ import (
 	"net/http"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/httpgw/appheader"
 	"limpet.dev/limpet/internal/door/httpgw/message"
+	"limpet.dev/limpet/internal/door/httpgw/observe"
 	"limpet.dev/limpet/internal/door/httpgw/request"
 	"limpet.dev/limpet/internal/door/httpgw/scan"
 	"limpet.dev/limpet/internal/door/httpgw/sticky"
@@ -103,6 +106,8 @@ type state struct {
 	hold      *affinity.Hold
 	closeConn func()
 
+	span trace.Span // nil unless requests are traced
+
 	refused *refusal
 	detail  string // of the refusal, for the log alone
 }
@@ -113,7 +118,11 @@ type work func(context.Context) Step
 // Begin routes a request, and runs its stages until one has a step for the door. It never blocks.
 func (x *Exchange) Begin(router *Router, req *message.Request) Step {
 	x.router = router
-	return x.run(x.route(req))
+	step := x.route(req)
+	if tracer := router.rules.opts.Tracer; tracer != nil {
+		x.span = observe.StartSpan(tracer, &x.req)
+	}
+	return x.run(step)
 }
 
 // run goes on from a stage that has returned step. A stage leaves the list before it runs, so none can run twice.

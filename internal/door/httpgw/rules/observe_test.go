@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"strings"
 	"testing"
 
@@ -13,8 +12,6 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"limpet.dev/limpet/affinity"
-	"limpet.dev/limpet/internal/door/httpgw/observe"
-	"limpet.dev/limpet/internal/limits/logqueue"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
@@ -30,9 +27,6 @@ func TestAccessLog(t *testing.T) {
 	g.x.Reject(g.router, g.request("/").Conn, 431, errors.New("the header is too large"))
 	equal(t, "body", string(g.x.Body), "limpet: the request cannot be served: the header is too large\n")
 	g.x.End(431, 0, 0, nil)
-	if err := g.rules.Flush(t.Context()); err != nil {
-		t.Fatal(err)
-	}
 
 	lines := strings.Split(strings.TrimSpace(log.String()), "\n")
 	var got map[string]any
@@ -59,9 +53,6 @@ func TestKeysThatOverlapInAPathStayOutOfTheLog(t *testing.T) {
 	joined.Sources[0].Pair = &[2]snapshot.Source{{Kind: snapshot.HostName}, {Kind: snapshot.Path, Name: "/docs/{key...}"}}
 	g.serve(to("/files", "web", keyed(snapshot.Path, "/*/*/{key}")), to("/", "web", joined))
 	g.get("/docs/secret/secret/secret")
-	if err := g.rules.Flush(t.Context()); err != nil {
-		t.Fatal(err)
-	}
 	if want := `"path":"/docs/{` + affinity.ValueKey([]byte("secret/secret/secret")).String() + `}"`; !strings.Contains(log.String(), want) {
 		t.Errorf("no %s in %s", want, &log)
 	}
@@ -79,9 +70,6 @@ func TestTunnelOutlivesItsExchange(t *testing.T) {
 	equal(t, "open connections", member.Connections(), 1)
 	tunnel.End(3, 4, errors.New("reset"))
 	equal(t, "open connections afterwards", member.Connections(), 0)
-	if err := g.rules.Flush(t.Context()); err != nil {
-		t.Fatal(err)
-	}
 	type line struct {
 		Path, Pod, Detail      string
 		Status, Received, Sent int
@@ -103,24 +91,6 @@ func scrape(t *testing.T, registry *prometheus.Registry) string {
 		_, _ = expfmt.MetricFamilyToText(&text, family)
 	}
 	return text.String()
-}
-
-func TestStalledLogReaderStallsNothing(t *testing.T) {
-	reader, writer := io.Pipe()
-	registry := prometheus.NewRegistry()
-	g := newGateway(t, Options{AccessLog: writer, Metrics: registry})
-	g.serve(to("/", "web"))
-	send := g.repeat("/" + strings.Repeat("x", observe.MaxLogged))
-	for range 2 * logqueue.MaxBacklog / observe.MaxLogged {
-		send()
-	}
-	if strings.Contains(scrape(t, registry), "limpet_http_access_log_dropped_total 0") {
-		t.Error("no dropped line is counted")
-	}
-	_ = reader.Close()
-	if err := g.rules.Flush(t.Context()); err != nil {
-		t.Error(err)
-	}
 }
 
 func TestMetrics(t *testing.T) {

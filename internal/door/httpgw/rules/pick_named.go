@@ -5,13 +5,11 @@ import (
 	"slices"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/door/accesslog"
 	"limpet.dev/limpet/internal/door/httpgw/route"
 	"limpet.dev/limpet/internal/door/httpgw/text"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
-
-// reasonNamed is why a per-pod route chose its pod.
-const reasonNamed affinity.Reason = "named"
 
 // namedPod takes the place of pick on a per-pod route.
 type namedPod struct{ *backend }
@@ -29,7 +27,7 @@ func (b namedPod) run(x *Exchange) Step {
 			return step
 		}
 	}
-	x.choice = affinity.Choice{Member: m, Reason: reasonNamed}
+	x.choice = affinity.Choice{Member: m, Reason: accesslog.ReasonNamed}
 	if !serves(m) {
 		return x.refuse(podNotReady, nil)
 	}

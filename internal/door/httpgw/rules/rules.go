@@ -5,7 +5,6 @@ package rules
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"io"
 	"log/slog"
@@ -14,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/otel/trace"
 
 	"limpet.dev/limpet/internal/door/httpgw/observe"
 	"limpet.dev/limpet/internal/door/httpgw/request"
@@ -31,10 +31,12 @@ type Options struct {
 	Trusted clientaddr.Trusted
 	Direct  clientaddr.Direct
 	Cookies *cookie.Keys
-	// AccessLog, if set, gets a line of JSON for each request.
+	// AccessLog, if set, gets a line of JSON for each request. It must not block.
 	AccessLog io.Writer
-	Log       *slog.Logger
-	Metrics   prometheus.Registerer
+	// Tracer, if set, makes a span of each request.
+	Tracer  trace.Tracer
+	Log     *slog.Logger
+	Metrics prometheus.Registerer
 	// DecoderMemory is the bytes for decompressing bodies to find keys. Zero follows the process's budget.
 	DecoderMemory int64
 }
@@ -43,7 +45,6 @@ type Options struct {
 type Rules struct {
 	opts       Options
 	meters     *observe.Meters
-	access     *observe.AccessLog // nil when off
 	auth       *authClient
 	mirrorer   *mirrorer
 	retries    prometheus.Counter
@@ -72,24 +73,16 @@ func New(opts Options) *Rules {
 	r.zones = ratelimit.New(budget.Process().RateClients)
 	r.clients.Trusted, r.clients.Direct = opts.Trusted, opts.Direct
 	r.clients.Doubts = clientaddr.NewReporter("http", opts.Log, opts.Metrics)
-	if opts.AccessLog != nil {
-		r.access = observe.NewAccessLog(opts.AccessLog, opts.Log, r.meters)
-	}
 	if opts.Metrics != nil {
 		opts.Metrics.MustRegister(r.meters, r.retries, r.mirrorer.results)
 	}
 	return r
 }
 
-// Flush ends the copies for mirrors, closes idle connections to auth services, and waits until the access log
-// is written or ctx ends. Call it after the last request.
-func (r *Rules) Flush(ctx context.Context) error {
+// Close ends the copies for mirrors, and closes idle connections to auth services. Call it after the last request.
+func (r *Rules) Close() {
 	r.mirrorer.stop()
 	r.auth.closeIdle()
-	if r.access == nil {
-		return nil
-	}
-	return r.access.Flush(ctx)
 }
 
 // Retain ends the series of the pools that none of these routers has a route to, and the counts of other limits.
