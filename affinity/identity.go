@@ -37,11 +37,12 @@ type identity struct {
 // An identityTable holds the identities that are in the pool, have sessions, or had
 // either within maxLag.
 type identityTable struct {
-	clock   *clock
-	started time.Time // see Options.Started
-	mu      sync.Mutex
-	byID    map[PodID]*identity
-	rested  tick // no sweep before this
+	clock    *clock
+	started  time.Time // see Options.Started
+	expiries poolExpiries
+	mu       sync.Mutex
+	byID     map[PodID]*identity
+	rested   tick // no sweep before this
 }
 
 // locked returns the pod's identity, making it if needed.

@@ -95,6 +95,7 @@ func (p *Pool) learn(ctx context.Context, r Request, key Key, m *Member, marks f
 				save(context.WithoutCancel(ctx))
 			}
 			if ours {
+				p.placed(key, m)
 				return true
 			}
 		default:

@@ -130,6 +130,7 @@ func (p *Pool) insertPin(s *shard, pin Pin, now tick) entry {
 	e := entry{pod: IDOf(pin.Pod), placed: pin.Placed.UnixMicro(), expires: p.clock.tick(pin.Expires), life: pin.Life}
 	e.flags = shared | established.when(pin.Established) | alias.when(pin.Alias) | connected.when(pin.Connected) |
 		untold.when(pin.Untold) | handshake.when(pin.Handshake)
+	p.identities.expiries.take(pin.Key) // the replica that placed it reports that
 	s.table.size.Add(1)
 	s.count(e, 1, now)
 	p.origins.note(pin.Key, e.placed, pin.From)

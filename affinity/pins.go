@@ -98,7 +98,10 @@ func (p *Pool) DropPin(ctx context.Context, key Key) error {
 		return err
 	}
 	s.mu.Unlock()
-	return p.storeEnd(ctx, endOf(key, e.placed))
+	if err = p.storeEnd(ctx, endOf(key, e.placed)); err == nil && p.identities.expiries.Expiries != nil {
+		p.report(key, e.pod, "", CauseDropped)
+	}
+	return err
 }
 
 // MovePin points a key's pin at the pod with the given namespace/name, which

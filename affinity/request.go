@@ -129,7 +129,9 @@ type Move struct {
 	// From is empty if this process never knew the pod's name. To is empty if
 	// the session was ended instead.
 	From, To string
-	Cause    Cause
+	// FromID is known even where From is not. It is zero only for some of [CauseConflict].
+	FromID PodID
+	Cause  Cause
 }
 
 // Cause says why a session moved.
