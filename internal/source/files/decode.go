@@ -173,7 +173,7 @@ func (d *decoder) read(n *yaml.Node, meta typeMeta) {
 		d.changes = append(d.changes, objects.Change{
 			Ref:    finding.Ref{Kind: k.storedAs(), Namespace: o.GetNamespace(), Name: o.GetName()},
 			Object: o,
-			Origin: objects.Origin{File: d.file, Line: d.offset + n.Line, APIVersion: meta.apiVersion},
+			Origin: d.origin(n, meta),
 		})
 	}
 }

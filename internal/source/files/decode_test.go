@@ -213,7 +213,8 @@ func TestABadDocumentHidesNoOther(t *testing.T) {
 	if len(findings) != 1 || len(changes) != 1 {
 		t.Fatalf("got %v and %v", changes, findings)
 	}
-	expectEqual(t, changes[0].Origin, objects.Origin{File: "app.yaml", Line: 3, APIVersion: "v1"})
+	note := objects.FieldLines(objects.AppendFieldLine(nil, finding.AnnotationField("note"), 8))
+	expectEqual(t, changes[0].Origin, objects.Origin{File: "app.yaml", Line: 3, Fields: note, APIVersion: "v1"})
 }
 
 func FuzzDecode(f *testing.F) {

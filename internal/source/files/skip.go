@@ -26,7 +26,7 @@ func (d *decoder) skip(n *yaml.Node, meta typeMeta) {
 	metadata := member(n, "metadata")
 	c := objects.Change{
 		Ref:    finding.Ref{Kind: meta.kind, Namespace: cmp.Or(scalar(metadata, "namespace"), "default"), Name: scalar(metadata, "name")},
-		Origin: objects.Origin{File: d.file, Line: d.offset + n.Line, APIVersion: meta.apiVersion},
+		Origin: d.origin(n, meta),
 	}
 	if d.keep(meta.apiVersion, meta.kind) {
 		d.object = c.Ref

@@ -139,7 +139,7 @@ func (t *tree) batch() (objects.Batch, bool) {
 	sent := make(map[finding.Ref]objects.Change, len(current))
 	for _, c := range current {
 		old := t.sent[c.Ref]
-		if old.Origin.File != c.Origin.File || !reflect.DeepEqual(old.Object, c.Object) {
+		if old.Origin.File != c.Origin.File || old.Origin.Fields != c.Origin.Fields || !reflect.DeepEqual(old.Object, c.Object) {
 			batch.Changes = append(batch.Changes, c)
 		}
 		sent[c.Ref] = c
