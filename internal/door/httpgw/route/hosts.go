@@ -22,6 +22,9 @@ func (n *Names[T]) table(name string, anyDepth bool) (*map[string]T, string) {
 	}
 }
 
+// Grow makes room for so many names. Call it before Set.
+func (n *Names[T]) Grow(names int) { n.exact = make(map[string]T, names) }
+
 // Get returns what has been set for that very name.
 func (n *Names[T]) Get(name string, anyDepth bool) (T, bool) {
 	table, key := n.table(name, anyDepth)

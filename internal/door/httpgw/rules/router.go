@@ -28,6 +28,9 @@ type Router struct {
 	proxied      clientaddr.Trusted // the peers that the site expects a PROXY header from
 	hosts        route.Names[*host]
 	certificates route.Names[[]*tls.Certificate]
+	listed       []snapshot.Certificate // what certificates was made from
+	// latest is the site's newest router, whose certificates count for the hosts that outlive this one.
+	latest *atomic.Pointer[Router]
 	// listeners numbers the site's ServerNames from 1. It is nil if no request can be misdirected.
 	listeners *route.Names[int]
 	meters    map[string]*observe.Meter       // by pool
@@ -37,7 +40,9 @@ type Router struct {
 }
 
 type host struct {
+	rules []*snapshot.Rule
 	paths route.Paths[rule]
+	uses  uses
 	// keyPaths are the patterns whose {key} stays out of the log, whichever rule serves.
 	keyPaths []string
 	// certificateRequest is nil unless a rule wants the client's certificate.
@@ -62,6 +67,7 @@ type rule struct {
 	// faultLogged is when a failure was last logged, in Unix nanoseconds.
 	faultLogged atomic.Int64
 	slowScripts atomic.Bool // see leaveLoop
+	broken      bool        // it stands in for a rule whose preparation panicked
 }
 
 type backend struct {
@@ -78,23 +84,42 @@ type backend struct {
 
 // Compile prepares a site, which must not change afterwards.
 func (r *Rules) Compile(site *snapshot.Site) *Router {
-	router := &Router{rules: r, meters: map[string]*observe.Meter{}, zones: map[finding.Ref]*ratelimit.Zone{}}
-	router.clients, router.proxied = r.clients, site.Front.ProxyProtocol
-	router.clients.Trusted, router.clients.SecureByPort = slices.Concat(r.clients.Trusted, site.Front.Trusted), router.proxied != nil
-	c := compiler{Rules: r, compiled: map[*snapshot.Rule]*rule{}, metered: router.meters, limited: router.zones, mirrorShares: map[string]*fairshare.Share{}}
-	c.issuers = &sticky.Site{Keys: r.opts.Cookies, AppCookies: &r.appCookies, HasTLS: router.hasTLS}
-	for i := range site.Hosts {
-		h := &site.Hosts[i]
-		if _, taken := router.hosts.Get(h.Name, h.AnyDepth); !taken {
-			router.hosts.Set(h.Name, h.AnyDepth, c.host(h))
+	return (&Router{rules: r, latest: new(atomic.Pointer[Router])}).Next(site)
+}
+
+// Next prepares the site that takes the place of the router's. It shares the hosts that have the same rules in both.
+func (r *Router) Next(site *snapshot.Site) *Router {
+	next := &Router{
+		rules: r.rules, clients: r.rules.clients, proxied: site.Front.ProxyProtocol, listeners: numberListeners(site.ServerNames),
+		meters: make(map[string]*observe.Meter, len(r.meters)), zones: map[finding.Ref]*ratelimit.Zone{},
+		certificates: r.certificates, listed: site.Certificates, latest: r.latest,
+	}
+	next.clients.Trusted, next.clients.SecureByPort = slices.Concat(next.clients.Trusted, site.Front.Trusted), next.proxied != nil
+	if !slices.Equal(site.Certificates, r.listed) {
+		next.certificates = route.Names[[]*tls.Certificate]{}
+		for _, cert := range site.Certificates {
+			pairs, _ := next.certificates.Get(cert.Host, cert.AnyDepth)
+			next.certificates.Set(cert.Host, cert.AnyDepth, append(pairs, cert.Pair))
 		}
 	}
-	router.Broken, router.listeners = c.broken, numberListeners(site.ServerNames)
-	for _, cert := range site.Certificates {
-		pairs, _ := router.certificates.Get(cert.Host, cert.AnyDepth)
-		router.certificates.Set(cert.Host, cert.AnyDepth, append(pairs, cert.Pair))
+
+	latest := r.latest
+	c := compiler{Rules: r.rules, compiled: map[*snapshot.Rule]*rule{}, mirrorShares: map[string]*fairshare.Share{}}
+	c.issuers = &sticky.Site{Keys: c.opts.Cookies, AppCookies: &c.appCookies, HasTLS: func(host string) bool { return latest.Load().hasTLS(host) }}
+	next.hosts.Grow(len(site.Hosts))
+	for i, h := range r.reusable(site.Hosts) {
+		spec := &site.Hosts[i]
+		if _, taken := next.hosts.Get(spec.Name, spec.AnyDepth); taken {
+			continue
+		}
+		if h == nil {
+			h = c.host(spec)
+		}
+		next.hosts.Set(spec.Name, spec.AnyDepth, h)
+		next.note(&h.uses)
 	}
-	return router
+	latest.Store(next)
+	return next
 }
 
 // ExpectsProxyHeader reports whether the site has the peer begin with a PROXY header.
@@ -105,15 +130,12 @@ type compiler struct {
 	*Rules
 	compiled map[*snapshot.Rule]*rule
 	issuers  *sticky.Site
-	metered  map[string]*observe.Meter
-	limited  map[finding.Ref]*ratelimit.Zone
-	broken   []finding.Ref
 	// mirrorShares are by pool, so that one slow mirror leaves room for the others.
 	mirrorShares map[string]*fairshare.Share
 }
 
 func (c *compiler) host(spec *snapshot.Host) *host {
-	h := &host{certificateRequest: newCertificateRequest(spec.Rules)}
+	h := &host{rules: spec.Rules, certificateRequest: newCertificateRequest(spec.Rules)}
 	for rank, r := range spec.Rules {
 		compiled := c.ruleOrClosed(r)
 		h.paths.Add(rank, &compiled.match, compiled)
@@ -125,6 +147,7 @@ func (c *compiler) host(spec *snapshot.Host) *host {
 			}
 		}
 	}
+	h.uses = c.usesOf(spec)
 	slices.Sort(h.keyPaths)
 	h.keyPaths = slices.Compact(h.keyPaths)
 	return h
@@ -133,7 +156,7 @@ func (c *compiler) host(spec *snapshot.Host) *host {
 func (c *compiler) ruleOrClosed(spec *snapshot.Rule) (r *rule) {
 	defer panics.Apply.Recover(func() {
 		r = c.rule(&snapshot.Rule{Owner: spec.Owner, Match: spec.Match, Status: http.StatusServiceUnavailable, Cause: "a bug in Limpet"})
-		c.compiled[spec], c.broken = r, append(c.broken, spec.Owner)
+		c.compiled[spec], r.broken = r, true
 	})
 	return c.rule(spec)
 }
@@ -154,7 +177,6 @@ func (c *compiler) rule(spec *snapshot.Rule) *rule {
 	r.host = c.hostScriptOf(spec)
 	if spec.Filters.Limit != nil {
 		r.zone = c.zones.Of(spec.Owner)
-		c.limited[spec.Owner] = r.zone
 	}
 	r.stages, r.marks = needed(ruleStages, r), needed(markStages, r)
 	for _, b := range r.backends {
@@ -170,7 +192,6 @@ func (c *compiler) backend(r *rule, index int) *backend {
 		return b
 	}
 	b.pool, b.meter = c.opts.Pools.Pool(spec.Pool), c.meters.Of(spec.Pool)
-	c.metered[spec.Pool] = b.meter
 	if spec.Pod != nil {
 		return b
 	}
