@@ -46,7 +46,7 @@ type Options struct {
 	ExternalNames bool
 	// DefaultCertificate, if set, is the Secret for names that have no other.
 	DefaultCertificate finding.Ref
-	// Certificates, if set, saves parsing the same Secrets at each compile.
+	// Certificates, if set, saves parsing the same Secrets at each compile. Its owner drops those that are no longer used.
 	Certificates *ir.CertificateCache
 	// KeepPaths fills [Result.Paths].
 	KeepPaths bool
@@ -76,6 +76,11 @@ type Result struct {
 	Claims ownership.Outcome
 	// Classes are all the IngressClasses.
 	Classes []*networkingv1.IngressClass
+
+	// links join the objects that can affect each other, and reads lead from each to its Secrets.
+	links, reads []dialect.Link
+	// isolated says that some object has been replaced by a placeholder.
+	isolated bool
 }
 
 // Compile returns what the objects ask for. A bad object gives findings, and
@@ -125,12 +130,14 @@ func Compile(set *objects.Set, opts Options) *Result {
 	result := &Result{
 		Snapshot:    compiled,
 		Findings:    finding.Sort(m.Findings),
-		Secrets:     m.Secrets.Finish(),
+		Secrets:     targetsOf(m.Secrets.Reads),
 		PodBackends: slices.SortedFunc(maps.Keys(m.Services.PodBackends), finding.Ref.Compare),
 		External:    m.Services.External,
 		Gateway:     gateways.Statuses(),
 		Claims:      m.Outcome,
 		Classes:     objects.IngressClass.All(set),
+		links:       links(m, services, compiled),
+		reads:       m.Secrets.Reads,
 	}
 	if opts.KeepPaths {
 		result.Paths = m.Paths()

@@ -91,6 +91,7 @@ func (s *search) run(set *objects.Set) (result *Result) {
 	}
 	s.closeCulprits(set, result)
 	s.keepSecrets(result)
+	result.isolated = true
 	return result
 }
 

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -24,7 +25,7 @@ func aliasTo(host string) objects.Change {
 
 func TestAPoolHasOnlyThePodsOfItsServicesPresentType(t *testing.T) {
 	e := newEngine(func(*snapshot.Snapshot) {})
-	e.opts.Compile.ExternalNames, e.opts.Compile.FromFiles = true, true
+	e.compileWith(compile.Options{ExternalNames: true, FromFiles: true})
 	expect := func(when, want string, findings int) {
 		t.Helper()
 		var names []string

@@ -1,23 +1,40 @@
 package reconcile
 
 import (
+	"maps"
+
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/model/objects"
 )
 
-// namedPools returns the pools that a result names, with true for those that a
-// door may send sessions to.
-func namedPools(result *compile.Result) map[string]bool {
-	s := result.Snapshot
-	named := make(map[string]bool, len(s.Services))
-	for _, service := range s.Services {
-		named[service.Pool] = len(service.Policy.Sources) > 0
+// namedPools returns the pools that are named after an update, with true for those that a
+// door may send sessions to. It does not change before.
+func namedPools(before map[string]bool, update compile.Update) map[string]bool {
+	s := update.Part.Snapshot
+	part := make(map[string]bool, len(s.Services))
+	for i := range s.Services {
+		part[s.Services[i].Pool] = len(s.Services[i].Policy.Sources) > 0
 	}
 	for _, use := range s.Uses() {
-		named[use.Pool] = true
+		part[use.Pool] = true
 	}
-	for _, pod := range result.PodBackends {
-		named[ir.PodPoolName(pod)] = true
+	for _, pod := range update.Part.PodBackends {
+		part[ir.PodPoolName(pod)] = true
 	}
+	if update.Touched == nil {
+		return part
+	}
+
+	named := maps.Clone(before)
+	for _, ref := range update.Touched {
+		switch ref.Kind {
+		case string(objects.Service):
+			delete(named, ir.PoolName(ref.Namespace, ref.Name))
+		case string(objects.Pod):
+			delete(named, ir.PodPoolName(ref))
+		}
+	}
+	maps.Copy(named, part)
 	return named
 }

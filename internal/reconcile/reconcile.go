@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"limpet.dev/limpet/internal/compile"
-	"limpet.dev/limpet/internal/compile/ir"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/ownership"
@@ -59,10 +58,18 @@ type Engine struct {
 	version        uint64
 	sourceFindings []finding.Finding
 
-	result *compile.Result
+	compiler *compile.Incremental
+	result   *compile.Result
+	// changed are the objects in set that compiler has yet to be told of.
+	changed []finding.Ref
+	// named is what the pools were last told to retain, and wanted what the source was last asked for.
+	named  map[string]bool
+	wanted []finding.Ref
 	// reads are the objects that result was made from. It is nil if the last compile failed.
 	reads *objects.Reads
-	busy  time.Duration // spent on the latest snapshot
+	// maxReads bounds them, since only a compile of everything forgets any.
+	maxReads int
+	busy     time.Duration // spent on the latest snapshot
 	// stale are the Services and Pod backends whose pools are out of date.
 	stale map[finding.Ref]bool
 	// edited are the Services that have changed since result. Their pools wait for
@@ -76,10 +83,9 @@ type Engine struct {
 
 // New returns an engine that has no objects yet.
 func New(source objects.Source, opts Options) *Engine {
-	opts.Compile.Certificates = new(ir.CertificateCache)
 	e := &Engine{
 		opts: opts, source: source, owners: ownership.NewKeeper(opts.Owners, opts.Log), names: newResolver(), ready: make(chan struct{}),
-		stale: map[finding.Ref]bool{}, edited: map[finding.Ref]bool{}, aliases: map[string]string{},
+		compiler: compile.NewIncremental(opts.Compile), stale: map[finding.Ref]bool{}, edited: map[finding.Ref]bool{}, aliases: map[string]string{},
 		problems: problems{byPool: map[string][]finding.Finding{}},
 	}
 	e.findings.Store(new([]finding.Finding))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -70,6 +71,10 @@ func newEngine(apply func(*snapshot.Snapshot)) *Engine {
 		Pools: pools.New(pools.Options{Log: log, Metrics: metrics}), Log: log, Metrics: metrics,
 		Apply: func(s *snapshot.Snapshot) []finding.Finding { apply(s); return nil },
 	})
+}
+
+func (e *Engine) compileWith(opts compile.Options) {
+	e.opts.Compile, e.compiler = opts, compile.NewIncremental(opts)
 }
 
 func (e *Engine) fake() *fakeSource { return e.source.(*fakeSource) }

@@ -21,14 +21,13 @@ func (e *Engine) updateRoutes(ctx context.Context) {
 	e.queue.forced, e.busy = false, 0
 	e.problems.set(&e.problems.source, e.sourceFindings)
 	if used := e.admit(func(finding.Ref) bool { return true }); !used && !forced {
-		e.refreshIngresses()
 		return
 	}
-	e.compile()
+	e.compile(forced)
 	// Until the Secrets that a result names are here, the doors keep the one before. Other changes
 	// stay in the queue, or a stream of them, each naming another Secret, could keep it from ending.
 	for e.result != nil && e.awaitSecrets(ctx) && e.admit(isSecret) {
-		e.compile()
+		e.compile(false)
 	}
 	if e.result != nil && ctx.Err() == nil {
 		e.applyToDoors()
@@ -43,25 +42,39 @@ func isSecret(ref finding.Ref) bool {
 }
 
 // admit moves changes from the queue to the set, and reports whether any is used.
-func (e *Engine) admit(which func(finding.Ref) bool) (used bool) {
+func (e *Engine) admit(which func(finding.Ref) bool) bool {
+	var ingresses []finding.Ref // the status writer watches theirs
 	for ref, change := range e.queue.changes {
-		if !which(ref) {
+		switch {
+		case !which(ref):
 			continue
+		case e.used(change):
+			if e.changed = append(e.changed, ref); ref.Kind == string(objects.Service) {
+				e.edited[ref] = true
+			}
+		case ref.Kind == string(objects.Ingress):
+			ingresses = append(ingresses, ref)
 		}
-		if ref.Kind == string(objects.Service) && e.used(change) {
-			e.edited[ref], used = true, true
-		}
-		used = used || e.used(change)
 		e.set.Apply(change)
 		delete(e.queue.changes, ref)
 	}
-	return used
+	if len(e.queue.changes) == 0 {
+		e.queue.changes = map[finding.Ref]objects.Change{} // one that was large keeps its memory
+	}
+	if result := e.compiler.Refresh(&e.set, ingresses); result != nil {
+		e.result, e.problems.changed = result, true
+	}
+	return len(e.changed) > 0
 }
 
 // awaitSecrets asks for those that the result names, and reports whether any was new.
 // A replica that has yet to serve waits for as long as they take.
 func (e *Engine) awaitSecrets(ctx context.Context) bool {
-	loaded := e.source.Want(e.result.Secrets)
+	if e.Snapshot() != nil && slices.Equal(e.wanted, e.result.Secrets) {
+		return false
+	}
+	e.wanted = e.result.Secrets
+	loaded := e.source.Want(e.wanted)
 	if loaded == nil {
 		return false
 	}
@@ -77,24 +90,36 @@ func (e *Engine) awaitSecrets(ctx context.Context) bool {
 }
 
 // compile leaves every pool up to date, so that no route is served before its pods are known.
-func (e *Engine) compile() {
-	var result *compile.Result
+func (e *Engine) compile(everything bool) {
+	var update compile.Update
 	set, reads := e.set.WithoutPods()
+	changed, named := e.changed, e.named
+	everything = everything || e.reads == nil || e.reads.Len() > e.maxReads
 	e.beside(func() {
-		options := e.opts.Compile
-		options.Held = e.owners.Held()
-		if result = compile.Isolated(set, options); result.Snapshot == nil {
+		if held := e.owners.Held(); everything {
+			update = e.compiler.All(set, held)
+		} else {
+			update = e.compiler.Update(set, held, changed)
+		}
+		if update.Snapshot == nil {
 			return
 		}
-		e.owners.Settled(result.Claims)
-		e.opts.Pools.Retain(namedPools(result))
-		for _, service := range result.Snapshot.Services {
+		e.owners.Settled(update.Claims)
+		named = namedPools(named, update)
+		e.opts.Pools.Retain(named)
+		for i := range update.Part.Snapshot.Services {
+			service := &update.Part.Snapshot.Services[i]
 			pool := e.opts.Pools.Pool(service.Pool)
 			pool.SetBalance(service.Balance)
 			pool.SetEpochs(service.AppHeaders)
 		}
 	})
-	e.reads = reads
+	if e.changed, e.named = nil, named; update.Touched == nil {
+		e.reads, e.maxReads = reads, 2*reads.Len()+1000
+	} else {
+		e.reads.Add(reads)
+	}
+	result := update.Result
 	if e.problems.set(&e.problems.routes, result.Findings); result.Snapshot == nil {
 		// The last routes stay, and their pools go on. Any change may be the cure.
 		if e.reads, result = nil, e.result; result == nil {

@@ -31,19 +31,13 @@ func (e *Engine) used(c objects.Change) bool {
 	case *networkingv1.Ingress:
 		old := before.Object.(*networkingv1.Ingress)
 		edited := !reflect.DeepEqual(old.ObjectMeta, now.ObjectMeta) || !reflect.DeepEqual(old.Spec, now.Spec)
-		return edited && (objects.ClassOf(old) != objects.ClassOf(now) || e.serves(old))
+		return edited && (objects.ClassOf(old) != objects.ClassOf(now) || e.compiler.Serves(c.Ref))
 	case *unstructured.Unstructured:
 		old := before.Object.(*unstructured.Unstructured)
 		return !reflect.DeepEqual(old.Object["metadata"], now.Object["metadata"]) || !reflect.DeepEqual(old.Object["spec"], now.Object["spec"]) ||
 			old.GetAPIVersion() != now.GetAPIVersion() || e.addressMoved(old, now)
 	}
 	return true
-}
-
-func (e *Engine) serves(ingress *networkingv1.Ingress) bool {
-	return slices.ContainsFunc(e.result.Ingresses, func(served *networkingv1.Ingress) bool {
-		return served.Name == ingress.Name && served.Namespace == ingress.Namespace
-	})
 }
 
 // addressMoved reports whether a Gateway's status, which holds its place in --gateway-addresses,
@@ -62,16 +56,4 @@ func (e *Engine) addressMoved(old, now *unstructured.Unstructured) bool {
 		}
 	}
 	return len(had) > 0 || !slices.Equal(has, assigned)
-}
-
-// refreshIngresses gives the result the present status of its Ingresses, which the status writer watches.
-func (e *Engine) refreshIngresses() {
-	result := *e.result
-	result.Ingresses = make([]*networkingv1.Ingress, len(e.result.Ingresses))
-	for i, old := range e.result.Ingresses {
-		result.Ingresses[i], _ = objects.Ingress.Get(&e.set, old.Namespace, old.Name)
-	}
-	if !slices.Equal(result.Ingresses, e.result.Ingresses) {
-		e.result, e.problems.changed = &result, true
-	}
 }

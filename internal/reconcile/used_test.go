@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"limpet.dev/limpet/internal/compile"
+	"limpet.dev/limpet/internal/compile/gatewayapi"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
@@ -26,7 +27,7 @@ func TestOnlyWhatIsUsedIsCompiled(t *testing.T) {
 	snapshots, reported := 0, ""
 	e := newEngine(func(*snapshot.Snapshot) { snapshots++ })
 	e.fake().wanted = map[finding.Ref]bool{objects.Secret.Ref("default", "ours"): true, objects.Secret.Ref("default", "theirs"): true}
-	e.opts.Compile.Gateway.Addresses = []netip.Prefix{netip.MustParsePrefix("192.0.2.7/32")}
+	e.compileWith(compile.Options{Gateway: gatewayapi.Options{Addresses: []netip.Prefix{netip.MustParsePrefix("192.0.2.7/32")}}})
 	e.opts.Report = func(r *compile.Result, _ []finding.Finding) {
 		reported = r.Ingresses[0].Status.LoadBalancer.Ingress[0].IP
 	}

@@ -79,10 +79,11 @@ func (p *Problem) WithEffect(effect string) *Problem {
 	return p
 }
 
-// A Reporter collects the findings about a set of objects. Its methods return the one that they add.
+// A Reporter collects the findings about a set of objects, and the links between them. Its methods return the finding that they add.
 type Reporter struct {
 	Set      *objects.Set
 	Findings []finding.Finding
+	Links    []Link
 	unknown  map[finding.Ref]int // how many unknown annotations each object has had
 }
 

@@ -244,7 +244,7 @@ func (t *tlsPolicy) readCAs(field string, refs []gatewayv1.LocalObjectReference)
 			t.unresolved.add(fail(t.subject, gatewayv1.BackendTLSPolicyReasonInvalidKind, otherCAs.at(index(field, i), ref.Kind, ref.Group)))
 			continue
 		}
-		ca, p := t.plan.model.Secrets.CABundle(finding.Ref{Kind: string(ref.Kind), Namespace: t.ref.Namespace, Name: string(ref.Name)})
+		ca, p := t.plan.model.Secrets.CABundle(t.ref, finding.Ref{Kind: string(ref.Kind), Namespace: t.ref.Namespace, Name: string(ref.Name)})
 		if p != nil {
 			failed := t.plan.model.FailWith(dialect.CodeBadCertificate, dialect.At(t.ref, index(field, i)), p)
 			t.unresolved.add(faultOf(gatewayv1.BackendTLSPolicyReasonInvalidCACertificateRef, *failed))

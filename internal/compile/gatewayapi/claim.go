@@ -20,6 +20,7 @@ func (r *route) bind(p *parent, l *listener, host string) *binding {
 		Host: host, AnyDepth: strings.HasPrefix(host, "*"), By: r.object, At: dialect.At(r.ref, p.field),
 		Via: ir.Via{Namespace: l.Namespace(), Whole: host == l.host},
 	}}
+	r.plan.model.Link(r.ref, ir.HostRef(host))
 	if i := slices.Index(r.hosts, host); i >= 0 {
 		b.At.Path = index("spec.hostnames", i)
 	}
@@ -76,8 +77,8 @@ func (b *binding) take() fault {
 	if r.answers() && (len(same) == 0 || same[len(same)-1].route != r) {
 		l.bindings[b.Host] = append(same, b)
 	}
-	if r.usable() {
-		l.routes[r] = true
+	if r.usable() && !l.routes[r] {
+		l.routes[r], r.attached = true, append(r.attached, l.place)
 	}
 	return fault{}
 }

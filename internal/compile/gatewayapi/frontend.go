@@ -72,7 +72,7 @@ func (g *gateway) clientCAs(field string, ref gatewayv1.ObjectReference) (*snaps
 	if p := g.plan.forbidden(field, g.ref, name); p != nil {
 		return nil, fail(g.subject, gatewayv1.ListenerReasonRefNotPermitted, p)
 	}
-	bundle, p := g.plan.model.Secrets.CABundle(name)
+	bundle, p := g.plan.model.Secrets.CABundle(g.ref, name)
 	if p != nil {
 		return nil, faultOf(gatewayv1.ListenerReasonInvalidCACertificateRef, *g.plan.model.FailWith(dialect.CodeBadCertificate, dialect.At(g.ref, field), p))
 	}

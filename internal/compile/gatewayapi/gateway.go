@@ -117,7 +117,7 @@ func (g *gateway) read() {
 		return
 	}
 	for i, spec := range g.spec.Listeners {
-		g.listeners = append(g.listeners, g.readListener(g.subject, index("spec.listeners", i), spec))
+		g.listeners = append(g.listeners, g.readListener(g.subject, i, spec))
 	}
 	findConflicts(g.listeners)
 }

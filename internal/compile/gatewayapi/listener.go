@@ -30,6 +30,7 @@ type listener struct {
 	gatewayv1.Listener
 	gateway *gateway
 	owner   subject
+	place   listenerPlace
 	field   string
 	host    string
 	kinds   []string
@@ -75,8 +76,9 @@ func (l *listener) refuse(reason gatewayv1.ListenerConditionReason, p *problem) 
 	l.refused.add(fail(l.owner, reason, p))
 }
 
-func (g *gateway) readListener(owner subject, field string, spec gatewayv1.Listener) *listener {
-	l := &listener{Listener: spec, gateway: g, owner: owner, field: field, host: string(or(spec.Hostname, "")),
+func (g *gateway) readListener(owner subject, i int, spec gatewayv1.Listener) *listener {
+	field := index("spec.listeners", i)
+	l := &listener{Listener: spec, gateway: g, owner: owner, place: listenerPlace{owner.ref, i}, field: field, host: string(or(spec.Hostname, "")),
 		namespaces: labels.Nothing(), bindings: map[string][]*binding{}, routes: map[*route]bool{}}
 	config := or(spec.TLS, gatewayv1.ListenerTLSConfig{})
 	switch {

@@ -59,7 +59,7 @@ func (set *listenerSet) read(entries []gatewayv1.ListenerEntry) {
 		set.refused = fail(set.subject, gatewayv1.ListenerSetReasonInvalid, size)
 	default:
 		for i, entry := range entries {
-			set.listeners = append(set.listeners, g.readListener(set.subject, index("spec.listeners", i), gatewayv1.Listener(entry)))
+			set.listeners = append(set.listeners, g.readListener(set.subject, i, gatewayv1.Listener(entry)))
 		}
 	}
 }

@@ -96,7 +96,9 @@ func (b *backendPolicy) target(field string, target gatewayv1.LocalPolicyTargetR
 }
 
 func (b *backendPolicy) service(target gatewayv1.LocalPolicyTargetReference) (finding.Ref, bool) {
-	return objects.Service.Ref(b.ref.Namespace, string(target.Name)), target.Group == "" && target.Kind == "Service"
+	service := objects.Service.Ref(b.ref.Namespace, string(target.Name))
+	b.plan.model.Link(b.ref, service)
+	return service, target.Group == "" && target.Kind == "Service"
 }
 
 // reachedBy notes that the route's Gateways are among the policy's ancestors.

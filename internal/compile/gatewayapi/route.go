@@ -34,6 +34,8 @@ type route struct {
 	parents []*parent // those that are Limpet's
 	rules   []*rule
 	shares  []snapshot.Share
+	// attached are the listeners that count it.
+	attached []listenerPlace
 
 	// invalid covers the rules that are dropped or closed; degraded, those that are served.
 	invalid, unresolved, degraded fault

@@ -112,6 +112,7 @@ func checkWeight(field string, weight int32) *problem {
 // service returns the Service that a reference names, if the route may name it, and whether the reference is whole.
 func (r *route) service(field string, ref gatewayv1.BackendObjectReference) (_ finding.Ref, usable bool) {
 	service := objects.Service.Ref(cmp.Or(string(or(ref.Namespace, "")), r.ref.Namespace), string(ref.Name))
+	r.plan.model.Link(r.ref, service)
 	switch forbidden := r.plan.forbidden(field, r.ref, service); {
 	case or(ref.Group, "") != "" || or(ref.Kind, "Service") != "Service":
 		r.unresolved.add(fail(r.subject, gatewayv1.RouteReasonInvalidKind, otherBackends.at(field)))

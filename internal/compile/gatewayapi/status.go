@@ -7,6 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"limpet.dev/limpet/internal/model/finding"
 )
 
 // ConditionDegraded is set on a route that is served, but not quite as written.
@@ -18,6 +20,7 @@ const maxMessage = 4096
 // A Status is what Limpet has to say in the status of one object. It depends on
 // the objects and the options alone, so replicas agree; conditions carry no time.
 type Status struct {
+	Ref    finding.Ref
 	Object *unstructured.Unstructured
 	// Exactly one of these is set. Routes and policies that are not Limpet's have an
 	// empty one, which takes back what it may have said before.
@@ -28,6 +31,8 @@ type Status struct {
 	Policy  *gatewayv1.PolicyStatus
 	// Shared is set for a Gateway that is reached at Limpet's published addresses.
 	Shared bool
+
+	attached []listenerPlace // those that count the route
 }
 
 // A fault is why a condition does not hold. The zero value is none.
@@ -75,22 +80,22 @@ func condition[T ~string](s subject, kind T, status metav1.ConditionStatus, f fa
 func (p *Plan) Statuses() []Status {
 	var all []Status
 	for _, c := range p.classes {
-		all = append(all, Status{Object: c.object, Class: c.status()})
+		all = append(all, Status{Ref: c.ref, Object: c.object, Class: c.status()})
 	}
 	for _, g := range p.gateways {
-		all = append(all, Status{Object: g.object, Gateway: g.status(), Shared: g.served() && len(g.addresses) == 0})
+		all = append(all, Status{Ref: g.ref, Object: g.object, Gateway: g.status(), Shared: g.served() && len(g.addresses) == 0})
 		for _, set := range g.sets {
-			all = append(all, Status{Object: set.object, Set: set.status()})
+			all = append(all, Status{Ref: set.ref, Object: set.object, Set: set.status()})
 		}
 	}
 	for _, r := range p.routes {
-		all = append(all, Status{Object: r.object, Route: r.status(p.Controller)})
+		all = append(all, Status{Ref: r.ref, Object: r.object, Route: r.status(p.Controller), attached: r.attached})
 	}
 	for _, b := range p.policies {
-		all = append(all, Status{Object: b.object, Policy: b.status(p.Controller)})
+		all = append(all, Status{Ref: b.ref, Object: b.object, Policy: b.status(p.Controller)})
 	}
 	for _, t := range p.tlsPolicies.all {
-		all = append(all, Status{Object: t.object, Policy: t.status(p.Controller)})
+		all = append(all, Status{Ref: t.ref, Object: t.object, Policy: t.status(p.Controller)})
 	}
 	return all
 }

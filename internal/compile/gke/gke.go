@@ -178,6 +178,7 @@ func (g reader) findConfig(s *ir.Service, port *corev1.ServicePort) *backendConf
 	if name == "" {
 		return nil
 	}
+	g.Link(s.Object, objects.BackendConfig.Ref(s.Namespace, name))
 	object, ok := objects.BackendConfig.Get(g.Set, s.Namespace, name)
 	if !ok {
 		cause := fmt.Sprintf("there is no BackendConfig %.253q in namespace %s", name, s.Namespace)

@@ -145,7 +145,7 @@ func withBackend(m *ir.Model, r *ir.Path, match snapshot.Match, spec networkingv
 		}
 	case resource != nil && resource.Kind == string(objects.Pod) && resource.Name != "" &&
 		(resource.APIGroup == nil || *resource.APIGroup == "" || *resource.APIGroup == "core"):
-		backend = m.Services.PodBackend(r.Ingress.Namespace, resource.Name)
+		backend = m.Services.PodBackend(r.Ingress.Object, resource.Name)
 	default:
 		m.Fail(dialect.CodeBackendRefused, at, "the backend is neither a Service nor a Pod", "write service: {name: NAME, port: {number: PORT}}, or resource: {kind: Pod, name: NAME}")
 		backend = ir.ClosedBackend("the route has no backend that Limpet can serve")

@@ -89,9 +89,11 @@ func (all *Services) Target(s *Service, ref PortRef, protocol affinity.Protocol,
 
 // Find returns a Service, or the finding that it has reported at the given field.
 func (all *Services) Find(namespace, name string, at dialect.Field) (*Service, *finding.Finding) {
+	all.report.Link(at.Object, objects.Service.Ref(namespace, name))
 	if s := all.Get(namespace, name); s != nil {
 		return s, nil
 	}
+	all.report.Link(at.Object, HintsRef(namespace))
 	return nil, all.report.Fail(dialect.CodeServiceMissing, at, fmt.Sprintf("there is no Service %.70q in namespace %s", name, namespace), all.suggest(namespace, name))
 }
 
@@ -138,12 +140,11 @@ func (all *Services) suggest(namespace, name string) string {
 	const plain = "create it, or correct the name"
 	h := all.hints[namespace]
 	if h == nil {
-		h = &serviceHints{fixes: map[string]string{}}
-		list := all.Sorted()
-		i, _ := slices.BinarySearchFunc(list, namespace, func(s snapshot.Service, namespace string) int { return cmp.Compare(s.Namespace, namespace) })
-		for ; i < len(list) && list[i].Namespace == namespace; i++ {
-			h.names = append(h.names, list[i].Name)
+		if all.names == nil {
+			all.names = objects.Service.Names(all.report.Set)
 		}
+		h = &serviceHints{names: all.names[namespace], fixes: map[string]string{}}
+		slices.Sort(h.names)
 		all.hints[namespace] = h
 	}
 	if h.fixes[name] == "" && len(h.fixes) < MaxHints {
@@ -155,9 +156,10 @@ func (all *Services) suggest(namespace, name string) string {
 	return cmp.Or(h.fixes[name], plain)
 }
 
-// PodBackend sends every request to one Pod.
-func (all *Services) PodBackend(namespace, name string) snapshot.Backend {
-	pod := objects.Pod.Ref(namespace, name)
+// PodBackend sends every request to one Pod of the object's namespace.
+func (all *Services) PodBackend(by finding.Ref, name string) snapshot.Backend {
+	pod := objects.Pod.Ref(by.Namespace, name)
+	all.report.Link(by, pod)
 	all.PodBackends[pod] = true
 	return snapshot.Backend{Weight: 1, Target: snapshot.Target{
 		Pool:         PodPoolName(pod),

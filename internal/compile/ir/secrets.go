@@ -21,31 +21,29 @@ import (
 type Secrets struct {
 	*CertificateCache
 	report *dialect.Reporter
-	used   map[finding.Ref]bool
+	// Reads lead from each object to those that it uses, whether they exist or not.
+	Reads []dialect.Link
 }
 
 // NewSecrets takes a cache from earlier compiles, or nil.
 func NewSecrets(r *dialect.Reporter, cache *CertificateCache) *Secrets {
-	return &Secrets{cmp.Or(cache, new(CertificateCache)), r, map[finding.Ref]bool{}}
+	return &Secrets{CertificateCache: cmp.Or(cache, new(CertificateCache)), report: r}
+}
+
+func (all *Secrets) use(by, ref finding.Ref) {
+	all.Reads = append(all.Reads, dialect.Link{From: by, To: ref})
 }
 
 // Get returns a Secret, which is then in use.
-func (all *Secrets) Get(namespace, name string) (*corev1.Secret, bool) {
-	all.used[objects.Secret.Ref(namespace, name)] = true
+func (all *Secrets) Get(by finding.Ref, namespace, name string) (*corev1.Secret, bool) {
+	all.use(by, objects.Secret.Ref(namespace, name))
 	return objects.Secret.Get(all.report.Set, namespace, name)
 }
 
-// ConfigMap returns one, which is then in use.
+// ConfigMap returns one that the operator has named, which is then in use.
 func (all *Secrets) ConfigMap(ref finding.Ref) (*corev1.ConfigMap, bool) {
-	all.used[ref] = true
+	all.use(ref, ref)
 	return objects.ConfigMap.Get(all.report.Set, ref.Namespace, ref.Name)
-}
-
-// Finish returns those in use, whether they exist or not, and drops the others from the cache.
-func (all *Secrets) Finish() []finding.Ref {
-	maps.DeleteFunc(all.parsed, func(ref finding.Ref, _ parsedSecret) bool { return !all.used[ref] })
-	maps.DeleteFunc(all.cas, func(ref finding.Ref, _ parsedCA) bool { return !all.used[ref] })
-	return slices.SortedFunc(maps.Keys(all.used), finding.Ref.Compare)
 }
 
 // A CertificateCache remembers the key pairs and CAs that are in use. It changes no
@@ -53,6 +51,16 @@ func (all *Secrets) Finish() []finding.Ref {
 type CertificateCache struct {
 	parsed map[finding.Ref]parsedSecret
 	cas    map[finding.Ref]parsedCA
+}
+
+// Retain drops all but these, which are sorted.
+func (c *CertificateCache) Retain(used []finding.Ref) {
+	unused := func(ref finding.Ref) bool {
+		_, found := slices.BinarySearchFunc(used, ref, finding.Ref.Compare)
+		return !found
+	}
+	maps.DeleteFunc(c.parsed, func(ref finding.Ref, _ parsedSecret) bool { return unused(ref) })
+	maps.DeleteFunc(c.cas, func(ref finding.Ref, _ parsedCA) bool { return unused(ref) })
 }
 
 type parsedSecret struct {
@@ -86,7 +94,7 @@ func NoSecret(namespace, name, fix string) *dialect.Problem {
 // Certificate returns a Secret's key pair, or the finding that it has reported at the field.
 func (all *Secrets) Certificate(namespace, name string, at dialect.Field) (*tls.Certificate, *finding.Finding) {
 	fix := fmt.Sprintf("kubectl -n %s create secret tls %.253s --cert=FILE --key=FILE", namespace, name)
-	secret, ok := all.Get(namespace, name)
+	secret, ok := all.Get(at.Object, namespace, name)
 	if !ok {
 		return nil, all.report.FailWith(dialect.CodeBadCertificate, at, NoSecret(namespace, name, fix))
 	}
@@ -103,8 +111,8 @@ type parsedCA struct {
 }
 
 // CABundle returns the CAs in a ConfigMap or Secret, which is then in use.
-func (all *Secrets) CABundle(ref finding.Ref) (*snapshot.CABundle, *dialect.Problem) {
-	all.used[ref] = true
+func (all *Secrets) CABundle(by, ref finding.Ref) (*snapshot.CABundle, *dialect.Problem) {
+	all.use(by, ref)
 	var object objects.Object
 	var text func() []byte
 	create := "secret generic"

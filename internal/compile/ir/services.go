@@ -41,6 +41,7 @@ type Services struct {
 	byRef         map[finding.Ref]*Service
 	sorted        []snapshot.Service
 	hints         map[string]*serviceHints // by namespace
+	names         map[string][]string      // by namespace; nil until a hint needs them
 }
 
 // NewServices indexes the Services. With allowExternal, ExternalNames may be backends.

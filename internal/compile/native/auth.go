@@ -52,7 +52,7 @@ func readAuthCA(m *ir.Model, in *ir.Ingress) {
 	if auths == nil {
 		return
 	}
-	ca, p := findCA(m, in.Namespace, strings.TrimSpace(in.Values[AnnotationAuthCA]))
+	ca, p := findCA(m, in.Object, strings.TrimSpace(in.Values[AnnotationAuthCA]))
 	if p == nil && !auths[0].TLS.Settings().Verify {
 		p = dialect.Bad(AnnotationAuthVerify+" says not to use it", "remove one of the two")
 	}
@@ -67,11 +67,11 @@ func readAuthCA(m *ir.Model, in *ir.Ingress) {
 	}
 }
 
-func findCA(m *ir.Model, namespace, text string) (*snapshot.CABundle, *dialect.Problem) {
+func findCA(m *ir.Model, by finding.Ref, text string) (*snapshot.CABundle, *dialect.Problem) {
 	word, name, _ := strings.Cut(text, "/")
 	kind := map[string]string{"configmap": string(objects.ConfigMap), "secret": string(objects.Secret)}[strings.ToLower(word)]
 	if kind == "" || len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return nil, dialect.Bad(fmt.Sprintf("%.80q names no ConfigMap or Secret", text), "write configmap/NAME or secret/NAME, of the Ingress's namespace")
 	}
-	return m.Secrets.CABundle(finding.Ref{Kind: kind, Namespace: namespace, Name: name})
+	return m.Secrets.CABundle(by, finding.Ref{Kind: kind, Namespace: by.Namespace, Name: name})
 }

@@ -14,6 +14,7 @@ import (
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/compile/dialect"
 	"limpet.dev/limpet/internal/compile/ir"
+	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/model/snapshot"
 	"limpet.dev/limpet/internal/upstream/connect"
 )
@@ -135,7 +136,9 @@ func (x *reader) authService(host string, port int32, tls *snapshot.ClientTLS) *
 	if m == nil {
 		return nil
 	}
-	s := x.Services.Get(cmp.Or(m[2], x.Object.Namespace), m[1])
+	namespace := cmp.Or(m[2], x.Object.Namespace)
+	x.Link(x.Object, objects.Service.Ref(namespace, m[1]))
+	s := x.Services.Get(namespace, m[1])
 	if s == nil || s.ExternalName != "" {
 		return nil
 	}

@@ -73,12 +73,12 @@ func (x *reader) withClientCAs(s snapshot.ClientAuthSettings, text string) (snap
 	if p != nil {
 		return s, p
 	}
-	ca, p := x.Secrets.CABundle(ref)
+	ca, p := x.Secrets.CABundle(x.Object, ref)
 	if p != nil {
 		return s, p
 	}
 	s.CAs = []*snapshot.CABundle{ca}
-	secret, _ := x.Secrets.Get(ref.Namespace, ref.Name)
+	secret, _ := x.Secrets.Get(x.Object, ref.Namespace, ref.Name)
 	lists, has := secret.Data[crlKey]
 	for block, rest := pem.Decode(lists); block != nil; block, rest = pem.Decode(rest) {
 		list, err := x509.ParseRevocationList(block.Bytes)

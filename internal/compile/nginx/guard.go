@@ -142,7 +142,7 @@ func (x *reader) users(text string, isMap bool) (map[string]string, *dialect.Pro
 	}
 	namespace, name := ref.Namespace, ref.Name
 	fix := fmt.Sprintf("htpasswd -cB auth USER; kubectl -n %s create secret generic %.253s --from-file=auth", namespace, name)
-	secret, ok := x.Secrets.Get(namespace, name)
+	secret, ok := x.Secrets.Get(x.Object, namespace, name)
 	if !ok {
 		return nil, ir.NoSecret(namespace, name, fix)
 	}

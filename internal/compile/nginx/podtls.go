@@ -75,7 +75,7 @@ func (x *reader) withProxySecret(s snapshot.TLSSettings, text string) (snapshot.
 	if p != nil {
 		return s, p
 	}
-	secret, ok := x.Secrets.Get(ref.Namespace, ref.Name)
+	secret, ok := x.Secrets.Get(x.Object, ref.Namespace, ref.Name)
 	hasPair := ok && len(secret.Data[corev1.TLSCertKey])+len(secret.Data[corev1.TLSPrivateKeyKey]) > 0
 	if hasPair {
 		var err error
@@ -84,7 +84,7 @@ func (x *reader) withProxySecret(s snapshot.TLSSettings, text string) (snapshot.
 		}
 	}
 	if s.Verify || !hasPair {
-		ca, p := x.Secrets.CABundle(ref)
+		ca, p := x.Secrets.CABundle(x.Object, ref)
 		s.CAs = []*snapshot.CABundle{ca}
 		return s, p
 	}

@@ -14,7 +14,7 @@ func FuzzNginxValues(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		x := &reader{pass: &pass{Model: &ir.Model{Services: ir.NewServices(nil, nil, false)}}}
+		x := &reader{pass: &pass{Model: &ir.Model{Reporter: new(dialect.Reporter), Services: ir.NewServices(nil, nil, false)}}}
 		var written []string // what may end up in a header
 		add := func(value string, p *dialect.Problem) {
 			if p == nil {

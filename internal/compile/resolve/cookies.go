@@ -69,6 +69,9 @@ func separateCookies(m *ir.Model, s *snapshot.Snapshot) {
 		for _, backends := range byCookie(r.Backends) {
 			c, own := backends[0].Policy.Cookie, holder{r, sessionsOf(backends)}
 			slots := slotsOf(c, origins[&r.Backends[0]])
+			if c.Domain != "" {
+				m.Link(r.Owner, ir.HostRef(hostOf(c)))
+			}
 			name := c.Name
 			if at := slices.IndexFunc(slots, func(s cookieSlot) bool {
 				h, taken := holders[s]
@@ -128,11 +131,13 @@ func sessionsOf(backends []*snapshot.Backend) string {
 	return hex.EncodeToString(sum[:])[:length]
 }
 
+func hostOf(c snapshot.Cookie) string { return strings.ToLower(strings.TrimPrefix(c.Domain, ".")) }
+
 func slotsOf(c snapshot.Cookie, origins []origin) (slots []cookieSlot) {
 	for _, o := range origins {
 		// A Domain that browsers refuse must not take another host's slot.
 		if o.host == "" || cookie.InDomain(c.Domain, o.host) {
-			o.host = cmp.Or(strings.ToLower(strings.TrimPrefix(c.Domain, ".")), o.host)
+			o.host = cmp.Or(hostOf(c), o.host)
 		}
 		slots = append(slots, cookieSlot{o, c.Name, c.Path})
 	}

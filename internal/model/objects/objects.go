@@ -81,8 +81,12 @@ func (k Kind[T]) All(s *Set) []T {
 	if s.reads != nil {
 		s.reads.kinds[string(k)] = true
 	}
-	all := make([]T, 0, len(s.byKind[string(k)]))
-	for _, c := range s.byKind[string(k)] {
+	listed, narrowed := s.only[string(k)]
+	if !narrowed {
+		listed = s.byKind[string(k)]
+	}
+	all := make([]T, 0, len(listed))
+	for _, c := range listed {
 		if o, ok := c.Object.(T); ok {
 			all = append(all, o)
 		}
@@ -138,6 +142,8 @@ type Set struct {
 	byService sliceIndex
 	byPod     sliceIndex // nil until it is asked for: only Pod backends need it
 	reads     *Reads     // nil unless the set is a view
+	// only has, for some kinds, the objects that a view lists.
+	only map[string]map[finding.Ref]Change
 }
 
 // Apply makes one change, and returns the object that was there, or nil.

@@ -1,6 +1,7 @@
 package objects
 
 import (
+	"iter"
 	"maps"
 
 	"limpet.dev/limpet/internal/model/finding"
@@ -19,12 +20,49 @@ func (s *Set) WithoutPods() (*Set, *Reads) {
 	return view, view.reads
 }
 
+// Only returns a view in which [Kind.All] gives, of those kinds, only the named objects.
+// The others can still be looked up.
+func (s *Set) Only(kinds []string, named iter.Seq[finding.Ref]) *Set {
+	view := &Set{byKind: s.byKind, reads: s.reads, only: make(map[string]map[finding.Ref]Change, len(kinds))}
+	for _, kind := range kinds {
+		view.only[kind] = map[finding.Ref]Change{}
+	}
+	for ref := range named {
+		if c, exists := s.byKind[ref.Kind][ref]; exists && view.only[ref.Kind] != nil {
+			view.only[ref.Kind][ref] = c
+		}
+	}
+	return view
+}
+
+// Refs yields the objects of a kind, in no order. That is all of them, even after [Set.Only].
+func (s *Set) Refs(kind string) iter.Seq[finding.Ref] { return maps.Keys(s.byKind[kind]) }
+
+// Names returns those of [Set.Refs], by namespace.
+func (k Kind[T]) Names(s *Set) map[string][]string {
+	names := map[string][]string{}
+	for ref := range s.Refs(string(k)) {
+		names[ref.Namespace] = append(names[ref.Namespace], ref.Name)
+	}
+	return names
+}
+
 // Reads are the objects that were looked for in a view, whether they were there or not.
 type Reads struct {
 	everything bool
 	kinds      map[string]bool
 	refs       map[finding.Ref]bool
 }
+
+// Add adds what another view's reader has looked for.
+func (r *Reads) Add(more *Reads) {
+	r.everything = r.everything || more.everything
+	maps.Copy(r.kinds, more.kinds)
+	maps.Copy(r.refs, more.refs)
+}
+
+// Len returns how many objects were looked for by name.
+func (r *Reads) Len() int { return len(r.refs) }
 
 // Has reports whether a change to the object could have changed what the reader saw.
 func (r *Reads) Has(ref finding.Ref) bool { return r.everything || r.kinds[ref.Kind] || r.refs[ref] }

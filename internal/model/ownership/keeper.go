@@ -51,6 +51,7 @@ type Keeper struct {
 	unused   bool   // no compile has been given this record
 	outcome  *Outcome
 	granted  Ranks
+	held     Record // what Held last returned, or nil if that may have changed
 	// expires has the stored claims that this replica does not grant, and when they go.
 	expires map[Claim]time.Time
 	dirty   bool // the store may need a write
@@ -70,18 +71,30 @@ func NewKeeper(store Store, log *slog.Logger) *Keeper {
 }
 
 // Held returns the record for the next compile. It waits until the store has first been read.
+// The caller must not change it.
 func (k *Keeper) Held() Record {
 	<-k.loaded
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.unused = false
-	return k.joined(time.Now())
+	if k.held != nil {
+		return k.held
+	}
+	held := k.joined(time.Now())
+	if len(k.expires) == 0 {
+		k.held = held
+	}
+	return held
 }
 
 // Settled takes the outcome of a compile.
 func (k *Keeper) Settled(outcome Outcome) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if k.outcome != nil && slices.Equal(k.outcome.Granted, outcome.Granted) {
+		k.outcome = &outcome
+		return
+	}
 	before, now := k.granted, time.Now()
 	k.outcome, k.granted = &outcome, outcome.Granted.Ranks()
 	for _, c := range k.record {
@@ -141,7 +154,7 @@ func (k *Keeper) seen(stored Stored, err error) {
 
 // review brings expires up to date with the record and the outcome.
 func (k *Keeper) review(now time.Time) {
-	if k.outcome == nil {
+	if k.held = nil; k.outcome == nil {
 		return
 	}
 	stored := k.record.Ranks()
