@@ -130,7 +130,7 @@ func (t *table) all() iter.Seq[*shard] {
 func (s *shard) live(key Key, now tick) (entry, bool) {
 	e, ok := s.entries[key]
 	if ok && s.expired(key, e, now) {
-		s.remove(key, e, now)
+		s.expire(key, e, now)
 		return entry{}, false
 	}
 	return e, ok
@@ -292,7 +292,7 @@ func (s *shard) sweep(now tick) {
 	s.nextSweep = math.MaxUint32
 	for key, e := range s.entries {
 		if s.expired(key, e, now) {
-			s.remove(key, e, now)
+			s.expire(key, e, now)
 		} else {
 			s.nextSweep = min(s.nextSweep, e.expires)
 		}
