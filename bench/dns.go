@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"strings"
-	"time"
 
 	"github.com/miekg/dns"
 
@@ -89,7 +88,6 @@ func dnsQuery(service int) *dns.Msg {
 
 // dnsTrial keeps 64 queries open. Each client asks for one Service, and a single answer must stay the same.
 func dnsTrial(b *rig.B, p *rig.Proxy, addr string, services, answers int) rig.Trial {
-	const workers = 64
 	pods, queries := make(stickiness, dnsClients), make([][]byte, dnsClients)
 	for client := range queries {
 		packet, err := dnsQuery(client % services).Pack()
@@ -115,23 +113,14 @@ func dnsTrial(b *rig.B, p *rig.Proxy, addr string, services, answers int) rig.Tr
 		const options = 11 + 12 // the OPT record and its subnet follow the address
 		return pods.check(client, binary.BigEndian.Uint32(buf[n-options-4:]))
 	}
-	return func(d time.Duration) rig.Sample {
-		return p.Measure(func() float64 {
-			end := time.Now().Add(d)
-			work, err := inParallel(workers, func(i int) (n int, err error) {
-				conn, err := net.Dial("udp", addr)
-				if err != nil {
-					return 0, err
-				}
-				defer conn.Close()
-				_ = conn.SetDeadline(end.Add(streamGrace))
-				for buf := make([]byte, 1232); err == nil && time.Now().Before(end); n++ {
-					err = ask(conn, (i+n*workers)%dnsClients, buf)
-				}
-				return n, err
-			})
-			b.Check(err)
-			return work
-		})
-	}
+	return closedLoop(b, p, loadWorkers, func(client int) step {
+		conn, err := net.Dial("udp", addr)
+		b.Check(err)
+		b.Cleanup(func() { _ = conn.Close() })
+		buf := make([]byte, 1232)
+		return func() error {
+			client = (client + loadWorkers) % dnsClients
+			return ask(conn, client, buf)
+		}
+	})
 }

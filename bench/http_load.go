@@ -34,7 +34,7 @@ end
 `
 
 // wrk loads a proxy in a closed loop over HTTP/1.1.
-func wrk(path string, connections int) func(*rig.B, *httpFront) rig.Trial {
+func wrk(path string, connections int) httpLoad {
 	return func(b *rig.B, f *httpFront) rig.Trial {
 		b.Version("wrk", "wrk", "--version")
 		var text strings.Builder

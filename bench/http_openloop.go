@@ -44,7 +44,7 @@ func openLoop(b *rig.B, f *httpFront, rate float64) rig.Trial {
 	return func(d time.Duration) (sample rig.Sample) {
 		b.Scope(func(b *rig.B) {
 			l.connect(b, netip.MustParseAddrPort(f.addr))
-			_, err := l.run(rate, 200*time.Millisecond) // so that no connection is new
+			_, err := l.run(rate, 100*time.Millisecond) // so that no connection is new
 			b.Check(err)
 			latencies, err := l.run(rate, d)
 			b.Check(err)

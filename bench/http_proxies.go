@@ -11,15 +11,12 @@ import (
 )
 
 // Every proxy keeps connections alive on both sides, adds X-Forwarded-For, writes no
-// access log, and speaks TLS 1.3 with AES-128-GCM.
+// access log, and speaks TLS 1.3 with X25519 and AES-128-GCM.
 var (
-	limpetHTTP      = httpProxy{"Limpet", startLimpetHTTP}
-	haproxyHTTP     = httpProxy{"HAProxy", startHAProxyHTTP}
-	nginxHTTP       = httpProxy{"nginx", startNginxHTTP}
-	traefikHTTP     = httpProxy{"Traefik", func(b *rig.B, s httpSite) *rig.Proxy { return startTraefik(b, s) }}
-	traefikFastHTTP = httpProxy{"Traefik fast proxy", func(b *rig.B, s httpSite) *rig.Proxy {
-		return startTraefik(b, s, "--experimental.fastProxy")
-	}}
+	limpetHTTP  = httpProxy{rig.Product, startLimpetHTTP}
+	haproxyHTTP = httpProxy{"HAProxy", startHAProxyHTTP}
+	nginxHTTP   = httpProxy{"nginx", startNginxHTTP}
+	traefikHTTP = httpProxy{"Traefik", startTraefik}
 )
 
 // limpetBesideDialects also has other hosts, which use regexes, rewrites, guards and CORS.
@@ -70,98 +67,52 @@ type: kubernetes.io/tls
 data: {tls.crt: %s, tls.key: %s}`,
 		cmp.Or(s.keyed, &byCookie).limpet, choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
 		base64.StdEncoding.EncodeToString(s.certificate), base64.StdEncoding.EncodeToString(s.key))
-	return startLimpet(b, manifests+others+endpointSlice("app", appPorts, s.pods), choose(s.tls, "--https=", "--http=")+s.addr,
-		fmt.Sprint("--max-connections=", max(4000, s.sockets+10)))
+	ports := choose(s.grpc, "[{name: http, port: 8080, appProtocol: grpc}]", appPorts)
+	flags := append([]string{choose(s.tls, "--https=", "--http=") + s.addr, "--direct-clients=none"}, s.store...)
+	if s.sockets > 0 {
+		flags = append(flags, fmt.Sprint("--max-connections=", s.sockets+10))
+	}
+	cmd := limpetCommand(b, manifests+others+endpointSlice("app", ports, s.pods), flags...)
+	if s.threads > 0 {
+		cmd.Env = append(cmd.Env, fmt.Sprint("GOMAXPROCS=", s.threads))
+	}
+	return startLimpetCmd(b, cmd)
+}
+
+// A peerSite is what the templates of the HTTP rows, in the folder peers, are given.
+type peerSite struct {
+	Addr                               string
+	Pods                               httpPods
+	TLS, Large, Events, Upgrades, GRPC bool
+	Bundle                             string // the file of the certificate and its key
+	Threads                            int
+	Connections, Sockets               int // of clients; of clients and pods
+	HAProxyKey                         string
+	KeyInBody                          bool
+	Replication                        *haproxyReplica
+}
+
+func (s httpSite) forPeer(b *rig.B) peerSite {
+	key := cmp.Or(s.keyed, &byCookie)
+	return peerSite{
+		Addr: s.addr, Pods: s.pods, TLS: s.tls, Large: s.large, Events: s.events, Upgrades: s.upgrades, GRPC: s.grpc,
+		Bundle: b.File("site.pem", string(s.certificate)+string(s.key)), Threads: max(1, s.threads),
+		Connections: max(4000, s.sockets+10), Sockets: max(4000, 2*s.sockets*10/9),
+		HAProxyKey: key.haproxy, KeyInBody: key == &byJSON, Replication: s.replication,
+	}
 }
 
 func startHAProxyHTTP(b *rig.B, s httpSite) *rig.Proxy {
-	return startHAProxy(b, fmt.Sprintf(`
-global
-  nbthread 1
-  tune.pool-low-fd-ratio 80  # by default it closes idle backend connections at 20%%
-  tune.pool-high-fd-ratio 90
-  maxconn %d
-  %s
-  ssl-default-bind-ciphersuites TLS_AES_128_GCM_SHA256
-defaults
-  mode http
-  timeout connect 10s
-  timeout client 5m
-  timeout server 5m
-  timeout tunnel 1h
-  option forwardfor
-  %s
-frontend site
-  bind %s %s
-  default_backend app
-backend app
-  balance roundrobin
-  http-reuse always
-  default-server pool-purge-delay 10m
-  %s
-%s`,
-		max(4000, s.sockets+10),
-		choose(s.large, "tune.pipesize 1048576", "nosplice"), choose(s.large, "option splice-response", ""),
-		s.addr, choose(s.tls, "ssl crt "+b.File("site.pem", string(s.certificate)+string(s.key))+" alpn h2,http/1.1", ""),
-		cmp.Or(s.keyed, &byCookie).haproxy,
-		forEachPod(s.pods, "  server {name} {ip}:8080"+choose(s.keyed != nil, "", " cookie {name}"))))
+	return startHAProxy(b, peerConfig(b, "haproxy-http.cfg", s.forPeer(b)))
 }
-
-// nginxBasics keeps connections open, and nginx's files in its own directory.
-const nginxBasics = `
-access_log off;
-keepalive_requests 1000000000;
-keepalive_timeout 10m;
-client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; scgi_temp_path tmp; uwsgi_temp_path tmp;
-`
 
 func startNginxHTTP(b *rig.B, s httpSite) *rig.Proxy {
-	return b.StartProxyCmd(nginxCommand(b, fmt.Sprintf(`http { %s
-upstream app {
-  %s
-  sticky cookie pod;
-  keepalive 2000;
-  keepalive_requests 1000000000;
-  keepalive_timeout 10m;
-}
-server {
-  listen %s %s backlog=4096;
-  http2 %s;
-  ssl_certificate %s;
-  ssl_certificate_key %s;
-  ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
-  location / {
-    proxy_pass http://app;
-    proxy_http_version 1.1;
-    proxy_set_header Host $host;
-    proxy_set_header X-Forwarded-For $remote_addr;
-    %s
-    %s
-  }
-}}`,
-		nginxBasics, forEachPod(s.pods, "server {ip}:8080;"), s.addr, choose(s.tls, "ssl", ""), choose(s.tls, "on", "off"),
-		b.File("site.crt", string(s.certificate)), b.File("site.key", string(s.key)),
-		choose(s.sockets > 0, "proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection upgrade; proxy_read_timeout 1h;", `proxy_set_header Connection "";`),
-		choose(s.large, "proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;", ""))))
+	return b.StartProxyCmd(nginxWith(b, peerConfig(b, "nginx-http.conf", s.forPeer(b))))
 }
 
-func startTraefik(b *rig.B, s httpSite, flags ...string) *rig.Proxy {
+func startTraefik(b *rig.B, s httpSite) *rig.Proxy {
 	b.Version("Traefik", "traefik", "version")
-	config := fmt.Sprintf(`
-tls:
-  stores: {default: {defaultCertificate: {certFile: %q, keyFile: %q}}}
-http:
-  routers:
-    app: {rule: "Host(%c%s%[3]c)", service: app%[5]s}
-  services:
-    app:
-      loadBalancer:
-        sticky: {cookie: {name: pod}}
-        servers:
-%s`,
-		b.File("site.crt", string(s.certificate)), b.File("site.key", string(s.key)), '`', siteHost, choose(s.tls, ", tls: {}", ""),
-		forEachPod(s.pods, `        - url: "http://{ip}:8080"`))
-	return b.StartProxy("traefik", append(flags,
-		"--entryPoints.site.address="+s.addr, "--providers.file.filename="+b.File("routes.yaml", config),
-		"--serversTransport.maxIdleConnsPerHost=2000", "--global.checkNewVersion=false", "--global.sendAnonymousUsage=false")...)
+	return b.StartProxy("traefik", "--experimental.fastProxy", "--entryPoints.site.address="+s.addr,
+		"--providers.file.filename="+b.File("routes.yaml", peerConfig(b, "traefik.yaml", s.forPeer(b))),
+		"--serversTransport.maxIdleConnsPerHost=2000", "--global.checkNewVersion=false", "--global.sendAnonymousUsage=false")
 }

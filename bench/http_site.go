@@ -3,9 +3,11 @@
 package main
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -50,10 +52,14 @@ server {
 
 // An httpSite is what each proxy is configured to serve.
 type httpSite struct {
-	tls     bool
-	keyed   *httpKey // how requests name their sessions; nil for the proxy's cookie
-	large   bool     // responses are large
-	sockets int      // WebSockets to make room for
+	tls, rsa                      bool     // the certificate is ECDSA unless rsa is set
+	keyed                         *httpKey // how requests name their sessions; nil for the proxy's cookie
+	large, events, upgrades, grpc bool     // the kind of traffic, for peers that need to be told
+	sockets                       int      // idle WebSockets to make room for
+	threads                       int      // if set, in place of one for the proxy's one core
+
+	store       []string // Limpet's flags for a Valkey that it shares
+	replication *haproxyReplica
 
 	pods             httpPods
 	addr             string
@@ -76,8 +82,14 @@ func choose(condition bool, yes, no string) string {
 	return no
 }
 
-func newCertificate(b *rig.B) (certificate, key []byte) {
-	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+func newCertificate(b *rig.B, withRSA bool) (certificate, key []byte) {
+	var private crypto.Signer
+	var err error
+	if withRSA {
+		private, err = rsa.GenerateKey(rand.Reader, 2048)
+	} else {
+		private, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	}
 	b.Check(err)
 	template := &x509.Certificate{SerialNumber: big.NewInt(1), DNSNames: []string{siteHost, "localhost"}, NotAfter: time.Now().Add(24 * time.Hour)}
 	certificate, err = x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
@@ -115,17 +127,28 @@ func (s httpSession) request(path string) string {
 
 func (s httpSession) method() string { return choose(s.body == "", http.MethodGet, http.MethodPost) }
 
+// listen starts the proxy at an address of its own.
+func (p httpProxy) listen(b *rig.B, site httpSite) *httpFront {
+	site.addr = freeAddr()
+	site.certificate, site.key = newCertificate(b, site.rsa)
+	f := &httpFront{Proxy: p.start(b, site), httpSite: site}
+	f.WaitForPort(site.addr)
+	return f
+}
+
+func (s httpSite) clientTLS() *tls.Config {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(s.certificate)
+	return &tls.Config{RootCAs: roots, ServerName: siteHost, MinVersion: tls.VersionTLS13, CurvePreferences: []tls.CurveID{tls.X25519}}
+}
+
 // open starts the proxy and begins sessions through it.
 func (p httpProxy) open(b *rig.B, site httpSite, sessions int) *httpFront {
-	site.addr = freeAddr()
-	site.certificate, site.key = newCertificate(b)
-	f := &httpFront{Proxy: p.start(b, site), httpSite: site, sessions: make([]httpSession, sessions)}
-	f.WaitForPort(site.addr)
+	f := p.listen(b, site)
+	f.sessions = make([]httpSession, sessions)
 
-	const workers = 16
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(site.certificate)
-	transport := &http.Transport{MaxIdleConnsPerHost: workers, TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: siteHost}}
+	const workers = 64
+	transport := &http.Transport{MaxIdleConnsPerHost: workers, TLSClientConfig: f.clientTLS()}
 	defer transport.CloseIdleConnections()
 	client := &http.Client{Transport: transport, Timeout: time.Minute}
 	process.Eventually(b, "the route", func() bool { return f.begin(client, 0) == nil })

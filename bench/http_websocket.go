@@ -27,7 +27,7 @@ func webSocketRow(b *rig.B, proxies ...httpProxy) rig.Row {
 	pods := httpPods(newPodIPs(podCount))
 	row := rig.Row{
 		Name: "websockets", Unit: fmt.Sprintf("MiB with %d idle", sockets), Cold: true, Repeats: 3,
-		Targets: []rig.Target{rig.AtMost(2, "HAProxy")},
+		Targets: []rig.Target{rig.AtMost(1, "HAProxy")},
 		Setup: func(b *rig.B) {
 			for i, ip := range pods {
 				pod, err := echo.Start(fmt.Sprint("pod-", i), ip, 8080)
@@ -40,7 +40,7 @@ func webSocketRow(b *rig.B, proxies ...httpProxy) rig.Row {
 		row.Contenders = append(row.Contenders, rig.Contender{Name: proxy.name, Start: func(b *rig.B) rig.Trial {
 			return func(time.Duration) (sample rig.Sample) {
 				b.Scope(func(b *rig.B) {
-					sample.Value = float64(holdWebSockets(b, proxy.open(b, httpSite{sockets: sockets}.over(pods), 1))) / (1 << 20)
+					sample.Value = float64(holdWebSockets(b, proxy.open(b, httpSite{upgrades: true, sockets: sockets}.over(pods), 1))) / (1 << 20)
 				})
 				return sample
 			}
@@ -81,7 +81,7 @@ func holdWebSockets(b *rig.B, f *httpFront) (rss int64) {
 		b.Check(group.Wait())
 	}
 	talkOnEach()
-	time.Sleep(b.Duration)
+	time.Sleep(2 * time.Second)
 	rss = f.RSS()
 	talkOnEach()
 	return rss

@@ -3,44 +3,99 @@
 package main
 
 import (
+	"crypto/rand"
+	"embed"
 	"fmt"
 	"net/netip"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"text/template"
 
 	"limpet.dev/limpet/bench/rig"
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
-	"limpet.dev/limpet/test/tools"
+	"limpet.dev/limpet/test/valkey"
 )
 
-// startLimpet runs `limpet serve` on manifests, with only the doors that flags open.
-func startLimpet(b *rig.B, manifests string, flags ...string) *rig.Proxy {
-	p := b.StartProxy(process.Limpet(b), slices.Concat([]string{
+// chartMemory is the chart's GOMEMLIMIT.
+const chartMemory = "GOMEMLIMIT=921MiB"
+
+// limpetCommand is `limpet serve` with the chart's settings, on manifests, and with only the
+// doors that flags open. Unless they name a store, it gets a Valkey of its own.
+func limpetCommand(b *rig.B, manifests string, flags ...string) *exec.Cmd {
+	if !slices.ContainsFunc(flags, func(flag string) bool { return strings.HasPrefix(flag, "--pins=") }) {
+		_, store := startValkey(b)
+		flags = slices.Concat(flags, store)
+	}
+	cmd := process.Command(b, process.Limpet(b), slices.Concat([]string{
 		"serve", "-f", b.File("manifests.yaml", manifests), "--state-dir", b.TempDir(),
-		"--http=off", "--https=off", "--admin=off", "--control=off", "--access-log=off",
+		"--http=off", "--https=off", "--admin=127.0.0.1:0", "--control=127.0.0.1:0", "--access-log=off",
 	}, flags)...)
+	cmd.Env = append(cmd.Env, chartMemory)
+	return cmd
+}
+
+func startLimpet(b *rig.B, manifests string, flags ...string) *rig.Proxy {
+	return startLimpetCmd(b, limpetCommand(b, manifests, flags...))
+}
+
+func startLimpetCmd(b *rig.B, cmd *exec.Cmd) *rig.Proxy {
+	p := b.StartProxyCmd(cmd)
 	p.WaitFor(`msg=ready`)
 	return p
 }
 
-func startHAProxy(b *rig.B, config string) *rig.Proxy {
-	b.Version("HAProxy", "haproxy", "-v")
-	return b.StartProxy("haproxy", "-db", "-f", b.File("haproxy.cfg", config))
+// startValkey runs Valkey with the chart's settings, and returns the flags that make Limpet use it.
+func startValkey(b *rig.B) (server *valkey.Server, flags []string) {
+	b.Version("Valkey", "valkey-server", "--version")
+	password := rand.Text()
+	server = valkey.Start(b, "--requirepass", password, "--appendonly", "yes", "--maxmemory", "512mb", "--maxmemory-policy", "noeviction")
+	return server, []string{"--pins=valkey://" + server.Addr, "--pins-password-file=" + b.File("password", password)}
 }
 
-// nginxCommand runs nginx as a single worker, given its http or stream block.
-func nginxCommand(b *rig.B, block string) *exec.Cmd {
-	b.Version("nginx", "nginx", "-v")
-	config := "user root; daemon off; master_process off; pid nginx.pid; error_log stderr warn;\nevents { worker_connections 20000; }\n"
-	if module, err := tools.Find("ngx_stream_module.so"); err == nil { // else it may be built in
-		config = "load_module " + module + ";\n" + config
-	}
-	path := b.File("nginx.conf", config+block)
-	return process.Command(b, "nginx", "-p", filepath.Dir(path), "-c", path, "-e", "stderr")
+//go:embed peers
+var peerFiles embed.FS
+
+// peerConfig fills in a file of the folder peers.
+func peerConfig[T any](b *rig.B, name string, data T) string {
+	t, err := template.ParseFS(peerFiles, "peers/"+name)
+	b.Check(err)
+	var text strings.Builder
+	b.Check(t.Execute(&text, data))
+	return text.String()
 }
+
+// peerCommand runs the benchmarks' own build of haproxy or nginx.
+func peerCommand(b *rig.B, label, program string, args ...string) *exec.Cmd {
+	b.Version(label, program+"-bench", "-v")
+	cmd := process.Command(b, program+"-bench", args...)
+	cmd.Env = append(cmd.Env, "OPENSSL_CONF="+b.File("openssl.cnf", peerConfig(b, "openssl.cnf", "")))
+	return cmd
+}
+
+func startHAProxy(b *rig.B, config string) *rig.Proxy {
+	return b.StartProxyCmd(peerCommand(b, "HAProxy", "haproxy", "-db", "-f", b.File("haproxy.cfg", config)))
+}
+
+func nginxWith(b *rig.B, config string) *exec.Cmd {
+	path := b.File("nginx.conf", config)
+	return peerCommand(b, "nginx", "nginx", "-p", filepath.Dir(path), "-c", path, "-e", "stderr")
+}
+
+// nginxCommand runs nginx as a single worker, given its http block.
+func nginxCommand(b *rig.B, block string) *exec.Cmd {
+	return nginxWith(b, "user root; daemon off; master_process off; pid nginx.pid; error_log stderr warn;\nevents { worker_connections 20000; }\n"+block)
+}
+
+// nginxBasics keeps connections open, and nginx's files in its own directory.
+const nginxBasics = `
+access_log off;
+keepalive_requests 1000000000;
+keepalive_timeout 10m;
+client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; scgi_temp_path tmp; uwsgi_temp_path tmp;
+`
 
 // freeAddr returns a loopback address to listen on.
 func freeAddr() string { return fmt.Sprint("127.0.0.1:", cluster.FreePort()) }

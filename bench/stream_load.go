@@ -12,18 +12,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"limpet.dev/limpet/bench/rig"
-	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
 )
 
 const (
 	streamMessage = 128
 	streamChunk   = 1 << 20
-	// streamGrace is how long after a trial's end a missing answer fails it.
-	streamGrace = 20 * time.Second
 )
 
 // A streamPod starts a backend, every byte from which is its id.
@@ -74,8 +69,8 @@ func udpPod(b *rig.B, addr netip.AddrPort, id byte) {
 	}()
 }
 
-// A streamLoad works until end, and returns how much it did.
-type streamLoad func(c *streamClients, end time.Time) (float64, error)
+// A streamLoad readies a load for a running proxy.
+type streamLoad func(*rig.B, *rig.Proxy, *streamClients) rig.Trial
 
 // stickiness is the pod that each of a benchmark's clients got first.
 type stickiness []atomic.Uint32
@@ -87,47 +82,33 @@ func (s stickiness) check(client int, pod uint32) error {
 	return nil
 }
 
-// inParallel returns the sum of n workers' counts.
-func inParallel(n int, worker func(i int) (int, error)) (float64, error) {
-	var group errgroup.Group
-	var total atomic.Int64
-	for i := range n {
-		group.Go(func() error {
-			done, err := worker(i)
-			total.Add(int64(done))
-			return err
-		})
-	}
-	err := group.Wait()
-	return float64(total.Load()), err
-}
-
 type streamClients struct {
 	addr string
 	pods stickiness
 }
 
-func newStreamClients(addr string) *streamClients {
-	return &streamClients{addr, make(stickiness, 1024)}
+// dial connects from the client's own address, and has one round trip.
+func (c *streamClients) dial(network string, client int) (net.Conn, error) {
+	conn, err := dialAs(client, network, c.addr)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.roundTrip(conn, client, make([]byte, streamMessage)); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
 }
 
-// session dials from the client's own address, and has one round trip before work.
-func (c *streamClients) session(network string, client int, end time.Time, work func(net.Conn) error) error {
-	ip := cluster.Nth(cluster.ClientRange, 1+client).AsSlice()
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: ip}, KeepAlive: -1}
-	if network == "udp" {
-		dialer.LocalAddr = &net.UDPAddr{IP: ip}
+// keep dials for so many clients, until b ends.
+func (c *streamClients) keep(b *rig.B, network string, clients int) []net.Conn {
+	conns := make([]net.Conn, clients)
+	for client := range conns {
+		conn, err := c.dial(network, client)
+		b.Check(err)
+		b.Cleanup(func() { _ = conn.Close() })
+		conns[client] = conn
 	}
-	conn, err := dialer.Dial(network, c.addr)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	_ = conn.SetDeadline(end.Add(streamGrace))
-	if err := c.roundTrip(conn, client, make([]byte, streamMessage)); err != nil {
-		return err
-	}
-	return work(conn)
+	return conns
 }
 
 func (c *streamClients) roundTrip(conn net.Conn, client int, buf []byte) error {
@@ -141,45 +122,53 @@ func (c *streamClients) roundTrip(conn net.Conn, client int, buf []byte) error {
 }
 
 func roundTrips(network string) streamLoad {
-	return func(c *streamClients, end time.Time) (float64, error) {
-		return inParallel(64, func(client int) (n int, err error) {
-			err = c.session(network, client, end, func(conn net.Conn) (err error) {
-				for buf := make([]byte, streamMessage); err == nil && time.Now().Before(end); n++ {
-					err = c.roundTrip(conn, client, buf)
+	return func(b *rig.B, p *rig.Proxy, c *streamClients) rig.Trial {
+		conns := c.keep(b, network, loadWorkers)
+		return closedLoop(b, p, len(conns), func(client int) step {
+			buf := make([]byte, streamMessage)
+			return func() error { return c.roundTrip(conns[client], client, buf) }
+		})
+	}
+}
+
+// downloads dials for each trial: between them, the buffers of kept connections would fill uncounted.
+func downloads(b *rig.B, p *rig.Proxy, c *streamClients) rig.Trial {
+	return func(d time.Duration) (sample rig.Sample) {
+		b.Scope(func(b *rig.B) {
+			sample = closedLoop(b, p, 16, func(client int) step {
+				var conn net.Conn
+				buf := make([]byte, streamChunk)
+				return func() (err error) {
+					if conn == nil {
+						if conn, err = c.dial("tcp", client); err != nil {
+							return err
+						}
+						b.Cleanup(func() { _ = conn.Close() })
+					}
+					if _, err := io.ReadFull(conn, buf); err != nil {
+						return err
+					}
+					return c.pods.check(client, uint32(buf[len(buf)-1]))
 				}
+			})(d)
+		})
+		return sample
+	}
+}
+
+func reconnections(b *rig.B, p *rig.Proxy, c *streamClients) rig.Trial {
+	return closedLoop(b, p, loadWorkers, func(client int) step {
+		return func() error {
+			client = (client + loadWorkers) % len(c.pods)
+			conn, err := c.dial("tcp", client)
+			if err != nil {
 				return err
-			})
-			return n, err
-		})
-	}
-}
-
-func (c *streamClients) download(end time.Time) (float64, error) {
-	return inParallel(16, func(client int) (mib int, err error) {
-		err = c.session("tcp", client, end, func(conn net.Conn) (err error) {
-			for buf := make([]byte, streamChunk); err == nil && time.Now().Before(end); mib++ {
-				if _, err = io.ReadFull(conn, buf); err == nil {
-					err = c.pods.check(client, uint32(buf[len(buf)-1]))
-				}
 			}
-			return err
-		})
-		return mib, err
-	})
-}
-
-func (c *streamClients) reconnect(end time.Time) (float64, error) {
-	const workers = 64
-	awaitClose := func(conn net.Conn) error {
-		if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
-			return fmt.Errorf("want the pod's close, got %w", err)
+			defer conn.Close()
+			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+				return fmt.Errorf("want the pod's close, got %w", err)
+			}
+			return nil
 		}
-		return nil
-	}
-	return inParallel(workers, func(i int) (n int, err error) {
-		for ; err == nil && time.Now().Before(end); n++ {
-			err = c.session("tcp", (i+n*workers)%len(c.pods), end, awaitClose)
-		}
-		return n, err
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -36,10 +37,17 @@ func (b *B) child(name string) *B {
 	return &B{Settings: b.Settings, run: b.run, parent: b, name: name}
 }
 
-// try runs f in a goroutine that Fatalf may end.
+// try runs f in a goroutine that Fatalf may end. A panic ends no more than Fatalf does.
 func (b *B) try(f func()) {
 	var wg sync.WaitGroup
-	wg.Go(f)
+	wg.Go(func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				b.Fatalf("panic: %v\n%s", cause, debug.Stack())
+			}
+		}()
+		f()
+	})
 	wg.Wait()
 }
 

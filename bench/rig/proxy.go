@@ -22,7 +22,8 @@ import (
 // A Proxy is a process under measurement, alone on its core. Its children are not counted.
 type Proxy struct {
 	*process.Process
-	b *B
+	b       *B
+	helpers []*process.Process
 }
 
 // StartProxy starts a program on the reserved core. All else runs on the other cores.
@@ -33,9 +34,35 @@ func (b *B) StartProxy(program string, args ...string) *Proxy {
 // StartProxyCmd is [B.StartProxy] for a prepared command.
 func (b *B) StartProxyCmd(cmd *exec.Cmd) *Proxy {
 	taskset := tools.Path(b, "taskset")
-	cmd.Args = append([]string{taskset, "-c", strconv.Itoa(b.run.proxyCPU), cmd.Path}, cmd.Args[1:]...)
+	cores := strconv.Itoa(b.run.proxyCPU)
+	for cpu := range b.run.proxyCPU {
+		if b.AllCores && b.run.allCPUs.IsSet(cpu) {
+			cores += "," + strconv.Itoa(cpu)
+		}
+	}
+	cmd.Args = append([]string{taskset, "-c", cores, cmd.Path}, cmd.Args[1:]...)
 	cmd.Path = taskset
-	return &Proxy{process.StartCmd(b, cmd), b}
+	return &Proxy{Process: process.StartCmd(b, cmd), b: b}
+}
+
+// Include moves a process that works for the proxy to the proxy's core, and counts its
+// CPU time and memory as the proxy's.
+func (p *Proxy) Include(helper *process.Process) {
+	var core unix.CPUSet
+	core.Set(p.b.run.proxyCPU)
+	p.b.Check(confine(helper.Pid(), core))
+	p.helpers = append(p.helpers, helper)
+}
+
+// MoveToLoad takes a process off the reserved core, and out of the measurement.
+func (p *Proxy) MoveToLoad() {
+	cores := p.b.run.allCPUs
+	cores.Clear(p.b.run.proxyCPU)
+	p.b.Check(confine(p.Pid(), cores))
+}
+
+func (p *Proxy) counted() []*process.Process {
+	return append([]*process.Process{p.Process}, p.helpers...)
 }
 
 // Measure runs load, which returns how much work was done. The sample's value is that
@@ -51,22 +78,28 @@ func (p *Proxy) Measure(load func() (work float64)) Sample {
 }
 
 // CPU returns the time that all the proxy's threads have run, in user space and kernel.
-func (p *Proxy) CPU() time.Duration {
-	var ts unix.Timespec
-	clock := int32(^p.Pid()<<3 | 2) // as clock_getcpuclockid makes it
-	if err := unix.ClockGettime(clock, &ts); err != nil {
-		p.b.Fatalf("reading the CPU time of a process that may have ended: %v", err)
+func (p *Proxy) CPU() (total time.Duration) {
+	for _, each := range p.counted() {
+		var ts unix.Timespec
+		clock := int32(^each.Pid()<<3 | 2) // as clock_getcpuclockid makes it
+		if err := unix.ClockGettime(clock, &ts); err != nil {
+			p.b.Fatalf("reading the CPU time of a process that may have ended: %v", err)
+		}
+		total += time.Duration(ts.Nano())
 	}
-	return time.Duration(ts.Nano())
+	return total
 }
 
 // RSS returns the proxy's resident memory in bytes.
-func (p *Proxy) RSS() int64 {
-	kB, err := strconv.ParseInt(procField(fmt.Sprintf("/proc/%d/status", p.Pid()), `VmRSS:\s*(\d+)`), 10, 64)
-	if err != nil {
-		p.b.Fatalf("the process has ended")
+func (p *Proxy) RSS() (total int64) {
+	for _, each := range p.counted() {
+		kB, err := strconv.ParseInt(procField(fmt.Sprintf("/proc/%d/status", each.Pid()), `VmRSS:\s*(\d+)`), 10, 64)
+		if err != nil {
+			p.b.Fatalf("the process has ended")
+		}
+		total += kB << 10
 	}
-	return kB << 10
+	return total
 }
 
 func procField(path, pattern string) string {
@@ -78,11 +111,7 @@ func procField(path, pattern string) string {
 }
 
 // reserveCPU takes one core from this process, and so from the children it will start.
-func reserveCPU() (cpu int, err error) {
-	var set unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &set); err != nil {
-		return 0, err
-	}
+func reserveCPU(set unix.CPUSet) (cpu int, err error) {
 	if set.Count() < 2 {
 		return 0, errors.New("benchmarks need two cores: one for the proxy, one for the load")
 	}
@@ -91,19 +120,24 @@ func reserveCPU() (cpu int, err error) {
 	}
 	set.Clear(cpu)
 	runtime.GOMAXPROCS(set.Count())
+	return cpu, confine(os.Getpid(), set)
+}
+
+// confine keeps all threads of a process to a set of cores.
+func confine(pid int, set unix.CPUSet) error {
 	for range 2 { // the second pass finds threads that began during the first
-		threads, err := os.ReadDir("/proc/self/task")
+		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 		if err != nil {
-			return 0, err
+			return err
 		}
 		for _, thread := range threads {
 			id, _ := strconv.Atoi(thread.Name())
 			if err := unix.SchedSetaffinity(id, &set); err != nil && !errors.Is(err, unix.ESRCH) {
-				return 0, err
+				return err
 			}
 		}
 	}
-	return cpu, nil
+	return nil
 }
 
 // raiseFileLimit lets children have as many descriptors as Go takes for itself.

@@ -3,22 +3,19 @@
 package rig
 
 import (
-	"cmp"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 func (r *run) tables() []table {
-	targets := table{name: "targets", head: []string{"row", "measure", "target", "result", "verdict"}}
+	targets := table{name: "targets", head: []string{"row", "measure", "target", "result", "by the clock", "p99", "memory", "verdict without memory", "verdict with memory"}}
 	figures := table{name: "figures", head: []string{"row", "contender", "median", "range", "per second", "p99 ms", "RSS MiB"}}
 	versions := table{name: "versions", head: []string{"part", "version"}}
 	for _, res := range r.results {
 		if len(res.Targets) == 0 {
-			targets.rows = append(targets.rows, []string{res.Name, res.Unit, "none", "", ""})
+			targets.rows = append(targets.rows, []string{res.Name, res.Unit, "none", "", "", "", "", "", ""})
 		}
 		for _, t := range res.Targets {
 			targets.rows = append(targets.rows, append([]string{res.Name, res.Unit}, res.judge(t)...))
@@ -33,40 +30,10 @@ func (r *run) tables() []table {
 	return []table{targets, figures, versions}
 }
 
-// judge returns a target's wording, the result and the verdict.
-func (r result) judge(t Target) []string {
-	sign, bound, best := "≥", t.AtLeast, slices.Max[[]float64]
-	if t.AtLeast == 0 {
-		sign, bound, best = "≤", t.AtMost, slices.Min[[]float64]
-	}
-	wording, times := strings.TrimSpace(fmt.Sprintf("%s %s %g", t.Of, sign, bound)), ""
-	switch len(t.Against) {
-	case 0:
-	case 1:
-		wording, times = wording+"× "+t.Against[0], "×"
-	default:
-		wording, times = wording+"× the best of "+strings.Join(t.Against, ", "), "×"
-	}
-
-	var medians []float64
-	for _, name := range append([]string{cmp.Or(t.Of, r.Contenders[0].Name)}, t.Against...) {
-		if len(r.samples[name]) == 0 {
-			return []string{wording, name + " failed", "**not measured**"}
-		}
-		medians = append(medians, median(r.samples[name], value))
-	}
-	got := medians[0]
-	if len(medians) > 1 {
-		got /= best(medians[1:])
-	}
-	verdict := "**missed**"
-	if sign == "≥" && got >= bound || sign == "≤" && got <= bound {
-		verdict = "met"
-	}
-	return []string{wording, number(got) + times, verdict}
-}
-
-func value(s Sample) float64 { return s.Value }
+func value(s Sample) float64  { return s.Value }
+func rate(s Sample) float64   { return s.Rate }
+func p99(s Sample) float64    { return s.P99.Seconds() * 1e3 }
+func memory(s Sample) float64 { return float64(s.RSS) / (1 << 20) }
 
 func summarize(samples []Sample) []string {
 	if len(samples) == 0 {
@@ -82,9 +49,9 @@ func summarize(samples []Sample) []string {
 	return []string{
 		number(median(samples, value)),
 		number(values[0]) + "–" + number(values[len(values)-1]),
-		optional(func(s Sample) float64 { return s.Rate }),
-		optional(func(s Sample) float64 { return s.P99.Seconds() * 1e3 }),
-		optional(func(s Sample) float64 { return float64(s.RSS) / (1 << 20) }),
+		optional(rate),
+		optional(p99),
+		optional(memory),
 	}
 }
 
@@ -98,9 +65,10 @@ func sorted(samples []Sample, field func(Sample) float64) []float64 {
 }
 
 func median(samples []Sample, field func(Sample) float64) float64 {
-	values := sorted(samples, field)
-	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+	return middle(sorted(samples, field))
 }
+
+func middle(sorted []float64) float64 { return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2 }
 
 // number writes v with separators and no more decimals than three digits need.
 func number(v float64) string {

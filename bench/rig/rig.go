@@ -15,8 +15,11 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"limpet.dev/limpet/test/cluster"
 	"limpet.dev/limpet/test/process"
+	"limpet.dev/limpet/test/tools"
 )
 
 var suites = map[string]func(*B){}
@@ -31,6 +34,8 @@ type Settings struct {
 	Repeats  int
 	// Quick asks for small sizes: the run only shows that the suite works.
 	Quick bool
+	// AllCores, which a contender may set for itself, lets its proxy use the load's cores too.
+	AllCores bool
 
 	rows *regexp.Regexp
 }
@@ -38,6 +43,7 @@ type Settings struct {
 // A run is what all of one invocation shares.
 type run struct {
 	proxyCPU int
+	allCPUs  unix.CPUSet
 	results  []result
 	versions map[string]string
 }
@@ -46,7 +52,7 @@ type run struct {
 // something could not be measured. A missed target is a result, not a failure.
 func Main() int {
 	var s Settings
-	flag.DurationVar(&s.Duration, "duration", 2*time.Second, "length of one trial")
+	flag.DurationVar(&s.Duration, "duration", time.Second, "length of one trial")
 	flag.IntVar(&s.Repeats, "repeats", 5, "trials of each contender")
 	flag.BoolVar(&s.Quick, "quick", false, "one short trial at small sizes, to see that a suite works")
 	rows := flag.String("rows", "", "run only rows whose suite/name matches this `regexp`")
@@ -85,23 +91,33 @@ func Main() int {
 		b.Settings = s
 		b.prepare()
 		for _, name := range names {
-			b.child(name).do(suites[name])
+			started := time.Now()
+			suite := b.child(name)
+			suite.do(suites[name])
+			suite.Logf("took %v", time.Since(started).Round(time.Second))
+			if *write {
+				suite.try(func() { suite.publish(false) })
+			}
 		}
 		if len(b.run.results) == 0 {
 			b.Fatalf("no row ran")
 		}
-		tables := b.run.tables()
-		for _, t := range tables {
+		for _, t := range b.run.tables() {
 			fmt.Printf("\n%s", t)
 		}
 		if *write {
-			b.Check(rewriteFile(filepath.Join(process.Root(b), "docs", "benchmarks.md"), tables, whole))
+			b.publish(whole)
 		}
 	})
 	if b.Failed() {
 		return 1
 	}
 	return 0
+}
+
+// publish writes the results so far. Only a whole run removes the rows that it lacks.
+func (b *B) publish(whole bool) {
+	b.Check(rewriteFile(filepath.Join(process.Root(b), "docs", "benchmarks.md"), b.run.tables(), whole))
 }
 
 // parseFlags takes flags before and after the names of suites.
@@ -116,13 +132,17 @@ func parseFlags() (names []string) {
 }
 
 func (b *B) prepare() {
+	if _, err := tools.Find("haproxy-bench"); err != nil {
+		b.Fatalf("the peers are missing: run test/tools/fetch bench")
+	}
 	// Built first: the lab's network cannot download modules. Releases have no cgo.
 	b.Check(os.Setenv("CGO_ENABLED", "0"))
 	b.Check(os.Setenv("LIMPET_BIN", process.Limpet(b)))
 	b.Check(cluster.Isolate())
 	b.Check(raiseFileLimit())
+	b.Check(unix.SchedGetaffinity(0, &b.run.allCPUs))
 	var err error
-	b.run.proxyCPU, err = reserveCPU()
+	b.run.proxyCPU, err = reserveCPU(b.run.allCPUs)
 	b.Check(err)
 	b.run.versions["machine"] = describeMachine()
 }

@@ -4,6 +4,7 @@ package rig
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -20,8 +21,11 @@ type Row struct {
 	Cold bool
 	// Repeats, if set, lowers the number of trials, for those that take long.
 	Repeats int
-	// Close triples the number of trials, where contenders differ by less than one trial strays.
+	// Close doubles the number of trials, where contenders differ by less than one trial strays.
 	Close bool
+	// Brief makes three trials of each one, so that the machine has less time to drift
+	// within a round. It suits loads that cost nothing to start.
+	Brief bool
 }
 
 // A Contender is a program, or one way to run it.
@@ -43,13 +47,20 @@ type Sample struct {
 	RSS   int64 // bytes
 }
 
-// A Target bounds the ratio of one contender's median to the best among others'.
+// A Target bounds the ratio of one contender's value to that of the best among others.
+// Where [Product] is compared with others, it must also lose to none of them by the clock,
+// in p99 or in memory.
 type Target struct {
 	Of      string // by default the first contender
 	Against []string
 	// Set one. With AtMost, lower is better; without Against it bounds the median itself.
 	AtLeast, AtMost float64
+	// P99, if set, is the ratio of p99 beyond which it counts as lost, in place of 1.
+	P99 float64
 }
+
+// Product is the contender's name in rows that compare Limpet with other programs.
+const Product = "Limpet"
 
 // AtLeast is the target of reaching ratio times the highest of the peers.
 func AtLeast(ratio float64, peers ...string) Target { return Target{AtLeast: ratio, Against: peers} }
@@ -76,6 +87,7 @@ func (b *B) Row(row Row) {
 	}
 	res := result{Row: row, samples: map[string][]Sample{}}
 	res.Name = b.name + "/" + row.Name
+	started := time.Now()
 	b.child(row.Name).do(func(b *B) {
 		if row.Setup != nil {
 			row.Setup(b)
@@ -96,14 +108,18 @@ func (b *B) Row(row Row) {
 			rounds = min(rounds, row.Repeats)
 		}
 		if row.Close && !b.Quick {
-			rounds *= 3
+			rounds *= 2
+		}
+		duration := b.Duration
+		if row.Brief {
+			rounds, duration = rounds*b.Size(3, 1), duration/3
 		}
 		for turn := range rounds * n {
 			i := (turn + turn/n) % n
 			name, scope := row.Contenders[i].Name, scopes[i]
 			if !scope.Failed() {
 				scope.try(func() {
-					s := trials[i](b.Duration)
+					s := trials[i](duration)
 					scope.Logf("%s %s", number(s.Value), row.Unit)
 					res.samples[name] = append(res.samples[name], s)
 				})
@@ -119,6 +135,10 @@ func (b *B) Row(row Row) {
 		res.Contenders = append(res.Contenders, Contender{Name: c.Name})
 	}
 	b.run.results = append(b.run.results, res)
+	for _, t := range row.Targets {
+		b.Logf("%s: %s", row.Name, strings.Join(res.judge(t), " | "))
+	}
+	b.Logf("%s took %v", row.Name, time.Since(started).Round(time.Second))
 }
 
 // Percentile returns the value that a share p of them stay within. It sorts them.
