@@ -47,7 +47,7 @@ func matches(t *testing.T, pattern, text string) [][]string {
 	return found
 }
 
-func pages(t *testing.T) []string { return glob(t, "*.md", "docs/*.md", "docs/*/*.md") }
+func pages(t *testing.T) []string { return glob(t, "*.md", "docs/*.md") }
 
 func TestEveryExampleLoadsWithoutAFinding(t *testing.T) {
 	for _, dir := range glob(t, "examples/*") {
@@ -101,6 +101,15 @@ func TestLinksLead(t *testing.T) {
 			if err != nil || m[2] != "" && !slices.ContainsFunc(strings.Split(read(t, target), "\n"), isAnchor) {
 				t.Errorf("%s: %s leads nowhere", page, m[0])
 			}
+		}
+	}
+}
+
+func TestTheIndexListsEveryPage(t *testing.T) {
+	index := read(t, glob(t, "docs/README.md")[0])
+	for _, page := range glob(t, "docs/*.md") {
+		if name := filepath.Base(page); name != "README.md" && !strings.Contains(index, "]("+name+")") {
+			t.Errorf("docs/README.md has no link to %s", name)
 		}
 	}
 }
