@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -76,7 +77,7 @@ func (b *Board[S]) View(ctx context.Context, r Request) View {
 	if v.Service == nil {
 		return v
 	}
-	span := spanUntil(s.time, r.Seconds)
+	span := spanUntil(s.time, cmp.Or(r.Seconds, s.usualSeconds()))
 	span.Service = r.Service
 	for _, pod := range v.Pods.Rows {
 		span.Pods = append(span.Pods, pod.Name)
@@ -86,6 +87,17 @@ func (b *Board[S]) View(ctx context.Context, r Request) View {
 		v.History = new(mergeHistories(span, slices.DeleteFunc(answers, func(h History) bool { return h.Since.IsZero() })))
 	}
 	return v
+}
+
+// usualSeconds is an hour, or less while the history is shorter.
+func (s *survey[S]) usualSeconds() int {
+	for _, seconds := range []int{2 * 60, 10 * 60} {
+		older := func(r ReplicaRow) bool { return r.Error == "" && s.time.Sub(r.Started).Seconds() > float64(seconds) }
+		if !slices.ContainsFunc(s.rows, older) {
+			return seconds
+		}
+	}
+	return 60 * 60
 }
 
 // Answering returns the replicas that answered when they were last asked.

@@ -1,7 +1,6 @@
 package status
 
 import (
-	"context"
 	"fmt"
 	"net/url"
 	"strconv"
@@ -77,7 +76,7 @@ func newHistory(s Span) History {
 }
 
 // History returns what this replica has recorded.
-func (r *Recorder) History(_ context.Context, s Span) (History, error) {
+func (r *Recorder) History(s Span) History {
 	h := newHistory(s)
 	h.Since = r.started
 	h.countMoves(r.pools.Journal().Query(journal.Filter{Pool: s.Service, Since: time.Unix(s.start(), 0), Until: time.Unix(s.End, 0), Limit: maxMoves}))
@@ -94,7 +93,7 @@ func (r *Recorder) History(_ context.Context, s Span) (History, error) {
 			}
 		})
 	}
-	return h, nil
+	return h
 }
 
 func (h *History) countMoves(page journal.Page) {

@@ -21,13 +21,11 @@ const (
 	pointsOfATrack = 1024
 )
 
-// A Recorder is the [Source] of this process. Its history takes under 10 MB, and has only
+// A Recorder watches the pools of this process. Its history takes under 10 MB, and has only
 // pods that have had a session or a hold. It ends with the process, unlike the journal.
 type Recorder struct {
-	pools    *pools.Registry
-	store    func() Store
-	findings func() []finding.Finding
-	started  time.Time
+	pools   *pools.Registry
+	started time.Time
 
 	mu     sync.Mutex
 	tracks map[string]map[string]*track // by pool and pod
@@ -37,8 +35,8 @@ type Recorder struct {
 }
 
 // NewRecorder returns a recorder without history. [Recorder.Run] makes that.
-func NewRecorder(registry *pools.Registry, store func() Store, findings func() []finding.Finding) *Recorder {
-	return &Recorder{pools: registry, store: store, findings: findings, started: time.Now().UTC(), tracks: map[string]map[string]*track{}}
+func NewRecorder(registry *pools.Registry) *Recorder {
+	return &Recorder{pools: registry, started: time.Now().UTC(), tracks: map[string]map[string]*track{}}
 }
 
 // Run samples the pools until ctx ends.
@@ -120,9 +118,9 @@ func (r *Recorder) forget(limit int) {
 	}
 }
 
-// Report returns the replica's state now.
-func (r *Recorder) Report(context.Context) (Report, error) {
-	report := Report{Time: time.Now().UTC(), Started: r.started, Store: r.store(), Findings: r.findings()}
+// Report returns the replica's state now, with the parts that the caller knows.
+func (r *Recorder) Report(store Store, findings []finding.Finding) Report {
+	report := Report{Time: time.Now().UTC(), Started: r.started, Store: store, Findings: findings}
 	losses := map[[2]string]*Loss{}
 	for _, l := range slices.Backward(r.pools.Journal().Losses("")) {
 		losses[[2]string{l.Pool, l.Pod}] = &Loss{l.Time.UTC(), l.Sessions, l.Cause.Explain()}
@@ -136,7 +134,7 @@ func (r *Recorder) Report(context.Context) (Report, error) {
 		}
 		report.Services = append(report.Services, Service{pool.Name(), pool.Stats().Waiting, pods})
 	}
-	return report, nil
+	return report
 }
 
 // withRemoved adds the pods that only the history still has, and says when each removed one went.
