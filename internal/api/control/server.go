@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"strings"
 
+	"limpet.dev/limpet/internal/api/status"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/internal/session/cookie"
@@ -24,6 +25,7 @@ type Server struct {
 	Pools    *pools.Registry
 	Cookies  *cookie.Keys
 	Store    func() Store
+	Recorder *status.Recorder
 	Findings func() []finding.Finding
 }
 

@@ -17,6 +17,7 @@ import (
 	"limpet.dev/limpet/internal/api/control"
 	"limpet.dev/limpet/internal/api/drain"
 	"limpet.dev/limpet/internal/api/replicas"
+	"limpet.dev/limpet/internal/api/status"
 	"limpet.dev/limpet/internal/limits/budget"
 	"limpet.dev/limpet/internal/limits/grace"
 	"limpet.dev/limpet/internal/reconcile"
@@ -145,7 +146,11 @@ func (s *Server) Run(ctx context.Context) error {
 	writing, stopWriting := context.WithCancel(life)
 
 	s.serveAPI(life, tasks, Admin, s.adminHandler(), admin.Limits{Connections: s.budget.AdminConnections, HeadBytes: admin.HeadBytes})
-	s.serveAPI(life, tasks, Control, s.controlHandler(), admin.Limits{Connections: s.budget.ControlConnections, HeadBytes: browserHead})
+	recorder := status.NewRecorder(s.pools)
+	if _, open := s.listeners[Control]; open {
+		tasks.Go(func() error { recorder.Run(life); return nil })
+	}
+	s.serveAPI(life, tasks, Control, s.controlHandler(recorder), admin.Limits{Connections: s.budget.ControlConnections, HeadBytes: browserHead})
 	tasks.Go(func() error { s.pools.Run(life); return nil })
 	if s.replicas != nil {
 		s.doors.beforeFirst = func() { s.replicas.TakePins(life) }
@@ -245,12 +250,12 @@ func (s *Server) adminHandler() http.Handler {
 	return mux
 }
 
-func (s *Server) controlHandler() http.Handler {
+func (s *Server) controlHandler(recorder *status.Recorder) http.Handler {
 	describe := func() control.Store {
 		if s.store == nil {
 			return control.Store{Name: "memory", Up: true}
 		}
 		return control.Store{Name: s.store.Name(), Shared: s.store.Shared(), Up: s.store.Up()}
 	}
-	return (&control.Server{Pools: s.pools, Cookies: s.config.Cookies, Store: describe, Findings: s.engine.Findings}).Handler()
+	return (&control.Server{Pools: s.pools, Cookies: s.config.Cookies, Store: describe, Recorder: recorder, Findings: s.engine.Findings}).Handler()
 }
