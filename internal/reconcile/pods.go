@@ -90,7 +90,7 @@ func (e *Engine) updateService(ref finding.Ref) {
 	default:
 		delete(e.aliases, name)
 		pods, findings := compile.IsolatedPods(&e.set, ref)
-		e.opts.Pools.Pool(name).UpdateAt(e.version, pods)
+		e.opts.Pools.Update(name, e.version, pods)
 		e.problems.setPool(name, findings)
 	}
 }
@@ -102,13 +102,13 @@ func (e *Engine) updatePodBackend(ref finding.Ref) {
 		return
 	}
 	pods, findings := compile.IsolatedPods(&e.set, ref)
-	e.opts.Pools.Pool(name).UpdateAt(e.version, pods)
+	e.opts.Pools.Update(name, e.version, pods)
 	e.problems.setPool(name, findings)
 }
 
 func (e *Engine) emptyPool(name string) {
-	if pool := e.opts.Pools.Find(name); pool != nil {
-		pool.UpdateAt(e.version, nil)
+	if e.opts.Pools.Find(name) != nil {
+		e.opts.Pools.Update(name, e.version, nil)
 	}
 	e.problems.setPool(name, nil)
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"limpet.dev/limpet/affinity"
 )
 
 // A Cause says why a session moved, or why a pod stopped serving.
@@ -38,7 +40,7 @@ var explanations = map[Cause]string{
 	ScaleDown:   "a scale-down removed the pod",
 	Eviction:    "the pod was evicted",
 	NodeLost:    "the pod's node was lost",
-	Crash:       "the pod crashed",
+	Crash:       "a container of the pod crashed or exited",
 	OutOfMemory: "the pod ran out of memory",
 	NotReady:    "the pod failed its readiness check",
 	Refused:     "the pod did not accept connections",
@@ -69,4 +71,53 @@ func ParseCause(s string) (Cause, error) {
 		names[i] = string(c)
 	}
 	return "", fmt.Errorf("%.40q is not a cause: want one of %s", s, strings.Join(names, ", "))
+}
+
+// causeOf returns what a trigger alone shows.
+func causeOf(trigger affinity.Cause) (_ Cause, detail string) {
+	switch trigger {
+	case affinity.CauseNotReady:
+		return NotReady, ""
+	case affinity.CauseUnreachable:
+		return Refused, ""
+	case affinity.CauseHoldCap:
+		return HoldCap, ""
+	case affinity.CauseOperator:
+		return Operator, "the pin was moved by hand"
+	case affinity.CauseDropped:
+		return Operator, "the pin was dropped by hand"
+	case affinity.CauseReplay:
+		return Application, "the pod answered with Limpet-Replay"
+	case affinity.CauseClaim:
+		return Application, "the pod gave the key away with Limpet-Claim"
+	case affinity.CauseExpired:
+		return Expired, ""
+	case affinity.CauseConflict:
+		return Conflict, ""
+	default:
+		return Unknown, ""
+	}
+}
+
+// followsLoss reports whether a trigger leaves open why the pod could not serve.
+func followsLoss(trigger affinity.Cause) bool {
+	return trigger == affinity.CauseGone || trigger == affinity.CauseNotReady || trigger == affinity.CauseUnreachable
+}
+
+// Vague reports whether further evidence could tell more than the cause does.
+func (c Cause) Vague() bool { return c.rank() < precise }
+
+const precise = 3
+
+func (c Cause) rank() int {
+	switch c {
+	case Unknown:
+		return 0
+	case NotReady:
+		return 1
+	case Deleted:
+		return 2
+	default:
+		return precise
+	}
 }

@@ -30,6 +30,16 @@ type Loss struct {
 	Pool, Pod string
 	Cause     Cause
 	Detail    string
-	// Sessions is how many the pod had then. Each moves at its next request.
+	// Sessions is how many the pod had. Those that have not yet moved do so at their next request.
 	Sessions int
+	// Episode is that of the loss's [Evidence], if there is any.
+	Episode string
+}
+
+// Evidence is what Kubernetes has recorded of why a pod stopped serving.
+type Evidence struct {
+	Cause  Cause  `json:"cause"`
+	Detail string `json:"detail,omitempty"`
+	// Episode tells this loss from any other, and is the same at every replica.
+	Episode string `json:"episode,omitempty"`
 }

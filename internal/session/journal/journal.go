@@ -1,79 +1,136 @@
-// Package journal keeps the moves of sessions, with their causes.
+// Package journal keeps the moves of sessions and the losses of pods, with their causes.
+//
+// Every replica holds the whole journal in memory, as it does the pins, and exchanges
+// records with the store in the background. docs/journal.md describes the format.
 package journal
 
 import (
-	"slices"
+	"cmp"
+	"context"
+	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"limpet.dev/limpet/affinity"
 )
 
-const keptMoves = 10_000
+// Defaults for the zero values of [Options].
+const (
+	DefaultAge  = 7 * 24 * time.Hour
+	DefaultSize = 100_000
+)
 
-// A Journal holds moves. It is safe for concurrent use, and a query never waits for the store.
+const (
+	takeEvery   = 250 * time.Millisecond
+	syncEvery   = 500 * time.Millisecond
+	expireEvery = time.Minute
+	// lastSync bounds the writing of what is left when the process ends.
+	lastSync = 2 * time.Second
+)
+
+// Options configure a [Journal].
+type Options struct {
+	// Replica is this process's name.
+	Replica string
+	// Age is how long a move is kept, and Size how many are.
+	Age  time.Duration
+	Size int
+	// Store, if set, keeps the journal beyond this process.
+	Store Store
+	// Member, if set, returns a pool's present member, or nil.
+	Member func(pool string, id affinity.PodID) *affinity.Member
+	// Explain, if set, says why the pod with that UID has stopped serving, as it had by that time.
+	Explain func(ctx context.Context, uid string, by time.Time) (Evidence, bool)
+	// OnLoss, if set, is told once of each pod that this replica saw stop serving sessions. It must not block.
+	OnLoss func(Loss)
+	Log    *slog.Logger
+}
+
+// A Journal is safe for concurrent use. Neither a query nor the store can delay [Journal.Record].
 type Journal struct {
-	replica string
-	mu      sync.Mutex
-	entries []Entry // oldest first
-	omitted map[string]int
-	losses  []Loss
+	opts    Options
+	run     uint64 // tells this process from others with its name
+	started int64  // Unix microseconds, as are all times that it holds
+	queue   queue
+
+	mu       sync.RWMutex
+	pools    map[string]*history
+	moves    int     // in all pools
+	watching []*loss // this replica's, until their cause is settled and told
+	grown    bool    // since the last trim
+	unsaved  map[*history]bool
+	doomed   []uint64 // places to remove from the store
+
+	syncing    sync.Mutex
+	generation string
+	read       uint64 // the last place
+	complaints rate.Sometimes
 }
 
 // New returns an empty journal.
-func New(replica string) *Journal { return &Journal{replica: replica, omitted: map[string]int{}} }
-
-// Record takes a move that this replica has made. It never blocks.
-func (j *Journal) Record(m affinity.Move) {
-	e := Entry{Time: time.UnixMicro(time.Now().UnixMicro()), Pool: m.Pool, Key: m.Key, From: m.From, To: m.To, Replica: j.replica, Trigger: m.Cause}
-	switch m.Cause {
-	case affinity.CauseOperator:
-		e.Cause = Operator
-	case affinity.CauseReplay, affinity.CauseClaim:
-		e.Cause = Application
-	case affinity.CauseUnreachable:
-		e.Cause = Refused
-	case affinity.CauseHoldCap:
-		e.Cause = HoldCap
-	case affinity.CauseConflict:
-		e.Cause = Conflict
-	default:
-		e.Cause = Unknown
+func New(opts Options) *Journal {
+	opts.Age, opts.Size = cmp.Or(opts.Age, DefaultAge), cmp.Or(opts.Size, DefaultSize)
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	if opts.Member == nil {
+		opts.Member = func(string, affinity.PodID) *affinity.Member { return nil }
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.entries = append(j.entries, e); len(j.entries) > keptMoves {
-		j.omitted[j.entries[0].Pool]++
-		j.entries = j.entries[1:]
+	return &Journal{
+		opts: opts, run: rand.Uint64(), started: time.Now().UnixMicro(), pools: map[string]*history{}, unsaved: map[*history]bool{},
+		complaints: rate.Sometimes{Interval: time.Minute},
 	}
 }
 
-// Query returns a page of the moves that the filter selects.
-func (j *Journal) Query(f Filter) Page {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	page := Page{Causes: map[Cause]int{}}
-	for _, e := range j.entries {
-		if f.selects(e) {
-			page.Total++
-			if page.Causes[e.Cause]++; f.After == (Cursor{}) || e.cursor().compare(f.After) < 0 {
-				page.Entries = append(page.Entries, e)
+// Run keeps the journal until ctx ends, and then writes what is left.
+func (j *Journal) Run(ctx context.Context) {
+	var tasks sync.WaitGroup
+	every := func(interval time.Duration, task func()) {
+		tasks.Go(func() {
+			for tick := time.Tick(interval); ; {
+				select {
+				case <-tick:
+					task()
+				case <-ctx.Done():
+					return
+				}
 			}
-		}
+		})
 	}
-	for pool, n := range j.omitted {
-		if f.Pool == "" || f.Pool == pool {
-			page.Omitted += n
-		}
-	}
-	slices.SortFunc(page.Entries, newestFirst)
-	page.cut(f.limit(), false)
-	return page
+	// Each has its own goroutine, so that a slow store or API server lets no queue overflow.
+	every(takeEvery, j.take)
+	every(takeEvery, func() { j.settle(ctx, time.Now()) })
+	every(syncEvery, func() { j.Sync(ctx) })
+	every(expireEvery, func() { j.expire(time.Now()) })
+	tasks.Wait()
+
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSync)
+	defer cancel()
+	j.Sync(last)
 }
 
-// Losses returns the pods that stopped serving a pool, or any pool if it is empty, newest first.
-func (j *Journal) Losses(pool string) []Loss {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(j.losses), func(l Loss) bool { return pool != "" && l.Pool != pool })
+func (j *Journal) history(pool string) *history {
+	h := j.pools[pool]
+	if h == nil {
+		h = &history{pool: pool, tallies: map[series]*tally{}, losses: map[affinity.PodID][]*loss{}}
+		j.pools[pool] = h
+	}
+	return h
+}
+
+// changed notes that the history has something that the store lacks.
+func (j *Journal) changed(h *history) {
+	if j.opts.Store != nil {
+		j.unsaved[h] = true
+	}
+}
+
+// discard has records removed from the store. Zero is no place.
+func (j *Journal) discard(places ...uint64) {
+	for _, place := range places {
+		if place != 0 {
+			j.doomed = append(j.doomed, place)
+		}
+	}
 }

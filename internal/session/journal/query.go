@@ -89,23 +89,6 @@ func (f Filter) covers(t time.Time) bool {
 	return !t.Before(f.Since) && (f.Until.IsZero() || t.Before(f.Until))
 }
 
-func (f Filter) selects(e Entry) bool {
-	return (f.Pool == "" || f.Pool == e.Pool) && (f.Cause == "" || f.Cause == e.Cause) && f.covers(e.Time) &&
-		(f.Key == affinity.Key{} || f.Key.SameSession(e.Key)) &&
-		(f.Pod == "" || isPod(e.From, f.Pod) || isPod(e.To, f.Pod)) && (f.Text == "" || e.mentions(strings.ToLower(f.Text)))
-}
-
-func isPod(pod, given string) bool {
-	_, name, _ := strings.Cut(pod, "/")
-	return given == pod || given == name
-}
-
-func (e Entry) mentions(lower string) bool {
-	return slices.ContainsFunc([]string{e.Pool, e.From, e.To, e.Replica, string(e.Cause), e.Detail, e.Key.String()}, func(s string) bool {
-		return strings.Contains(strings.ToLower(s), lower)
-	})
-}
-
 // Merge makes one page of the pages that several replicas gave for the filter.
 func Merge(f Filter, pages ...Page) Page {
 	merged := Page{Causes: map[Cause]int{}, Shared: len(pages) > 0}

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"limpet.dev/limpet/affinity"
+	"limpet.dev/limpet/internal/session/journal"
 	"limpet.dev/limpet/test/process"
 	"limpet.dev/limpet/test/valkey"
 )
@@ -195,7 +196,7 @@ func TestACookieSessionIsOneSessionAtEveryReplica(t *testing.T) {
 	<-closed
 	again, err := a.Pick(t.Context(), r)
 	process.Check(t, err)
-	if moves := len(ra.pools.RecentMoves()) + len(rb.pools.RecentMoves()); again.Ticket != moved.Ticket || moves != 1 {
+	if moves := journal.Merge(journal.Filter{}, ra.pools.Journal().Query(journal.Filter{}), rb.pools.Journal().Query(journal.Filter{})).Total; again.Ticket != moved.Ticket || moves != 1 {
 		t.Errorf("%d moves, to %+v and %+v", moves, moved.Ticket, again.Ticket)
 	}
 }

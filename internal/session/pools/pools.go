@@ -36,8 +36,8 @@ type Options struct {
 	Accepts             func(context.Context, *affinity.Pod) bool
 	// Memory, if positive, is the bytes that all pools' pins and tickets may take together.
 	Memory int64
-	// Replica is this process's name in the journal.
-	Replica string
+	// Journal gets its Store, Member and Log from the registry.
+	Journal journal.Options
 	Log     *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -45,10 +45,12 @@ type Options struct {
 // A Registry holds a pool for each Service, and for each Service that has gone
 // but still has pins, in case it is applied again.
 type Registry struct {
-	opts    Options
-	started time.Time
-	version atomic.Uint64
-	moves   *moveLog
+	opts     Options
+	started  time.Time
+	version  atomic.Uint64
+	moves    *prometheus.CounterVec
+	journal  *journal.Journal
+	expiries affinity.Expiries
 
 	mu     sync.RWMutex
 	frozen bool
@@ -60,11 +62,12 @@ type Registry struct {
 
 // New returns an empty registry.
 func New(opts Options) *Registry {
-	r := &Registry{opts: opts, started: time.Now(), byName: map[string]*affinity.Pool{}, moves: newMoveLog(opts), share: opts.maxShare()}
+	r := &Registry{opts: opts, started: time.Now(), byName: map[string]*affinity.Pool{}, moves: newMovesTotal(), share: opts.maxShare()}
 	if opts.Memory > 0 && opts.MaxPins > max(r.share, affinity.DefaultMaxPins) {
 		opts.Log.Warn("the memory limit keeps a pool below --max-pins; raise it in proportion", "max_pins", opts.MaxPins, "room_for", r.share)
 	}
-	opts.Metrics.MustRegister(r.moves.total, collector{r})
+	r.journal = r.newJournal()
+	opts.Metrics.MustRegister(r.moves, collector{r})
 	return r
 }
 
@@ -77,9 +80,10 @@ func (r *Registry) Pool(name string) *affinity.Pool {
 	defer r.mu.Unlock()
 	if r.byName[name] == nil {
 		r.byName[name], r.all = affinity.NewPool(name, affinity.Options{
-			MaxPins: r.opts.MaxPins, MaxWaiting: r.opts.MaxWaiting, Store: r.opts.Store, OnMove: r.moves.add,
+			MaxPins: r.opts.MaxPins, MaxWaiting: r.opts.MaxWaiting, Store: r.opts.Store, OnMove: r.moved,
 			Peers: r.opts.Peers, Accepts: r.opts.Accepts, Returns: returns, Started: r.started,
 		}), nil
+		r.byName[name].Remember(&r.expiries)
 		if r.frozen {
 			r.byName[name].Freeze(nil)
 		}
@@ -113,8 +117,10 @@ func (r *Registry) InUse() []*affinity.Pool {
 	all := r.All()
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return slices.DeleteFunc(slices.Clone(all), func(p *affinity.Pool) bool { return !r.named[p.Name()] && p.Stats().Pins == 0 })
+	return slices.DeleteFunc(slices.Clone(all), func(p *affinity.Pool) bool { return !r.inUse(p) })
 }
+
+func (r *Registry) inUse(p *affinity.Pool) bool { return r.named[p.Name()] || p.Stats().Pins > 0 }
 
 // Retain names the pools that must stay, with true for those that a door uses.
 // The registry keeps the map.
@@ -127,16 +133,11 @@ func (r *Registry) Retain(named map[string]bool) {
 // Confirm says that every pool is up to date at that version of the source.
 func (r *Registry) Confirm(version uint64) { r.version.Store(version) }
 
-// Journal returns the journal of the pools' moves.
-func (r *Registry) Journal() *journal.Journal { return r.moves.journal }
-
-// RecentMoves returns the latest moves, newest first.
-func (r *Registry) RecentMoves() []Move { return r.moves.recent() }
-
 // Run maintains the pools until ctx ends.
 func (r *Registry) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { every(ctx, sweepEvery, func() { panics.MustReturn(longestSweep, r.sweep) }) })
+	tasks.Go(func() { r.journal.Run(ctx) })
 	var confirmed uint64
 	tasks.Go(func() {
 		every(ctx, confirmEvery, func() {
@@ -175,7 +176,7 @@ func (r *Registry) sweep() {
 			pool.Update(nil) // its owner can no longer find it to end its members
 			delete(r.byName, pool.Name())
 			r.all = nil
-			r.moves.total.DeletePartialMatch(prometheus.Labels{"pool": pool.Name()})
+			r.moves.DeletePartialMatch(prometheus.Labels{"pool": pool.Name()})
 		}
 	}
 }

@@ -1,0 +1,12 @@
+package pinstore
+
+import "limpet.dev/limpet/internal/session/journal"
+
+// Journal returns the part of the store that keeps the journal. Its failures are the
+// journal's alone: they never make requests do without the store.
+func (s *Store) Journal() journal.Store {
+	if s.valkey != nil {
+		return &valkeyJournal{store: s}
+	}
+	return fileJournal{s.backend.(*fileStore)}
+}
