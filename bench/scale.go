@@ -3,6 +3,7 @@
 package main
 
 import (
+	"slices"
 	"time"
 
 	"limpet.dev/limpet/bench/rig"
@@ -18,6 +19,7 @@ const (
 
 	startUnit, memoryUnit   = "seconds until ready", "MiB resident when ready"
 	requestUnit, changeUnit = "µs of CPU a request", "ms from a slice's write to traffic"
+	editUnit                = "ms from the write to traffic"
 )
 
 var (
@@ -51,9 +53,10 @@ func scaleSuite(b *rig.B) {
 	if b.Wants("pick", "pin-bytes") {
 		pickRows(b, pins)
 	}
-	starts, serving := b.Wants("start", "memory"), b.Wants("request", "new-key", "change", "change-beside-routes", "changes-under-load")
+	starts, serving := b.Wants("start", "memory"), b.Wants("request", "new-key", "change", "change-beside-routes", "changes-under-load", "ingress-change", "service-change")
 	pinned := b.Wants("pins-start", "pins-memory", "pins-request", "pins-change")
-	if !starts && !serving && !pinned {
+	gateway := b.Wants("httproute-change")
+	if !starts && !serving && !pinned && !gateway {
 		return
 	}
 
@@ -68,7 +71,7 @@ server {
 }}`)).WaitForPort("127.0.0.1:8080")
 
 	if starts {
-		startRows(b, "", min(b.Repeats, 3), func(times int) (took time.Duration, rss int64) {
+		startRows(b, "", append(slices.Clip(linear), rig.AtMost(88)), min(b.Repeats, 3), func(times int) (took time.Duration, rss int64) {
 			b.Scope(func(b *rig.B) {
 				f, ready := estates[times].serve(b)
 				took, rss = ready, f.RSS()
@@ -81,6 +84,12 @@ server {
 	}
 	if pinned {
 		pinnedRows(b, estates, pins)
+	}
+	if gateway { // last, since it adds to the estates
+		installGatewayAPI(b, c)
+		estates[1].addHTTPRoutes(b)
+		estates[10].addHTTPRoutes(b)
+		b.Row(rig.Row{Name: "httproute-change", Unit: editUnit, Targets: flat, Contenders: served(estates, editToTraffic(editHTTPRoute))})
 	}
 }
 
@@ -98,7 +107,7 @@ func pickRows(b *rig.B, pins int) {
 }
 
 // startRows takes the time and the memory from the same starts.
-func startRows(b *rig.B, prefix string, repeats int, start func(times int) (took time.Duration, rss int64)) {
+func startRows(b *rig.B, prefix string, ofMemory []rig.Target, repeats int, start func(times int) (took time.Duration, rss int64)) {
 	seconds, memory := bySize[[]float64]{}, bySize[[]float64]{}
 	for range repeats {
 		for _, times := range []int{10, 1} {
@@ -107,32 +116,36 @@ func startRows(b *rig.B, prefix string, repeats int, start func(times int) (took
 		}
 	}
 	b.Row(rig.Row{Name: prefix + "start", Unit: startUnit, Cold: true, Repeats: repeats, Targets: linear, Contenders: recorded(seconds)})
-	b.Row(rig.Row{Name: prefix + "memory", Unit: memoryUnit, Cold: true, Repeats: repeats, Targets: linear, Contenders: recorded(memory)})
+	b.Row(rig.Row{Name: prefix + "memory", Unit: memoryUnit, Cold: true, Repeats: repeats, Targets: ofMemory, Contenders: recorded(memory)})
+}
+
+// served starts a Limpet for each size.
+func served(estates bySize[*estate], trial func(*rig.B, *estate, *httpFront) rig.Trial) []rig.Contender {
+	return bothSizes(func(b *rig.B, times int) rig.Trial {
+		e := estates[times]
+		f, _ := e.serve(b)
+		for i, placed := 0, e.placed(); i < 5000; i++ {
+			f.sessions = append(f.sessions, placed(i))
+		}
+		return trial(b, e, f)
+	})
 }
 
 func servingRows(b *rig.B, estates bySize[*estate]) {
-	serving := func(trial func(*rig.B, *estate, *httpFront) rig.Trial) []rig.Contender {
-		return bothSizes(func(b *rig.B, times int) rig.Trial {
-			e := estates[times]
-			f, _ := e.serve(b)
-			for i, placed := 0, e.placed(); i < 5000; i++ {
-				f.sessions = append(f.sessions, placed(i))
-			}
-			return trial(b, e, f)
-		})
-	}
-	b.Row(rig.Row{Name: "request", Unit: requestUnit, Targets: flat, Contenders: serving(func(b *rig.B, _ *estate, f *httpFront) rig.Trial {
+	b.Row(rig.Row{Name: "request", Unit: requestUnit, Targets: flat, Contenders: served(estates, func(b *rig.B, _ *estate, f *httpFront) rig.Trial {
 		return costOf(wrk("/", 64)(b, f))
 	})})
-	b.Row(rig.Row{Name: "new-key", Unit: requestUnit, Targets: flat, Contenders: serving(func(b *rig.B, e *estate, f *httpFront) rig.Trial {
+	b.Row(rig.Row{Name: "new-key", Unit: requestUnit, Targets: flat, Contenders: served(estates, func(b *rig.B, e *estate, f *httpFront) rig.Trial {
 		placed, n := e.placed(), 0
 		return costOf(withoutRepeats(b, f, func() httpSession { n++; return placed(n) }))
 	})})
-	b.Row(rig.Row{Name: "change", Unit: changeUnit, Targets: flat, Contenders: serving(changeToTraffic)})
-	b.Row(rig.Row{Name: "change-beside-routes", Unit: changeUnit + ", slowest of 100", Repeats: 3, Targets: flat, Contenders: serving(changeBesideRoutes)})
+	b.Row(rig.Row{Name: "change", Unit: changeUnit, Targets: flat, Contenders: served(estates, changeToTraffic)})
+	b.Row(rig.Row{Name: "change-beside-routes", Unit: changeUnit + ", slowest of 100", Repeats: 3, Targets: flat, Contenders: served(estates, changeBesideRoutes)})
+	b.Row(rig.Row{Name: "ingress-change", Unit: editUnit, Targets: flat, Contenders: served(estates, editToTraffic(editIngress))})
+	b.Row(rig.Row{Name: "service-change", Unit: editUnit, Targets: flat, Contenders: served(estates, editToTraffic(editService))})
 	b.Row(rig.Row{
 		Name: "changes-under-load", Unit: "endpoint changes a second, with no request failed", Repeats: 3,
-		Targets: []rig.Target{rig.AtLeast(100)}, Contenders: serving(changesUnderLoad),
+		Targets: []rig.Target{rig.AtLeast(100)}, Contenders: served(estates, changesUnderLoad),
 	})
 }
 

@@ -3,6 +3,8 @@
 package main
 
 import (
+	"errors"
+	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -16,18 +18,25 @@ import (
 // timeChange adds a pod to the large pool, and asks for it by name until it answers.
 func timeChange(b *rig.B, e *estate, f *httpFront) time.Duration {
 	started := time.Now()
-	pod := e.replaceSpare(b, 0)
-	request, err := http.NewRequest(http.MethodGet, f.url("/pods/"+pod+"/first"), nil)
+	awaitStatus(b, f, siteHost, "/pods/"+e.replaceSpare(b, 0)+"/first", http.StatusOK)
+	return time.Since(started)
+}
+
+// awaitStatus repeats a request until it gets that answer.
+func awaitStatus(b *rig.B, f *httpFront, host, path string, status int) {
+	started := time.Now()
+	request, err := http.NewRequest(http.MethodGet, f.url(path), nil)
 	b.Check(err)
-	for request.Host = siteHost; ; time.Sleep(100 * time.Microsecond) {
+	for request.Host = host; ; time.Sleep(100 * time.Microsecond) {
 		response, err := http.DefaultClient.Do(request)
 		b.Check(err)
-		b.Check(response.Body.Close())
-		if response.StatusCode == http.StatusOK {
-			return time.Since(started)
+		_, err = io.Copy(io.Discard, response.Body) // so that the connection is used again
+		b.Check(errors.Join(err, response.Body.Close()))
+		if response.StatusCode == status {
+			return
 		}
 		if time.Since(started) > process.Patience {
-			b.Fatalf("%s still answers %s", pod, response.Status)
+			b.Fatalf("%s%s still answers %s", host, path, response.Status)
 		}
 	}
 }

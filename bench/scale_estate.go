@@ -31,18 +31,19 @@ const (
 // An estate is a namespace full of Services, each with an Ingress. One of them,
 // app, has a large pool.
 type estate struct {
-	cluster   *cluster.Cluster
-	namespace string
-	pods      []affinity.Pod // of the large pool
-	spares    atomic.Int64
+	cluster       *cluster.Cluster
+	namespace     string
+	pods          []affinity.Pod // of the large pool
+	services      int            // the small ones
+	spares, edits atomic.Int64
 }
 
 func newEstate(b *rig.B, c *cluster.Cluster, times int) *estate {
-	e := &estate{cluster: c, namespace: fmt.Sprint("size-", times)}
+	e := &estate{cluster: c, namespace: fmt.Sprint("size-", times), services: times * b.Size(500, 20)}
 	c.AddNamespace(e.namespace)
 	var writes errgroup.Group
 	writes.SetLimit(16)
-	for i := range times * b.Size(500, 20) {
+	for i := range e.services {
 		name := fmt.Sprint("service-", i)
 		writes.Go(func() error { return e.addService(name, name+".example.com") })
 		writes.Go(func() error { return e.create(e.slice(name, name, podsPerService)) })
@@ -92,7 +93,7 @@ func (e *estate) slice(service, name string, pods int) *discoveryv1.EndpointSlic
 		Ports:       []discoveryv1.EndpointPort{{Name: new("http"), Port: new(int32(8080))}},
 	}
 	for i := range pods {
-		// Only the large pool's pods are dialled, so only they need addresses of their own.
+		// Only the large pool's pods are told apart, so only they need addresses of their own.
 		ip := cluster.Nth(cluster.PodRange, 1+i)
 		if service == "app" {
 			ip, _ = cluster.NextPodIPs()
@@ -121,7 +122,7 @@ func (e *estate) replaceSpare(b *rig.B, slice int) string {
 	return pod.TargetRef.Name
 }
 
-// editRoute changes one Ingress, which makes Limpet compile them all.
+// editRoute changes one Ingress.
 func (e *estate) editRoute(edit int) error {
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"limpet.dev/affinity-timeout": "%d"}}}`, 3600+edit)
 	_, err := e.cluster.Client.NetworkingV1().Ingresses(e.namespace).Patch(context.Background(), "service-0", types.MergePatchType, patch, metav1.PatchOptions{})

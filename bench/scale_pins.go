@@ -24,7 +24,7 @@ import (
 func pinnedRows(b *rig.B, estates bySize[*estate], pins int) {
 	fronts := bySize[*httpFront]{}
 	files := bySize[string]{1: estates[1].writePinFile(b, pins), 10: estates[10].writePinFile(b, 10*pins)}
-	startRows(b, "pins-", min(b.Repeats, 3), func(times int) (took time.Duration, rss int64) {
+	startRows(b, "pins-", linear, min(b.Repeats, 3), func(times int) (took time.Duration, rss int64) {
 		if fronts[times] != nil {
 			fronts[times].Kill()
 		}
