@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"limpet.dev/limpet/bench/rig"
-	"limpet.dev/limpet/test/process"
 )
 
 const (
@@ -99,7 +98,9 @@ func grpcLoad(b *rig.B, f *httpFront, caller grpcCaller) rig.Trial {
 			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.ForceCodec(rawCodec{})))
 		b.Check(err)
 		b.Cleanup(func() { _ = conn.Close() })
-		process.Eventually(b, "the route", func() bool { return conn.Invoke(session(i), grpcMethod, &message, new([]byte)) == nil })
+		first, cancel := context.WithTimeout(session(i), loadGrace)
+		b.Cleanup(cancel)
+		b.Check(conn.Invoke(first, grpcMethod, &message, new([]byte)))
 		conns[i] = conn
 	}
 	pods := make(stickiness, loadWorkers)

@@ -49,7 +49,7 @@ func startLimpetWith(b *rig.B, s httpSite, others string) *rig.Proxy {
 apiVersion: v1
 kind: Service
 metadata: {name: app, annotations: {limpet.dev/affinity: %q}}
-spec: {ports: [{name: http, port: 80}]}
+spec: {ports: [{name: http, port: 80, appProtocol: %s}]}
 ---
 apiVersion: networking.k8s.io/v1
 kind: Ingress
@@ -65,14 +65,13 @@ kind: Secret
 metadata: {name: app}
 type: kubernetes.io/tls
 data: {tls.crt: %s, tls.key: %s}`,
-		cmp.Or(s.keyed, &byCookie).limpet, choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
+		cmp.Or(s.keyed, &byCookie).limpet, choose(s.grpc, "grpc", "http"), choose(s.tls, "[{hosts: ["+siteHost+", localhost], secretName: app}]", "[]"), siteHost,
 		base64.StdEncoding.EncodeToString(s.certificate), base64.StdEncoding.EncodeToString(s.key))
-	ports := choose(s.grpc, "[{name: http, port: 8080, appProtocol: grpc}]", appPorts)
 	flags := append([]string{choose(s.tls, "--https=", "--http=") + s.addr, "--direct-clients=none"}, s.store...)
 	if s.sockets > 0 {
 		flags = append(flags, fmt.Sprint("--max-connections=", s.sockets+10))
 	}
-	cmd := limpetCommand(b, manifests+others+endpointSlice("app", ports, s.pods), flags...)
+	cmd := limpetCommand(b, manifests+others+endpointSlice("app", appPorts, s.pods), flags...)
 	if s.threads > 0 {
 		cmd.Env = append(cmd.Env, fmt.Sprint("GOMAXPROCS=", s.threads))
 	}

@@ -74,7 +74,7 @@ func (p *Proxy) Measure(load func() (work float64)) Sample {
 	if work <= 0 || cpu <= 0 {
 		p.b.Fatalf("%v units of work in %v of CPU time", work, cpu)
 	}
-	return Sample{Value: work / cpu.Seconds(), Rate: work / wall.Seconds(), RSS: p.RSS()}
+	return Sample{Value: work / cpu.Seconds(), Rate: work / wall.Seconds(), RSS: p.RSS(), Anonymous: p.resident("RssAnon")}
 }
 
 // CPU returns the time that all the proxy's threads have run, in user space and kernel.
@@ -91,9 +91,11 @@ func (p *Proxy) CPU() (total time.Duration) {
 }
 
 // RSS returns the proxy's resident memory in bytes.
-func (p *Proxy) RSS() (total int64) {
+func (p *Proxy) RSS() int64 { return p.resident("VmRSS") }
+
+func (p *Proxy) resident(field string) (total int64) {
 	for _, each := range p.counted() {
-		kB, err := strconv.ParseInt(procField(fmt.Sprintf("/proc/%d/status", each.Pid()), `VmRSS:\s*(\d+)`), 10, 64)
+		kB, err := strconv.ParseInt(procField(fmt.Sprintf("/proc/%d/status", each.Pid()), field+`:\s*(\d+)`), 10, 64)
 		if err != nil {
 			p.b.Fatalf("the process has ended")
 		}

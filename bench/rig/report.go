@@ -11,7 +11,7 @@ import (
 
 func (r *run) tables() []table {
 	targets := table{name: "targets", head: []string{"row", "measure", "target", "result", "by the clock", "p99", "memory", "verdict without memory", "verdict with memory"}}
-	figures := table{name: "figures", head: []string{"row", "contender", "median", "range", "per second", "p99 ms", "RSS MiB"}}
+	figures := table{name: "figures", head: []string{"row", "contender", "median", "range", "per second", "p99 ms", "RSS MiB", "anonymous MiB"}}
 	versions := table{name: "versions", head: []string{"part", "version"}}
 	for _, res := range r.results {
 		if len(res.Targets) == 0 {
@@ -37,7 +37,7 @@ func memory(s Sample) float64 { return float64(s.RSS) / (1 << 20) }
 
 func summarize(samples []Sample) []string {
 	if len(samples) == 0 {
-		return []string{"**failed**", "", "", "", ""}
+		return []string{"**failed**", "", "", "", "", ""}
 	}
 	optional := func(field func(Sample) float64) string {
 		if m := median(samples, field); m != 0 {
@@ -52,6 +52,7 @@ func summarize(samples []Sample) []string {
 		optional(rate),
 		optional(p99),
 		optional(memory),
+		optional(func(s Sample) float64 { return float64(s.Anonymous) / (1 << 20) }),
 	}
 }
 

@@ -49,7 +49,7 @@ func TestRow(t *testing.T) {
 	}, tables[0].rows); diff != "" {
 		t.Error(diff)
 	}
-	if diff := cmp.Diff([]string{"s/r", "a", "1,200", "1,100–9,000", "", "", ""}, tables[1].rows[0]); diff != "" {
+	if diff := cmp.Diff([]string{"s/r", "a", "1,200", "1,100–9,000", "", "", "", ""}, tables[1].rows[0]); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -72,7 +72,7 @@ func TestVerdicts(t *testing.T) {
 			if stray != nil {
 				speed *= stray[i]
 			}
-			samples = append(samples, Sample{value * speed, rate * speed, time.Duration(p99 * 1e6 / speed), int64(rss * (1 << 20))})
+			samples = append(samples, Sample{Value: value * speed, Rate: rate * speed, P99: time.Duration(p99 * 1e6 / speed), RSS: int64(rss * (1 << 20))})
 		}
 		return samples
 	}

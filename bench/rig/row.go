@@ -45,6 +45,8 @@ type Sample struct {
 	Rate  float64 // work per second of wall time
 	P99   time.Duration
 	RSS   int64 // bytes
+	// Anonymous is the part of RSS that no file backs, so that the kernel cannot take it back.
+	Anonymous int64
 }
 
 // A Target bounds the ratio of one contender's value to that of the best among others.
