@@ -46,7 +46,7 @@ func (w *eventWriter) write(ctx context.Context, report *Report, now time.Time) 
 		if perObject[f.Object]++; f.Object.Name == "" || perObject[f.Object] > eventsPerObject || !w.due[f].IsZero() {
 			continue
 		}
-		err := w.record(ctx, f, now)
+		err := record(ctx, w.cluster, f.Object, now, func(object corev1.ObjectReference) *corev1.Event { return eventOf(f, object, now) })
 		if err != nil && !apierrors.IsNotFound(err) {
 			w.warnings.warn(ctx, "cannot record a finding as an Event", "object", f.Object.String(), "err", err)
 			if answered(err) {
@@ -61,15 +61,16 @@ func (w *eventWriter) write(ctx context.Context, report *Report, now time.Time) 
 	}
 }
 
-func (w *eventWriter) record(ctx context.Context, f finding.Finding, now time.Time) error {
+// record writes an Event about an object, if that exists, or renews the one that has its name.
+func record(ctx context.Context, cluster Cluster, ref finding.Ref, now time.Time, about func(corev1.ObjectReference) *corev1.Event) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	object, err := w.cluster.Locate(ctx, f.Object) // kubectl describe finds an object's Events by its UID
+	object, err := cluster.Locate(ctx, ref) // kubectl describe finds an object's Events by its UID
 	if object == nil {
 		return err
 	}
-	event := eventOf(f, *object, now)
-	api := w.cluster.Typed().CoreV1().Events(event.Namespace)
+	event := about(*object)
+	api := cluster.Typed().CoreV1().Events(event.Namespace)
 	if _, err = api.Create(ctx, event, metav1.CreateOptions{FieldManager: fieldManager}); apierrors.IsAlreadyExists(err) {
 		patch := fmt.Appendf(nil, `{"lastTimestamp":%q}`, now.UTC().Format(time.RFC3339))
 		_, err = api.Patch(ctx, event.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
@@ -77,7 +78,7 @@ func (w *eventWriter) record(ctx context.Context, f finding.Finding, now time.Ti
 	if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		return err
 	}
-	return w.cluster.Explain(err, "create, patch", corev1.Resource("events"), event.Namespace)
+	return cluster.Explain(err, "create, patch", corev1.Resource("events"), event.Namespace)
 }
 
 func eventOf(f finding.Finding, object corev1.ObjectReference, now time.Time) *corev1.Event {
@@ -89,16 +90,21 @@ func eventOf(f finding.Finding, object corev1.ObjectReference, now time.Time) *c
 	for word := range strings.FieldsFuncSeq(string(f.Code), func(r rune) bool { return r == '-' }) {
 		reason.WriteString(strings.ToUpper(word[:1]) + word[1:])
 	}
-	digest := sha256.Sum256([]byte(string(object.UID) + "\x00" + reason.String() + "\x00" + message))
-	prefix := strings.TrimRight(f.Object.Name[:min(len(f.Object.Name), 200)], ".-")
+	return newEvent(object, reason.String(), message, message, now)
+}
+
+// newEvent returns a warning whose name comes from its object, reason and identity.
+func newEvent(object corev1.ObjectReference, reason, message, identity string, now time.Time) *corev1.Event {
+	digest := sha256.Sum256([]byte(string(object.UID) + "\x00" + reason + "\x00" + identity))
+	prefix := strings.TrimRight(object.Name[:min(len(object.Name), 200)], ".-")
 	return &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: cmp.Or(f.Object.Namespace, metav1.NamespaceDefault),
+			Namespace: cmp.Or(object.Namespace, metav1.NamespaceDefault),
 			Name:      fmt.Sprintf("%s.%x", prefix, digest[:8]),
 		},
 		InvolvedObject: object,
 		Type:           corev1.EventTypeWarning,
-		Reason:         reason.String(),
+		Reason:         reason,
 		Message:        strings.ToValidUTF8(message[:min(len(message), maxEventMessage)], ""),
 		Source:         corev1.EventSource{Component: fieldManager},
 		FirstTimestamp: metav1.NewTime(now), LastTimestamp: metav1.NewTime(now), Count: 1,

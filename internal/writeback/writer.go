@@ -1,5 +1,5 @@
 // Package writeback writes to a cluster the status of Ingresses and of Gateway API
-// objects, and findings as Events.
+// objects, and as Events the findings and the losses of pods.
 //
 // Every replica writes, with no leader. They do not fight, because each computes the
 // same, and writes only what differs from the stored object.
@@ -71,6 +71,7 @@ type Report struct {
 type Writer struct {
 	report atomic.Pointer[Report]
 	parts  []part
+	losses *lossWriter
 }
 
 // A part writes one kind of thing. Each has a goroutine, so that a flood of one holds up no other.
@@ -83,7 +84,9 @@ type part struct {
 // New returns a writer that does nothing until it runs.
 func New(cluster Cluster, options Options) *Writer {
 	options.Controller = cmp.Or(options.Controller, gatewayapi.DefaultController)
-	return &Writer{parts: []part{
+	losses := newLossWriter(cluster, options.Log)
+	return &Writer{losses: losses, parts: []part{
+		{losses.write, make(chan struct{}, 1)},
 		{newIngressWriter(cluster, options.Log).write, make(chan struct{}, 1)},
 		{newGatewayWriter(cluster.Dynamic(), cluster.Addresses, options).write, make(chan struct{}, 1)},
 		{newEventWriter(cluster, options.Log).write, make(chan struct{}, 1)},

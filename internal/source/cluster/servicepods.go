@@ -111,7 +111,7 @@ func (p *servicePods) rewatch(namespace string) {
 	default:
 		w.stop()
 	}
-	w.labels, w.stop = labels, p.follow(w.scope, labels, w)
+	w.labels, w.stop = labels, p.follow(w.scope, labels, witnessed{sink: w})
 }
 
 // covering returns a label selector for at least the pods that any of these selects. A Service

@@ -13,6 +13,7 @@ import (
 
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/source/podcause"
 )
 
 // Options say what to read.
@@ -23,7 +24,9 @@ type Options struct {
 	Kinds []string
 	// PodsOf, if set, limits the Pods that are watched to those of the Services that it accepts.
 	PodsOf func(*corev1.Service) bool
-	Log    *slog.Logger
+	// Witness, if set, is shown every Pod, and runs with the source. It does not go with PodsOf.
+	Witness *podcause.Witness
+	Log     *slog.Logger
 }
 
 // A Source follows a cluster. Its objects are trimmed to the fields that Limpet
@@ -33,6 +36,7 @@ type Source struct {
 	scopes    []scope
 	namespace string
 	podsOf    func(*corev1.Service) bool
+	witness   *podcause.Witness
 	inbox     *inbox
 	fetchers  []*fetcher
 }
@@ -51,7 +55,7 @@ func New(config *rest.Config, options Options) (*Source, error) {
 	for _, scope := range scopes {
 		in.unsynced[scope.name] = true
 	}
-	return &Source{client: client, scopes: scopes, namespace: options.Namespace, podsOf: options.PodsOf, inbox: in}, nil
+	return &Source{client: client, scopes: scopes, namespace: options.Namespace, podsOf: options.PodsOf, witness: options.Witness, inbox: in}, nil
 }
 
 // Run implements [objects.Source]. It waits for an API server that is down, at
@@ -71,6 +75,12 @@ func (s *Source) Run(ctx context.Context) error {
 	followers := make([]follower, len(s.scopes))
 	for i, scope := range s.scopes {
 		followers[i] = follower{client: s.client, scope: scope, sink: newMirror(scope, s.inbox)}
+		if scope.name == string(objects.Pod) {
+			followers[i].sink = witnessed{followers[i].sink, s.witness}
+		}
+	}
+	if s.witness != nil {
+		watches.Go(func() { s.witness.Run(ctx) })
 	}
 	for _, f := range s.narrowPods(ctx, &watches, followers) {
 		watches.Go(func() { f.run(ctx) })

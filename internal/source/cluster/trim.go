@@ -13,13 +13,16 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/source/podcause"
 )
 
 // trim drops, in place, what nothing reads. That saves memory, and makes a change
 // to such a field no change at all. The resource version stays: the watch needs it.
 func trim(object objects.Object) {
 	object.SetManagedFields(nil)
-	object.SetOwnerReferences(nil)
+	if _, isPod := object.(*corev1.Pod); !isPod {
+		object.SetOwnerReferences(nil)
+	}
 	object.SetFinalizers(nil)
 	object.SetAnnotations(keep(object.GetAnnotations(), func(key string) bool { return key != corev1.LastAppliedConfigAnnotation }))
 
@@ -88,7 +91,7 @@ func trimSlice(s *discoveryv1.EndpointSlice) {
 	}
 }
 
-// trimPod keeps what the drain annotation and Pod backends need.
+// trimPod keeps what the drain annotation and Pod backends need, and what tells why a pod stopped.
 func trimPod(p *corev1.Pod) {
 	trimmed := corev1.Pod{
 		ObjectMeta: identity(p),
@@ -101,6 +104,7 @@ func trimPod(p *corev1.Pod) {
 			trimmed.Status.Conditions = []corev1.PodCondition{{Type: c.Type, Status: c.Status}}
 		}
 	}
+	podcause.Keep(&trimmed, p)
 	*p = trimmed
 }
 
