@@ -23,6 +23,9 @@ const (
 	DefaultSize = 100_000
 )
 
+// MaxSize is the largest [Options.Size]. A query visits every move.
+const MaxSize = 1_000_000
+
 const (
 	takeEvery   = 250 * time.Millisecond
 	syncEvery   = 500 * time.Millisecond
