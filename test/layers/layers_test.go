@@ -20,14 +20,15 @@ const module = "limpet.dev/limpet/"
 // mayImport has, for each folder, what it may import from outside itself, and why. A
 // folder stands for all below it. Any under internal may import the shared ones.
 var mayImport = map[string]map[string]string{
-	"affinity": {},
-	"model":    {},
-	"display":  {},
-	"limits":   {},
-	"upstream": {},
-	"session":  {},
-	"netio":    {"limits/budget": "pipes take descriptors from the process's budget"},
-	"source":   {"compile/gatewayapi": "a file's fields are checked against the shapes that the dialect decodes"},
+	"affinity":        {},
+	"model":           {},
+	"display":         {},
+	"limits":          {},
+	"upstream":        {},
+	"session":         {},
+	"netio":           {"limits/budget": "pipes take descriptors from the process's budget"},
+	"source":          {"compile/gatewayapi": "a file's fields are checked against the shapes that the dialect decodes"},
+	"source/podcause": {"session/journal": "it gives the journal its causes", "hold": "a hold's mark says why a pod went"},
 	"compile": {
 		"netio/clientaddr": "it closes address guards where no client's address is known",
 		"session/cookie":   "cookies' names are settled here",
@@ -38,7 +39,7 @@ var mayImport = map[string]map[string]string{
 		"session/pools":    "it gives the pools their pods",
 		"upstream/connect": "an ExternalName must not lead to an address that is never dialled",
 	},
-	"writeback": {"compile/gatewayapi": "it writes the status that the dialect works out"},
+	"writeback": {"compile/gatewayapi": "it writes the status that the dialect works out", "session/journal": "and an Event for each pod's loss"},
 	"door": {
 		"limits":         "doors admit work",
 		"netio":          "doors own sockets",

@@ -29,6 +29,10 @@ rules:
     resourceNames: [{{ quote .Release.Namespace }}]
     verbs: [get]
   {{- end }}
+  # The journal reads a deleted pod's owners, to tell a rollout from a scale-down.
+  - apiGroups: [apps]
+    resources: [replicasets, deployments, statefulsets]
+    verbs: [get]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]

@@ -16,6 +16,7 @@ import (
 	"limpet.dev/limpet/internal/door/dns"
 	"limpet.dev/limpet/internal/limits/budget"
 	"limpet.dev/limpet/internal/session/cookie"
+	"limpet.dev/limpet/internal/session/journal"
 )
 
 const (
@@ -88,6 +89,8 @@ func (f *serveFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.passwordFile, "pins-password-file", "", "`file` with Valkey's password")
 	flags.IntVar(&f.c.MaxPins, "max-pins", affinity.DefaultMaxPins, "most pins in one pool; 0 turns pins off")
 	flags.IntVar(&f.c.MaxWaiting, "max-waiting", affinity.DefaultMaxWaiting, "most requests of one pool that wait for their pod")
+	flags.DurationVar(&f.c.JournalAge, "journal-age", journal.DefaultAge, "how long the journal keeps a move")
+	flags.IntVar(&f.c.JournalSize, "journal-size", journal.DefaultSize, "most moves that the journal keeps")
 	flags.StringArrayVar(&f.secretFiles, "cookie-secret-file", nil, "`file` with a cookie secret (repeatable; the first seals, all open)")
 	flags.StringVar(&f.stateDir, "state-dir", "", "`directory` for the cookie secret that is made if none is given, and with -f for --owners (default: ~/.local/state/limpet)")
 	flags.StringVar(&f.c.Peers, "peers", "", "Service of Limpet's replicas, as `namespace/name`, so that they share pins without the store and the preStop hook counts their sessions")
@@ -164,6 +167,12 @@ func (f *serveFlags) sessions(c *serve.Config) error {
 	}
 	if c.MaxWaiting < 1 {
 		return fmt.Errorf("--max-waiting: %d is not positive", c.MaxWaiting)
+	}
+	if c.JournalAge <= 0 {
+		return fmt.Errorf("--journal-age: %s is not positive", c.JournalAge)
+	}
+	if c.JournalSize < 1 || c.JournalSize > journal.MaxSize {
+		return fmt.Errorf("--journal-size: %d is not between 1 and %d", c.JournalSize, journal.MaxSize)
 	}
 	if c.Peers != "" {
 		if _, _, err := splitName("--peers", c.Peers); err != nil {

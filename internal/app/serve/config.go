@@ -52,6 +52,9 @@ type Config struct {
 	Pins, PinsPassword  string
 	MaxPins, MaxWaiting int
 	Cookies             *cookie.Keys
+	// JournalAge and JournalSize bound the journal. Zero is the default.
+	JournalAge  time.Duration
+	JournalSize int
 	// Peers, as namespace/name, is the Service of Limpet's own replicas.
 	Peers string
 

@@ -9,14 +9,16 @@ import (
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/source/cluster"
 	"limpet.dev/limpet/internal/source/files"
+	"limpet.dev/limpet/internal/source/podcause"
 	"limpet.dev/limpet/internal/writeback"
 )
 
 // An origin is where objects come from and, in a cluster, where status goes.
 type origin struct {
-	source objects.Source
-	target *cluster.Target // nil for files, as is writer
-	writer *writeback.Writer
+	source  objects.Source
+	target  *cluster.Target // nil for files, as are writer and witness
+	witness *podcause.Witness
+	writer  *writeback.Writer
 }
 
 func newOrigin(c Config) (o *origin, err error) {
@@ -24,11 +26,12 @@ func newOrigin(c Config) (o *origin, err error) {
 		return &origin{source: files.New(c.Files, files.Options{Log: c.Log})}, nil
 	}
 	o = &origin{}
-	if o.source, err = cluster.New(c.Cluster, cluster.Options{Namespace: c.Namespace, Log: c.Log}); err != nil {
-		return nil, err
-	}
 	o.target, err = cluster.NewTarget(c.Cluster, cluster.TargetOptions{PublishAddresses: c.PublishAddresses, PublishService: c.PublishService, Log: c.Log})
 	if err != nil {
+		return nil, err
+	}
+	o.witness = podcause.New(o.target.Typed().AppsV1())
+	if o.source, err = cluster.New(c.Cluster, cluster.Options{Namespace: c.Namespace, Witness: o.witness, Log: c.Log}); err != nil {
 		return nil, err
 	}
 	o.writer = writeback.New(o.target, writeback.Options{Controller: c.Compile.Gateway.Controller, Namespace: c.Namespace, Log: c.Log})

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 
 	"limpet.dev/limpet/internal/api/replicas"
+	"limpet.dev/limpet/internal/session/journal"
 	"limpet.dev/limpet/internal/session/pinstore"
 	"limpet.dev/limpet/internal/session/pools"
 	"limpet.dev/limpet/internal/source/cluster"
@@ -21,6 +23,11 @@ func (s *Server) openPins() (err error) {
 	}
 	options := pools.Options{
 		MaxPins: c.MaxPins, MaxWaiting: c.MaxWaiting, Accepts: connect.Accepts, Memory: s.budget.Pins, Log: c.Log, Metrics: s.metrics,
+		Journal: journal.Options{Age: c.JournalAge, Size: c.JournalSize},
+	}
+	options.Journal.Replica, _ = os.Hostname() // a pod's name
+	if s.origin.writer != nil {
+		options.Journal.Explain, options.Journal.OnLoss = s.origin.witness.Explain, s.origin.writer.Lost
 	}
 	if s.store != nil {
 		if options.Store = s.store; s.store.Shared() && c.Peers != "" {
@@ -45,5 +52,8 @@ func (s *Server) loadPins(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return s.store.Start(ctx, identity, s.pools)
+	if err = s.store.Start(ctx, identity, s.pools); err == nil {
+		s.pools.Journal().Sync(ctx) // or its first answers would lack the past
+	}
+	return err
 }

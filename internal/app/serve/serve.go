@@ -61,10 +61,10 @@ func New(config Config) (_ *Server, err error) {
 			s.close()
 		}
 	}()
-	if err = s.openPins(); err != nil {
+	if s.origin, err = newOrigin(config); err != nil {
 		return nil, err
 	}
-	if s.origin, err = newOrigin(config); err != nil {
+	if err = s.openPins(); err != nil {
 		return nil, err
 	}
 	if s.doors, err = newDoors(config, s.pools, s.metrics); err != nil {
