@@ -37,7 +37,8 @@ type Settings struct {
 	// AllCores, which a contender may set for itself, lets its proxy use the load's cores too.
 	AllCores bool
 
-	rows *regexp.Regexp
+	rows  *regexp.Regexp
+	write bool
 }
 
 // A run is what all of one invocation shares.
@@ -56,7 +57,7 @@ func Main() int {
 	flag.IntVar(&s.Repeats, "repeats", 5, "trials of each contender")
 	flag.BoolVar(&s.Quick, "quick", false, "one short trial at small sizes, to see that a suite works")
 	rows := flag.String("rows", "", "run only rows whose suite/name matches this `regexp`")
-	write := flag.Bool("write", false, "put the results in docs/benchmarks.md")
+	flag.BoolVar(&s.write, "write", false, "put the results in docs/benchmarks.md, each as its row ends")
 	known := slices.Sorted(maps.Keys(suites))
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "usage: go run ./bench [flags] [suite...]\nsuites: %s\n", strings.Join(known, " "))
@@ -80,7 +81,7 @@ func Main() int {
 		if s.Repeats < 1 || s.Duration < time.Second {
 			b.Fatalf("-repeats must be at least 1, and -duration at least 1s")
 		}
-		if s.Quick && *write {
+		if s.Quick && s.write {
 			b.Fatalf("a quick run measures too little to publish: drop -quick or -write")
 		}
 		for _, name := range names {
@@ -95,9 +96,6 @@ func Main() int {
 			suite := b.child(name)
 			suite.do(suites[name])
 			suite.Logf("took %v", time.Since(started).Round(time.Second))
-			if *write {
-				suite.try(func() { suite.publish(false) })
-			}
 		}
 		if len(b.run.results) == 0 {
 			b.Fatalf("no row ran")
@@ -105,9 +103,7 @@ func Main() int {
 		for _, t := range b.run.tables() {
 			fmt.Printf("\n%s", t)
 		}
-		if *write {
-			b.publish(whole)
-		}
+		b.publish(whole)
 	})
 	if b.Failed() {
 		return 1
@@ -115,9 +111,11 @@ func Main() int {
 	return 0
 }
 
-// publish writes the results so far. Only a whole run removes the rows that it lacks.
+// publish writes the results so far, if -write asks for it. Only a whole run removes the rows that it lacks.
 func (b *B) publish(whole bool) {
-	b.Check(rewriteFile(filepath.Join(process.Root(b), "docs", "benchmarks.md"), b.run.tables(), whole))
+	if b.write {
+		b.Check(rewriteFile(filepath.Join(process.Root(b), "docs", "benchmarks.md"), b.run.tables(), whole))
+	}
 }
 
 // parseFlags takes flags before and after the names of suites.

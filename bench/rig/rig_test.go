@@ -114,6 +114,9 @@ func TestRewrite(t *testing.T) {
 			t.Errorf("whole=%v: %v\n%s", whole, err, cmp.Diff(want, got))
 		}
 	}
+	if got, _ := rewrite(strings.Replace(old, "| v |", "| w |", 1), fresh, false); got != page("| c | 4 |\n| a | 3 |\n") {
+		t.Errorf("rows of other columns were kept:\n%s", got)
+	}
 	if _, err := rewrite("no markers", fresh, true); err == nil {
 		t.Error("a page without markers was accepted")
 	}

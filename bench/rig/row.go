@@ -141,6 +141,7 @@ func (b *B) Row(row Row) {
 		b.Logf("%s: %s", row.Name, strings.Join(res.judge(t), " | "))
 	}
 	b.Logf("%s took %v", row.Name, time.Since(started).Round(time.Second))
+	b.try(func() { b.publish(false) })
 }
 
 // Percentile returns the value that a share p of them stay within. It sorts them.

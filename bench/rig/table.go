@@ -25,8 +25,11 @@ func (t table) String() string {
 }
 
 // over returns t laid over an older rendering: rows keep their place, and keys that t
-// lacks keep their rows.
+// lacks keep their rows, unless the columns were others.
 func (t table) over(old string) table {
+	if !strings.HasPrefix(strings.TrimSpace(old), "| "+strings.Join(t.head, " | ")+" |\n") {
+		return t
+	}
 	fresh := map[string][][]string{}
 	for _, row := range t.rows {
 		fresh[row[0]] = append(fresh[row[0]], row)
