@@ -34,7 +34,7 @@ func holdSuite(b *rig.B) {
 		Contenders: bothSizes(func(b *rig.B, times int) rig.Trial { return startHeldApp(b, times*pods).refuseDeletes }),
 	})
 	b.Row(rig.Row{
-		Name: "quiet", Unit: "seconds until a quiet pod is gone, slowest of 3", Targets: []rig.Target{rig.AtMost(5)},
+		Name: "quiet", Unit: "seconds until a quiet pod is gone, slowest of 3", Cold: true, Repeats: 3, Targets: []rig.Target{rig.AtMost(5)},
 		Contenders: []rig.Contender{{Name: "Limpet", Start: func(b *rig.B) rig.Trial { return startHeldApp(b, pods).scaleDown }}},
 	})
 }
