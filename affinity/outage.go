@@ -69,7 +69,7 @@ func (p *Pool) admitPin(v *view, k *pick, now tick) (*Member, error) {
 				excluded = append(excluded, m)
 			}
 		}
-		if m, err := p.pins.admit(v, k.Key, b, excluded, now); err == nil {
+		if m, err := p.pins.admit(v, k, b, excluded, now); err == nil {
 			return m, nil
 		}
 	}

@@ -20,6 +20,7 @@ type pick struct {
 	asked         bool // the store has been asked for a pin that memory lacks
 	peersAnswered bool // all of them, when they were asked instead
 	hasTurn       bool // see Pool.takeTurn
+	peeks         bool // see Pool.Peek. It changes nothing, and choice.Ticket says where the session is.
 	unclosed      bool // the chosen session may have that flag
 	// A replay takes the session off the pod leaves, and may name the member that it goes to.
 	leaves PodID
@@ -187,12 +188,16 @@ func (p *Pool) decide(ctx context.Context, k *pick) (next step, err error) {
 		next, err = p.reservePlace(ctx, k, ReasonBalanced, now)
 	case k.to != nil:
 		return k.choose(k.to, ReasonBalanced)
+	case k.peeks && len(p.view.Load().open) == 0:
+		return done, ErrNoPod
+	case k.peeks:
+		return k.choose(nil, ReasonBalanced)
 	default:
 		k.choice.Reason = ReasonBalanced
 		k.choice.Member, err = p.next(p.view.Load(), k.Failed, now)
 		return done, err
 	}
-	if c := &k.choice; next == done && err == nil {
+	if c := &k.choice; next == done && err == nil && !k.peeks {
 		if c.Member.used(now); k.Mode == Carried || c.Reason == ReasonUnpinned {
 			c.Member.usedWithoutPin.advance(now)
 		}

@@ -19,7 +19,8 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (step, error) {
 	if e.flags&pending != 0 {
 		return k.awaitWrite(ctx, s, k.Key)
 	}
-	if e.flags&handshake != 0 && !k.Handshake {
+	k.found(Ticket{Pod: e.pod, Placed: e.placed})
+	if e.flags&handshake != 0 && !k.Handshake && !k.peeks {
 		e.flags &^= handshake
 		s.markDirty(k.Key, &e)
 		s.entries[k.Key] = e
@@ -28,7 +29,7 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (step, error) {
 	m, cause := p.keeping(v, k, e.pod, now)
 	if m != nil {
 		k.unclosed = e.flags&unclosed != 0
-		s.touch(k.Key, e, timeout, now)
+		k.use(s, e, timeout, now)
 		s.mu.Unlock()
 		return k.choose(m, ReasonPinned)
 	}
@@ -36,13 +37,16 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (step, error) {
 	cause = k.causeOf(e.pod, cause)
 	next, err := p.onFailure(k, e.pod, e.placed, cause, v, confirmed)
 	if errors.Is(err, ErrUnavailable) || next != done {
-		s.touch(k.Key, e, timeout, now) // a session that keeps asking is not idle
+		k.use(s, e, timeout, now) // a session that keeps asking is not idle
 		s.mu.Unlock()
 		return next, err
 	}
 	if k.mustBlock(s, k.Key) {
 		s.mu.Unlock()
 		return awaitStore, nil
+	}
+	if err != nil && k.peeks {
+		return k.stop(s, nil, "", err)
 	}
 	if err != nil {
 		s.end(k.Key, e.placed, true, now)
@@ -59,9 +63,12 @@ func (p *Pool) decidePin(ctx context.Context, k *pick, now tick) (step, error) {
 		return awaitTurn, nil
 	}
 	if m, err = p.admitPin(v, k, now); err != nil {
-		s.touch(k.Key, e, timeout, now)
+		k.use(s, e, timeout, now)
 		s.mu.Unlock()
 		return done, err
+	}
+	if k.peeks {
+		return k.stop(s, m, ReasonMoved, nil)
 	}
 	p.pins.extend(&e, timeout, now)
 	if !p.movePin(ctx, s, k.Key, e, m, v, cause, 0, now) {
@@ -92,12 +99,15 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 		s.mu.Unlock()
 		return awaitTurn, nil
 	}
-	if k.Mode == Pinned && s.reserve(now) {
+	if k.Mode == Pinned && k.reserve(s, now) {
 		first := k
 		if p.frozen.Load() != nil {
 			first = nil
 		}
 		m, err := p.admitPin(v, k, now)
+		if k.peeks {
+			return k.stop(s, m, ReasonPlaced, err)
+		}
 		if err == nil {
 			e := p.newPin(s, k.Key, m, k.Timeout, 0, now)
 			k.unclosed = e.flags&unclosed != 0 || s.holds[k.Key] != nil
@@ -132,9 +142,8 @@ func (p *Pool) serveUnpinned(k *pick, s *shard, v *view, now tick) (_ step, err 
 	if m == nil {
 		m, err = v.choose(k.Key, Balance{}, k.Failed, now)
 	}
-	if err != nil {
-		s.mu.Unlock()
-		return done, err
+	if err != nil || k.peeks {
+		return k.stop(s, m, ReasonUnpinned, err)
 	}
 	s.unlockClosing(k.Key, m.ID())
 	if k.Mode == Pinned {

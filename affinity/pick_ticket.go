@@ -35,8 +35,12 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (step, error
 		}
 	}
 
+	k.found(ticket)
 	m, cause := p.keeping(v, k, ticket.Pod, now)
 	if m != nil {
+		if k.peeks {
+			return k.stop(s, m, ReasonTicket, nil)
+		}
 		k.unclosed = known && (e.flags&unclosed != 0 || e.pod != ticket.Pod)
 		if s.record(key, e, known, ticket, e.timeout(k.Timeout, k.Linger), true, now); e.pod == ticket.Pod {
 			s.mu.Unlock()
@@ -51,7 +55,7 @@ func (p *Pool) decideTicket(ctx context.Context, k *pick, now tick) (step, error
 		cause = k.causeOf(ticket.Pod, cause)
 		next, err := p.onFailure(k, ticket.Pod, ticket.Placed, cause, v, confirmed)
 		switch {
-		case errors.Is(err, ErrLost):
+		case errors.Is(err, ErrLost) && !k.peeks:
 			if known {
 				s.remove(key, e, now)
 			}
@@ -75,9 +79,8 @@ func (p *Pool) placeTicket(ctx context.Context, k *pick, s *shard, v *view, now 
 		return awaitTurn, nil
 	}
 	m, err := k.admit(&p.tickets, v, p.Balance(), now)
-	if err != nil {
-		s.mu.Unlock()
-		return done, err
+	if err != nil || k.peeks {
+		return k.stop(s, m, ReasonPlaced, err)
 	}
 	key := k.Key.ofTicket()
 	old, known := s.entries[key]
@@ -111,9 +114,8 @@ func (p *Pool) moveTicket(ctx context.Context, k *pick, s *shard, from Ticket, v
 	}
 	// Without a store, parallel requests on other replicas agree only by the hash.
 	m, err := k.admit(&p.tickets, v, Balance{MaxSessions: p.Balance().MaxSessions}, now)
-	if err != nil {
-		s.mu.Unlock()
-		return done, err
+	if err != nil || k.peeks {
+		return k.stop(s, m, ReasonMoved, err)
 	}
 	e, known := s.entries[key]
 	timeout := e.timeout(k.Timeout, k.Linger)

@@ -147,13 +147,13 @@ func (v *view) choose(key Key, b Balance, failed []*Member, now tick) (*Member, 
 
 // admit chooses a member and counts the session on it. Where the counts decide,
 // both happen under one lock, so that a burst cannot overfill a pod.
-func (t *table) admit(v *view, key Key, b Balance, failed []*Member, now tick) (*Member, error) {
+func (t *table) admit(v *view, k *pick, b Balance, failed []*Member, now tick) (*Member, error) {
 	if b != (Balance{}) {
 		t.identities.mu.Lock()
 		defer t.identities.mu.Unlock()
 	}
-	m, err := v.choose(key, b, failed, now)
-	if err == nil {
+	m, err := v.choose(k.Key, b, failed, now)
+	if err == nil && !k.peeks {
 		m.who.sessions[t.kind].Add(1)
 	}
 	return m, err

@@ -24,7 +24,7 @@ func (p *Pool) Replay(ctx context.Context, r Request, from, to *Member) (Choice,
 // admit is [table.admit], unless a replay has named the pod.
 func (k *pick) admit(t *table, v *view, b Balance, now tick) (*Member, error) {
 	if k.to == nil {
-		return t.admit(v, k.Key, b, k.Failed, now)
+		return t.admit(v, k, b, k.Failed, now)
 	}
 	k.to.who.sessions[t.kind].Add(1)
 	return k.to, nil

@@ -20,6 +20,14 @@ var ErrNoPort = errors.New("the pod does not have the port")
 // Dial opens a TCP connection to a member's named port, trying each of its
 // addresses. It gives up when the member ends. A timeout of zero is none.
 func Dial(ctx context.Context, m *affinity.Member, port string, timeout time.Duration) (*net.TCPConn, error) {
+	conn, err := dialMember(ctx, m, port, timeout)
+	if err == nil {
+		m.Reached()
+	}
+	return conn, err
+}
+
+func dialMember(ctx context.Context, m *affinity.Member, port string, timeout time.Duration) (*net.TCPConn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(m.Context(), cancel)()
@@ -32,7 +40,6 @@ func Dial(ctx context.Context, m *affinity.Member, port string, timeout time.Dur
 		}
 		conn, err := dial(ctx, addr, timeout)
 		if err == nil {
-			m.Reached()
 			return conn, nil
 		}
 		if failure == nil || isLocal(failure) {

@@ -32,6 +32,7 @@ type Retry struct {
 
 	started time.Time
 	fresh   bool // the session began with this request, so no pod has its state
+	peeks   bool // see [Retry.Peek]
 	member  *affinity.Member
 	dials   int
 }
@@ -58,7 +59,7 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 	}
 	if r.started.IsZero() {
 		r.started = time.Now()
-		r.fresh = c.Reason == affinity.ReasonPlaced || c.Reason == affinity.ReasonBalanced
+		r.fresh = isFresh(c.Reason)
 	}
 	if r.member != c.Member {
 		r.member, r.dials = c.Member, 0
@@ -72,14 +73,14 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 	}
 
 	noPort := errors.Is(dialErr, ErrNoPort)
-	waiting := !r.fresh && r.Request.OnFailure == affinity.WaitOnFailure && time.Since(r.started) < r.Request.Wait
 	// No other request can share a session without a key, or one whose cookie is not yet out.
 	alone := r.fresh && r.Request.Mode != affinity.Pinned
 	switch {
 	case c.Member.Context().Err() != nil:
 		return r.pick(ctx, c, dialErr) // the pool knows better by now
 	case alone || noPort && r.fresh:
-	case waiting:
+	case r.waits():
+		c.Member.Refused()
 		if err := r.Pool.Await(ctx, pause); err != nil {
 			return affinity.Choice{}, err
 		}
@@ -91,8 +92,9 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 			return affinity.Choice{}, dialErr
 		}
 		return r.pick(ctx, c, dialErr)
-	case !r.fresh && answersElsewhere(ctx, c.Member, r.Port):
-		return affinity.Choice{}, dialErr // one port is down, but the session lives on the others
+	case r.livesOnOtherPorts(ctx, c.Member):
+		c.Member.Refused()
+		return affinity.Choice{}, dialErr
 	case ctx.Err() != nil:
 		return affinity.Choice{}, dialErr
 	}
@@ -101,20 +103,46 @@ func (r *Retry) Next(ctx context.Context, c affinity.Choice, dialErr error) (aff
 	if !noPort && (r.dials >= dialsAsEvidence || silent) {
 		c.Member.Suspect()
 	}
-	r.Request.Failed = append(r.Request.Failed, c.Member)
+	if !noPort {
+		c.Member.Refused()
+	}
+	if !r.giveUp(ctx, c.Member) {
+		return affinity.Choice{}, dialErr
+	}
+	return r.pick(ctx, c, dialErr)
+}
+
+func isFresh(reason affinity.Reason) bool {
+	return reason == affinity.ReasonPlaced || reason == affinity.ReasonBalanced
+}
+
+// waits reports whether the request still waits for its session's pod.
+func (r *Retry) waits() bool {
+	return !r.fresh && r.Request.OnFailure == affinity.WaitOnFailure && time.Since(r.started) < r.Request.Wait
+}
+
+// livesOnOtherPorts reports whether only this port of the session's pod is down.
+func (r *Retry) livesOnOtherPorts(ctx context.Context, m *affinity.Member) bool {
+	return !r.fresh && answersElsewhere(ctx, m, r.Port)
+}
+
+// giveUp counts the member as failed, and reports whether the pool should be asked again.
+func (r *Retry) giveUp(ctx context.Context, m *affinity.Member) bool {
+	r.Request.Failed = append(r.Request.Failed, m)
 	moves := !r.fresh && r.Request.OnFailure != affinity.FailOnFailure
 	if len(r.Request.Failed) > maxPods || moves && !r.findAlternative(ctx) {
-		return affinity.Choice{}, dialErr
+		return false
 	}
 	if r.fresh || r.Request.OnFailure == affinity.WaitOnFailure {
 		r.Request.OnFailure = affinity.MoveOnFailure
 	}
-	return r.pick(ctx, c, dialErr)
+	return true
 }
 
 // awaitPool gives the pool a few pauses in which to hear that the pod has gone.
 func (r *Retry) awaitPool(ctx context.Context, m *affinity.Member, dialErr error) (affinity.Choice, error) {
 	if r.dials == dialsAsEvidence || isTimeout(dialErr) && m.Context().Err() == nil {
+		m.Refused()
 		return affinity.Choice{}, dialErr
 	}
 	if err := r.Pool.Await(ctx, pause); err != nil {
@@ -139,8 +167,7 @@ func (r *Retry) findAlternative(ctx context.Context) bool {
 		if m == nil {
 			return false
 		}
-		if conn, err := Dial(ctx, m, r.Port, alternativeTimeout); err == nil {
-			_ = conn.Close()
+		if r.try(ctx, m, alternativeTimeout) == nil {
 			return true
 		}
 		r.Request.Failed = append(r.Request.Failed, m)

@@ -15,7 +15,12 @@ func newSubset(b *backend) stage { return when(b.Policy.Subset > 1, subset(b.Pol
 
 func (size subset) run(x *Exchange) Step {
 	if s := &x.session; s.Mode == affinity.Pinned {
-		binary.BigEndian.PutUint64(s.Key[:], binary.BigEndian.Uint64(s.Key[:])+rand.Uint64N(uint64(size)))
+		s.Key = nthOfSubset(s.Key, rand.Uint64N(uint64(size)))
 	}
 	return next
+}
+
+func nthOfSubset(key affinity.Key, n uint64) affinity.Key {
+	binary.BigEndian.PutUint64(key[:], binary.BigEndian.Uint64(key[:])+n)
+	return key
 }

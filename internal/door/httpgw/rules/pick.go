@@ -13,7 +13,8 @@ type pick struct{ *backend }
 
 func newPick(b *backend) stage { return when(b.Pod == nil, pick{b}) }
 
-func (b pick) run(x *Exchange) Step {
+// request fills in what the pool is asked about the exchange's session.
+func (b pick) request(x *Exchange) *affinity.Request {
 	s, ask := &x.session, &x.retry.Request
 	x.retry.Pool, x.retry.Port, *ask = b.pool, b.Port, b.Policy.Request(s.Key, s.Mode)
 	if s.Mode == affinity.Carried {
@@ -34,7 +35,11 @@ func (b pick) run(x *Exchange) Step {
 	if x.followsEngineIO() { // no session returns from its WebSocket to polling
 		ask.Timeout, ask.Linger = b.engineIOTimeout(), affinity.DefaultLinger
 	}
+	return ask
+}
 
+func (b pick) run(x *Exchange) Step {
+	ask := b.request(x)
 	var err error
 	if x.choice, err = b.pool.TryPick(*ask); err == nil {
 		return next
