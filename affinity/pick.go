@@ -208,6 +208,6 @@ func (p *Pool) decide(ctx context.Context, k *pick) (next step, err error) {
 
 func (p *Pool) report(key Key, from PodID, to string, cause Cause) {
 	if p.opts.OnMove != nil {
-		p.opts.OnMove(Move{Pool: p.name, Key: key, From: p.identities.name(from), To: to, Cause: cause})
+		p.opts.OnMove(Move{Pool: p.name, Key: key, FromID: from, From: p.identities.name(from), To: to, Cause: cause})
 	}
 }

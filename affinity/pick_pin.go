@@ -114,6 +114,7 @@ func (p *Pool) placePin(ctx context.Context, k *pick, s *shard, v *view, now tic
 			if !p.commit(ctx, s, k.Key, e, m, v, 0, first) {
 				return again, nil
 			}
+			p.placed(k.Key, m)
 			return k.choose(m, ReasonPlaced)
 		}
 		p.pins.size.Add(-1)
