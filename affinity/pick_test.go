@@ -165,7 +165,7 @@ func TestMoveHappensOnceAndClosesConnections(t *testing.T) {
 			t.Errorf("went from %s to %s to %s", home, next, got)
 		}
 		late := pool.Hold(r, old, func() { closed++ })
-		want := []affinity.Move{{Pool: "default/web", Key: r.Key, From: home, To: next, Cause: affinity.CauseNotReady}}
+		want := []affinity.Move{{Pool: "default/web", Key: r.Key, From: home, FromID: affinity.IDOf(home), To: next, Cause: affinity.CauseNotReady}}
 		if diff := cmp.Diff(want, pool.moves); diff != "" || closed != 2 {
 			t.Errorf("%d connections closed, want 2; moves: %s", closed, diff)
 		}
