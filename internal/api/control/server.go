@@ -10,6 +10,7 @@ import (
 
 	"limpet.dev/limpet/internal/api/status"
 	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/lookup"
 	"limpet.dev/limpet/internal/netio/clientaddr"
 	"limpet.dev/limpet/internal/session/cookie"
 	"limpet.dev/limpet/internal/session/pools"
@@ -26,6 +27,7 @@ type Server struct {
 	Cookies  *cookie.Keys
 	Store    func() Store
 	Recorder *status.Recorder
+	Doors    []lookup.Door
 	Findings func() []finding.Finding
 }
 

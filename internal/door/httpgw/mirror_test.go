@@ -27,7 +27,7 @@ func mirrorTo(pool string, percent int32, h func(pod string, w http.ResponseWrit
 		r.pools[pool] = affinity.NewPool(pool, affinity.Options{})
 		r.pools[pool].Update(pods)
 		r.rule.Filters.Mirrors = append(r.rule.Filters.Mirrors, snapshot.Mirror{Backend: ruleFor(pool).Backends[0], Numerator: percent, Denominator: 100})
-		r.t.Cleanup(r.opts.Rules.Close)
+		r.t.Cleanup(func() { r.opts.Rules.Close() })
 	}
 }
 
