@@ -15,19 +15,27 @@ const suspicion = 5 * time.Second
 type Member struct {
 	who  *identity
 	pod  atomic.Pointer[Pod]
-	life context.Context
-	end  context.CancelFunc
+	life atomic.Pointer[life] // nil until it is asked for: most pods of a cluster get no connection
 
 	suspectUntil             atomic.Uint32 // a tick
 	lastUsed, usedWithoutPin latest
-	connections              atomic.Int64
+	connections              atomic.Int32
 	probe                    probe
 }
 
-func newMember(who *identity) *Member {
-	m := &Member{who: who}
-	m.life, m.end = context.WithCancel(context.Background())
-	return m
+type life struct {
+	ctx context.Context
+	end context.CancelFunc
+}
+
+func (m *Member) living() *life {
+	if l := m.life.Load(); l != nil {
+		return l
+	}
+	l := new(life)
+	l.ctx, l.end = context.WithCancel(context.Background())
+	m.life.CompareAndSwap(nil, l)
+	return m.life.Load()
 }
 
 // Name returns the pod's namespace/name.
@@ -40,7 +48,7 @@ func (m *Member) ID() PodID { return m.who.id }
 func (m *Member) Pod() *Pod { return m.pod.Load() }
 
 // Context returns a context that is cancelled when the member ends.
-func (m *Member) Context() context.Context { return m.life }
+func (m *Member) Context() context.Context { return m.living().ctx }
 
 // Pins returns how many pins name the pod. With a shared store, that counts
 // those of every replica.

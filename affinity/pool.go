@@ -106,7 +106,7 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 		}
 		s := old.byID[id]
 		if s.member == nil || !s.member.Pod().sameLife(pod) {
-			s = listing{newMember(p.identities.join(pod.Name)), pod.State, now}
+			s = listing{&Member{who: p.identities.join(pod.Name)}, pod.State, now}
 		} else if s.state != pod.State {
 			s.state, s.since = pod.State, now
 			s.member.probe.refused.Store(false)
@@ -133,7 +133,7 @@ func (p *Pool) UpdateAt(version uint64, pods []Pod) {
 	for _, m := range old.members {
 		if listings[m.ID()].member != m {
 			p.identities.leave(m.who)
-			m.end()
+			m.living().end()
 		}
 	}
 }

@@ -5,6 +5,7 @@ package reconcile
 import (
 	"context"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -153,7 +154,10 @@ func (e *Engine) step(ctx context.Context) {
 	}
 	e.publish()
 	if e.Snapshot() != nil {
-		e.once.Do(func() { close(e.ready) })
+		e.once.Do(func() {
+			debug.FreeOSMemory() // the first list and compile leave as much garbage as they keep
+			close(e.ready)
+		})
 	}
 }
 

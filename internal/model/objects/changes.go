@@ -5,9 +5,9 @@ func (s *Set) Changes() (all []Change) {
 	if s.reads != nil {
 		s.reads.everything = true
 	}
-	for _, kind := range s.byKind {
-		for _, c := range kind {
-			all = append(all, c)
+	for kind, entries := range s.byKind {
+		for name, e := range entries {
+			all = append(all, e.change(name.ref(kind)))
 		}
 	}
 	return all

@@ -71,7 +71,7 @@ func (k Kind[T]) RefOf(o T) finding.Ref { return k.Ref(o.GetNamespace(), o.GetNa
 
 // Get returns the object of this kind with that name.
 func (k Kind[T]) Get(s *Set, namespace, name string) (T, bool) {
-	o, ok := s.Lookup(k.Ref(namespace, name)).Object.(T)
+	o, ok := s.read(k.Ref(namespace, name)).unpack().(T)
 	return o, ok
 }
 
@@ -86,8 +86,8 @@ func (k Kind[T]) All(s *Set) []T {
 		listed = s.byKind[string(k)]
 	}
 	all := make([]T, 0, len(listed))
-	for _, c := range listed {
-		if o, ok := c.Object.(T); ok {
+	for _, e := range listed {
+		if o, ok := e.unpack().(T); ok {
 			all = append(all, o)
 		}
 	}
@@ -133,56 +133,6 @@ type Change struct {
 	Ref    finding.Ref
 	Object Object
 	Origin Origin
-}
-
-// A Set is the objects at one moment. The zero value is empty. It is not safe
-// for concurrent use.
-type Set struct {
-	byKind    map[string]map[finding.Ref]Change
-	byService sliceIndex
-	byPod     sliceIndex // nil until it is asked for: only Pod backends need it
-	reads     *Reads     // nil unless the set is a view
-	// only has, for some kinds, the objects that a view lists.
-	only map[string]map[finding.Ref]Change
-}
-
-// Apply makes one change, and returns the object that was there, or nil.
-func (s *Set) Apply(c Change) Object {
-	if s.byKind == nil {
-		s.byKind, s.byService = map[string]map[finding.Ref]Change{}, sliceIndex{}
-	}
-	kind := s.byKind[c.Ref.Kind]
-	if kind == nil {
-		kind = map[finding.Ref]Change{}
-		s.byKind[c.Ref.Kind] = kind
-	}
-	old := kind[c.Ref].Object
-	if slice, ok := old.(*discoveryv1.EndpointSlice); ok {
-		s.index(slice, sliceIndex.remove)
-	}
-	if c.Object == nil {
-		delete(kind, c.Ref)
-		return old
-	}
-	kind[c.Ref] = c
-	if slice, ok := c.Object.(*discoveryv1.EndpointSlice); ok {
-		s.index(slice, sliceIndex.add)
-	}
-	return old
-}
-
-// Lookup returns the change that put an object in the set, or the zero one.
-func (s *Set) Lookup(ref finding.Ref) Change {
-	if s.reads != nil && !s.reads.kinds[ref.Kind] {
-		s.reads.refs[ref] = true
-	}
-	return s.byKind[ref.Kind][ref]
-}
-
-// Place returns the place of a field of an object, for a finding.
-func (s *Set) Place(ref finding.Ref, field string) finding.Place {
-	origin := s.Lookup(ref).Origin
-	return finding.Place{Object: ref, File: origin.File, Line: origin.LineOf(field), Field: field}
 }
 
 // ClassAnnotation came before spec.ingressClassName, and outranks it.

@@ -42,7 +42,7 @@ func PodsOf(slice *discoveryv1.EndpointSlice) iter.Seq[finding.Ref] {
 
 // Slices returns a Service's EndpointSlices, by name.
 func (s *Set) Slices(namespace, service string) []*discoveryv1.EndpointSlice {
-	return slices.Clone(s.byService[Service.Ref(namespace, service)])
+	return s.listed(s.byService, Service.Ref(namespace, service))
 }
 
 // SlicesListing returns the EndpointSlices that have the pod among [PodsOf], by name.
@@ -53,33 +53,40 @@ func (s *Set) SlicesListing(pod finding.Ref) []*discoveryv1.EndpointSlice {
 			s.index(slice, sliceIndex.add)
 		}
 	}
-	return slices.Clone(s.byPod[pod])
+	return s.listed(s.byPod, pod)
 }
 
-func (s *Set) index(slice *discoveryv1.EndpointSlice, change func(sliceIndex, finding.Ref, *discoveryv1.EndpointSlice)) {
-	change(s.byService, ServiceOf(slice), slice)
+func (s *Set) index(slice *discoveryv1.EndpointSlice, change func(sliceIndex, finding.Ref, string)) {
+	change(s.byService, ServiceOf(slice), slice.Name)
 	if s.byPod != nil {
 		for pod := range PodsOf(slice) {
-			change(s.byPod, pod, slice)
+			change(s.byPod, pod, slice.Name)
 		}
 	}
 }
 
-// A sliceIndex lists slices under an object of their namespace, by name.
-type sliceIndex map[finding.Ref][]*discoveryv1.EndpointSlice
+// A sliceIndex has the sorted names of slices under a Service or Pod of their namespace.
+type sliceIndex map[name][]string
 
-func bySliceName(a, b *discoveryv1.EndpointSlice) int { return cmp.Compare(a.Name, b.Name) }
+func (s *Set) listed(x sliceIndex, ref finding.Ref) (all []*discoveryv1.EndpointSlice) {
+	for _, slice := range x[nameOf(ref)] {
+		all = append(all, s.byKind[string(EndpointSlice)][name{ref.Namespace, slice}].unpack().(*discoveryv1.EndpointSlice))
+	}
+	return all
+}
 
-func (x sliceIndex) add(ref finding.Ref, slice *discoveryv1.EndpointSlice) {
-	if i, found := slices.BinarySearchFunc(x[ref], slice, bySliceName); !found {
-		x[ref] = slices.Insert(x[ref], i, slice)
+func (x sliceIndex) add(ref finding.Ref, slice string) {
+	under := nameOf(ref)
+	if i, found := slices.BinarySearch(x[under], slice); !found {
+		x[under] = slices.Insert(x[under], i, slice)
 	}
 }
 
-func (x sliceIndex) remove(ref finding.Ref, slice *discoveryv1.EndpointSlice) {
-	if i, found := slices.BinarySearchFunc(x[ref], slice, bySliceName); found {
-		if x[ref] = slices.Delete(x[ref], i, i+1); len(x[ref]) == 0 {
-			delete(x, ref)
+func (x sliceIndex) remove(ref finding.Ref, slice string) {
+	under := nameOf(ref)
+	if i, found := slices.BinarySearch(x[under], slice); found {
+		if x[under] = slices.Delete(x[under], i, i+1); len(x[under]) == 0 {
+			delete(x, under)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -11,18 +12,22 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 )
 
+func equal(a, b []*discoveryv1.EndpointSlice) bool {
+	return slices.EqualFunc(a, b, func(x, y *discoveryv1.EndpointSlice) bool { return reflect.DeepEqual(x, y) })
+}
+
 func TestTheIndexesAgreeWithASearch(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	name := func() string { return fmt.Sprint(random.IntN(4)) }
 	var set Set
 	all := map[string]*discoveryv1.EndpointSlice{}
 	search := func(has func(*discoveryv1.EndpointSlice) bool) []*discoveryv1.EndpointSlice {
-		return slices.DeleteFunc(slices.SortedFunc(maps.Values(all), bySliceName), func(s *discoveryv1.EndpointSlice) bool { return !has(s) })
+		return slices.DeleteFunc(slices.SortedFunc(maps.Values(all), func(a, b *discoveryv1.EndpointSlice) int { return ByAge(a, b) }), func(s *discoveryv1.EndpointSlice) bool { return !has(s) })
 	}
 	for step := range 500 {
 		s := &discoveryv1.EndpointSlice{}
 		s.Namespace, s.Name, s.Labels = "a", name(), map[string]string{discoveryv1.LabelServiceName: name()}
-		for range random.IntN(4) {
+		for range random.IntN(4) + random.IntN(2)*(maxPacked-1) {
 			ref := &corev1.ObjectReference{Name: name(), Namespace: []string{"", "a", "other"}[random.IntN(3)]}
 			s.Endpoints = append(s.Endpoints, discoveryv1.Endpoint{Addresses: []string{"10.0.0.1"}, TargetRef: ref})
 		}
@@ -36,7 +41,7 @@ func TestTheIndexesAgreeWithASearch(t *testing.T) {
 		}
 
 		asked := name()
-		if want := search(func(s *discoveryv1.EndpointSlice) bool { return ServiceOf(s).Name == asked }); !slices.Equal(set.Slices("a", asked), want) {
+		if want := search(func(s *discoveryv1.EndpointSlice) bool { return ServiceOf(s).Name == asked }); !equal(set.Slices("a", asked), want) {
 			t.Fatalf("step %d, Service %s: got %v, want %v", step, asked, set.Slices("a", asked), want)
 		}
 		want := search(func(s *discoveryv1.EndpointSlice) bool {
@@ -44,7 +49,7 @@ func TestTheIndexesAgreeWithASearch(t *testing.T) {
 				return e.TargetRef.Name == asked && e.TargetRef.Namespace != "other"
 			})
 		})
-		if got := set.SlicesListing(Pod.Ref("a", asked)); !slices.Equal(got, want) || set.SlicesListing(Pod.Ref("other", asked)) != nil {
+		if got := set.SlicesListing(Pod.Ref("a", asked)); !equal(got, want) || set.SlicesListing(Pod.Ref("other", asked)) != nil {
 			t.Fatalf("step %d, pod %s: got %v, want %v", step, asked, got, want)
 		}
 	}

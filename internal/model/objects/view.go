@@ -16,27 +16,35 @@ func OfPods(kind string) bool {
 // through it. One other goroutine may read it for as long as s takes only changes that are.
 func (s *Set) WithoutPods() (*Set, *Reads) {
 	view := &Set{byKind: maps.Clone(s.byKind), reads: &Reads{kinds: map[string]bool{}, refs: map[finding.Ref]bool{}}}
-	maps.DeleteFunc(view.byKind, func(kind string, _ map[finding.Ref]Change) bool { return OfPods(kind) })
+	maps.DeleteFunc(view.byKind, func(kind string, _ entries) bool { return OfPods(kind) })
 	return view, view.reads
 }
 
 // Only returns a view in which [Kind.All] gives, of those kinds, only the named objects.
 // The others can still be looked up.
 func (s *Set) Only(kinds []string, named iter.Seq[finding.Ref]) *Set {
-	view := &Set{byKind: s.byKind, reads: s.reads, only: make(map[string]map[finding.Ref]Change, len(kinds))}
+	view := &Set{byKind: s.byKind, reads: s.reads, only: make(map[string]entries, len(kinds))}
 	for _, kind := range kinds {
-		view.only[kind] = map[finding.Ref]Change{}
+		view.only[kind] = entries{}
 	}
 	for ref := range named {
-		if c, exists := s.byKind[ref.Kind][ref]; exists && view.only[ref.Kind] != nil {
-			view.only[ref.Kind][ref] = c
+		if e, exists := s.byKind[ref.Kind][nameOf(ref)]; exists && view.only[ref.Kind] != nil {
+			view.only[ref.Kind][nameOf(ref)] = e
 		}
 	}
 	return view
 }
 
 // Refs yields the objects of a kind, in no order. That is all of them, even after [Set.Only].
-func (s *Set) Refs(kind string) iter.Seq[finding.Ref] { return maps.Keys(s.byKind[kind]) }
+func (s *Set) Refs(kind string) iter.Seq[finding.Ref] {
+	return func(yield func(finding.Ref) bool) {
+		for name := range s.byKind[kind] {
+			if !yield(name.ref(kind)) {
+				return
+			}
+		}
+	}
+}
 
 // Names returns those of [Set.Refs], by namespace.
 func (k Kind[T]) Names(s *Set) map[string][]string {

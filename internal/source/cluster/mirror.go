@@ -2,11 +2,14 @@ package cluster
 
 import (
 	"errors"
+	"hash/maphash"
 	"reflect"
 	"strconv"
 	"time"
 
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
@@ -21,7 +24,7 @@ const rightsGrace = 5 * time.Second
 type mirror struct {
 	scope scope
 	inbox *inbox
-	held  map[finding.Ref]objects.Object
+	held  map[types.NamespacedName]heldObject
 
 	// A scope is synced once it is both: with the right to list but not to watch,
 	// Limpet would start, and then serve what is long gone.
@@ -29,8 +32,29 @@ type mirror struct {
 	refusedSince     time.Time
 }
 
+// A heldObject has only the digest of an EndpointSlice, which the consumer may keep in another form.
+type heldObject struct {
+	object objects.Object
+	digest uint64
+}
+
+var digestSeed = maphash.MakeSeed()
+
+func heldOf(o objects.Object) heldObject {
+	if slice, ok := o.(*discoveryv1.EndpointSlice); ok {
+		if data, err := slice.Marshal(); err == nil {
+			return heldObject{digest: maphash.Bytes(digestSeed, data)}
+		}
+	}
+	return heldObject{object: o}
+}
+
+func nameOf(o objects.Object) types.NamespacedName {
+	return types.NamespacedName{Namespace: o.GetNamespace(), Name: o.GetName()}
+}
+
 func newMirror(s scope, in *inbox) *mirror {
-	return &mirror{scope: s, inbox: in, held: map[finding.Ref]objects.Object{}}
+	return &mirror{scope: s, inbox: in, held: map[types.NamespacedName]heldObject{}}
 }
 
 func (k kind) refOf(o objects.Object) finding.Ref {
@@ -47,7 +71,7 @@ func (m *mirror) put(o objects.Object) {
 func (m *mirror) remove(o objects.Object) {
 	m.inbox.update(func() {
 		m.advance(o.GetResourceVersion())
-		m.drop(m.scope.refOf(o))
+		m.drop(nameOf(o))
 	})
 }
 
@@ -56,14 +80,14 @@ func (m *mirror) reached(version string) { m.inbox.update(func() { m.advance(ver
 func (m *mirror) replace(all []objects.Object, version string) {
 	m.inbox.update(func() {
 		m.advance(version)
-		present := make(map[finding.Ref]bool, len(all))
+		present := make(map[types.NamespacedName]bool, len(all))
 		for _, o := range all {
-			present[m.scope.refOf(o)] = true
+			present[nameOf(o)] = true
 			m.hold(o)
 		}
-		for ref := range m.held {
-			if !present[ref] {
-				m.drop(ref)
+		for name := range m.held {
+			if !present[name] {
+				m.drop(name)
 			}
 		}
 		m.listed = true
@@ -75,16 +99,16 @@ func (m *mirror) replace(all []objects.Object, version string) {
 
 func (m *mirror) hold(o objects.Object) {
 	o.SetResourceVersion("")
-	if ref := m.scope.refOf(o); !reflect.DeepEqual(m.held[ref], o) {
-		m.held[ref] = o
-		m.inbox.add(ref, o)
+	if name, now := nameOf(o), heldOf(o); !reflect.DeepEqual(m.held[name], now) {
+		m.held[name] = now
+		m.inbox.add(m.scope.refOf(o), o)
 	}
 }
 
-func (m *mirror) drop(ref finding.Ref) {
-	if m.held[ref] != nil {
-		delete(m.held, ref)
-		m.inbox.add(ref, nil)
+func (m *mirror) drop(name types.NamespacedName) {
+	if _, held := m.held[name]; held {
+		delete(m.held, name)
+		m.inbox.add(finding.Ref{Kind: m.scope.name, Namespace: name.Namespace, Name: name.Name}, nil)
 	}
 }
 
