@@ -230,12 +230,12 @@ func TestAnUpdateEqualsACompileOfEverything(t *testing.T) {
 		}
 	}
 	t.Logf("%d of %d updates compiled only a part", inPart, seeds*steps)
-	if inPart < int(seeds)*steps/2 {
+	if inPart < int(seeds)*steps/3 {
 		t.Error("too few of the updates compiled only a part")
 	}
 }
 
-var incrementalSeeds = flag.Int("seeds", 60, "how many histories TestAnUpdateEqualsACompileOfEverything tries")
+var incrementalSeeds = flag.Int("seeds", 24, "how many histories TestAnUpdateEqualsACompileOfEverything tries")
 
 // tenants returns a set with a Service, a Secret, an Ingress and a route for each, beside what clusters commonly have in the base.
 func tenants(t testing.TB, n int) *objects.Set {

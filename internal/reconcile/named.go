@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"maps"
+	"slices"
 
 	"limpet.dev/limpet/internal/compile"
 	"limpet.dev/limpet/internal/compile/ir"
@@ -26,14 +27,26 @@ func namedPools(before map[string]bool, update compile.Update) map[string]bool {
 		return part
 	}
 
-	named := maps.Clone(before)
+	var touched []string
 	for _, ref := range update.Touched {
 		switch ref.Kind {
 		case string(objects.Service):
-			delete(named, ir.PoolName(ref.Namespace, ref.Name))
+			touched = append(touched, ir.PoolName(ref.Namespace, ref.Name))
 		case string(objects.Pod):
-			delete(named, ir.PodPoolName(ref))
+			touched = append(touched, ir.PodPoolName(ref))
 		}
+	}
+	differs := func(pool string) bool {
+		wasUsed, was := before[pool]
+		isUsed, is := part[pool]
+		return was != is || wasUsed != isUsed
+	}
+	if !slices.ContainsFunc(touched, differs) {
+		return before
+	}
+	named := maps.Clone(before)
+	for _, pool := range touched {
+		delete(named, pool)
 	}
 	maps.Copy(named, part)
 	return named

@@ -173,3 +173,32 @@ func TestAHostThatIsOverruledWaitsForItsCA(t *testing.T) {
 		doors.expect(t, "with its CA", "default 0")
 	})
 }
+
+func TestAChangeKeepsTheOtherRoutesAndTheRightPools(t *testing.T) {
+	const service = "{apiVersion: v1, kind: Service, metadata: {namespace: a, name: %s}, spec: {ports: [{port: 80}]}}\n---\n"
+	const ingress = `{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {namespace: a, name: %s}, spec: {ingressClassName: limpet,
+  rules: [{host: %[1]s.test, http: {paths: [{path: /, pathType: Prefix, backend: {service: {name: %s, port: {number: 80}}}}]}}]}}` + "\n---\n"
+	e := newEngine(func(*snapshot.Snapshot) {})
+	expectInUse := func(want ...string) {
+		t.Helper()
+		var got []string
+		for _, pool := range e.opts.Pools.InUse() {
+			got = append(got, pool.Name())
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("the pools in use are %q, want %q", got, want)
+		}
+	}
+	e.consume(batchOf(parse(t, fmt.Sprintf(service, "one")+fmt.Sprintf(service, "two")+fmt.Sprintf(service, "three")+
+		fmt.Sprintf(ingress, "first", "one")+fmt.Sprintf(ingress, "second", "two"))...))
+	expectInUse("a/one", "a/two")
+	first := e.Snapshot().Site.Hosts[0].Rules[0]
+
+	e.consume(batchOf(parse(t, fmt.Sprintf(ingress, "second", "three"))...))
+	expectInUse("a/one", "a/three")
+	if e.Snapshot().Site.Hosts[0].Rules[0] != first {
+		t.Error("the other Ingress was compiled again")
+	}
+	e.consume(batchOf(objects.Change{Ref: objects.Service.Ref("a", "three")}))
+	expectInUse("a/one")
+}
