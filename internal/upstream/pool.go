@@ -173,13 +173,6 @@ func (p *Pool[K]) closeUnused() {
 	}
 }
 
-// Close ends a key's connections, in use or not. Cancel its requests first. It does not block.
-func (p *Pool[K]) Close(key K) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.drop(key, func(*conn) bool { return true })
-}
-
 // CloseIdle closes the connections that have no request, of the keys that match.
 func (p *Pool[K]) CloseIdle(match func(K) bool) {
 	p.mu.Lock()

@@ -52,11 +52,11 @@ func TestOnlyUnusedConnectionsAreSwept(t *testing.T) {
 		if len(p.conns) != 2 || p.conns["/stream"][0].Err() != nil {
 			t.Errorf("the pool has %v, want the stream's and the busy one", p.conns)
 		}
-		p.Close("/busy")
-		p.Close("/stream")
-		if _, err := io.ReadAll(stream.Body); err == nil || p.sweep != nil {
-			t.Errorf("after Close the stream ends with %v, and the timer is %v", err, p.sweep)
-		}
+		process.Check(t, stream.Body.Close())
+		process.Eventually(t, "the timer to stop with the last connection", func() bool {
+			p.CloseIdle(func(string) bool { return true })
+			return p.sweep == nil
+		})
 		s.Close()
 	}
 }

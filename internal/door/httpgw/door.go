@@ -6,6 +6,7 @@ package httpgw
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"runtime"
@@ -79,7 +80,7 @@ type Door struct {
 	applied *snapshot.Snapshot
 
 	mu        sync.Mutex
-	listeners map[net.Listener]struct{} // of Serve
+	listeners []*listener // of Serve
 	extra     map[netip.AddrPort]*listener
 	closing   bool
 	tasks     sync.WaitGroup
@@ -96,11 +97,11 @@ func New(opts Options) *Door {
 	d := &Door{
 		opts: opts, limits: limits, refusing: make(chan struct{}, maxRefusing),
 		slots: connlimit.New(limits.connections), shares: relay.NewShares(limits.connections, limits.streams),
-		main:      newSite(opts.Rules, &snapshot.Site{}),
-		listeners: map[net.Listener]struct{}{}, extra: map[netip.AddrPort]*listener{},
+		main:  newSite(opts.Rules, &snapshot.Site{}),
+		extra: map[netip.AddrPort]*listener{},
 	}
 	for range workers {
-		d.workers = append(d.workers, relay.Start(limits.worker, d.shares))
+		d.workers = append(d.workers, relay.Start(limits.worker, d.shares, d.admitHTTP2))
 	}
 	d.registerMetrics()
 	return d
@@ -111,7 +112,7 @@ func New(opts Options) *Door {
 func (d *Door) Apply(s *snapshot.Snapshot) []finding.Finding {
 	changed := s != d.applied
 	if changed {
-		d.main.router.Store(d.opts.Rules.Compile(&s.Site))
+		d.main.router.Store(d.main.router.Load().Next(&s.Site))
 		d.shares.Divided.Store(servesSeveralPools(s))
 	}
 	findings := d.applyListeners(s.Listeners, changed)
@@ -143,21 +144,21 @@ func (d *Door) IOPath() string {
 // Serve accepts connections until [Door.Shutdown], and then returns nil. It closes l.
 func (d *Door) Serve(l net.Listener, tls bool) error {
 	defer l.Close()
+	e := &listener{Listener: l, site: d.main, tls: tls, proxied: d.opts.ProxyHTTP}
+	if tls {
+		e.proxied, e.intercept = d.opts.ProxyHTTPS, d.opts.Intercept != nil
+	}
 	d.mu.Lock()
 	if d.closing {
 		d.mu.Unlock()
 		return nil
 	}
-	d.listeners[l] = struct{}{}
+	d.listeners = append(d.listeners, e)
 	d.tasks.Add(1)
+	wait := d.start(e)
 	d.mu.Unlock()
 	defer d.tasks.Done()
-
-	e := &listener{Listener: l, site: d.main, tls: tls, proxied: d.opts.ProxyHTTP}
-	if tls {
-		e.proxied, e.intercept = d.opts.ProxyHTTPS, d.opts.Intercept != nil
-	}
-	return d.accept(e)
+	return wait()
 }
 
 // EndLongConnections makes the [Door.Shutdown] that follows end tunnels, event streams and
@@ -175,13 +176,11 @@ const closeIdleEvery = 20 * time.Millisecond
 // ctx ends it closes those that are left, and returns ctx's error.
 func (d *Door) Shutdown(ctx context.Context) error {
 	d.mu.Lock()
-	d.closing = true
-	d.main.clients.Close()
-	for l := range d.listeners {
-		_ = l.Close()
-	}
-	for _, l := range d.extra {
-		l.close()
+	if !d.closing {
+		d.closing = true
+		for _, l := range slices.AppendSeq(d.listeners, maps.Values(d.extra)) {
+			l.close()
+		}
 	}
 	d.mu.Unlock()
 

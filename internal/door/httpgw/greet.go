@@ -6,10 +6,8 @@ import (
 	"errors"
 	"io"
 	"net"
-	"strings"
 	"time"
 
-	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/relay"
 	"limpet.dev/limpet/internal/limits/connlimit"
@@ -35,15 +33,14 @@ var errTaken = errors.New("intercepted")
 // admit finds a new connection a slot, and a goroutine for its handshakes.
 func (d *Door) admit(l *listener, conn net.Conn) {
 	accepted := eventloop.Now()
-	slot, shed := d.slots.Take(&l.site.clients, accepted, func(bool) { _ = conn.Close() })
-	if shed > 0 {
-		d.refused.WithLabelValues(reasonShed).Add(float64(shed))
-	}
+	slot := d.takeSlot(l, accepted, func(bool) { _ = conn.Close() })
 	if slot == nil {
 		d.refuse(l, conn)
 		return
 	}
-	if l.tls && !d.weigh(slot, d.limits.handshakeWeight, conn) {
+	if l.tls && !d.weigh(slot, d.limits.handshakeWeight) {
+		slot.Leave()
+		_ = conn.Close()
 		return
 	}
 	d.tasks.Go(func() {
@@ -62,32 +59,43 @@ func (d *Door) admit(l *listener, conn net.Conn) {
 		if g.http2 {
 			weight = d.limits.http2Weight
 		}
-		if (l.tls || g.http2) && !d.weigh(slot, weight, conn) {
+		if l.tls && !d.weigh(slot, weight) {
+			slot.Leave()
+			_ = conn.Close()
 			return
 		}
-		if g.http2 {
-			d.nextWorker().ServeHTTP2(client, g.conn, g.secure, accepted)
-		} else {
-			d.nextWorker().ServeHTTP1(client, g.conn, g.secure, accepted)
-		}
+		d.nextWorker().Serve(client, g.conn, g.secure, g.http2, accepted)
 	})
 }
 
-// weigh closes the connection if there is no room for that weight.
-func (d *Door) weigh(slot *connlimit.Slot, weight int, conn net.Conn) bool {
-	ok, shed := slot.Weigh(weight, eventloop.Now())
-	d.refused.WithLabelValues(reasonShed).Add(float64(shed))
-	if !ok {
+// takeSlot returns nil if the door is full.
+func (d *Door) takeSlot(l *listener, now time.Duration, evict func(force bool)) *connlimit.Slot {
+	slot, shed := d.slots.Take(&l.site.clients, now, evict)
+	if d.countShed(shed); slot == nil {
 		d.refused.WithLabelValues(reasonFull).Inc()
-		slot.Leave()
-		_ = conn.Close()
+	}
+	return slot
+}
+
+// weigh reports whether there is room for a connection of that weight.
+func (d *Door) weigh(slot *connlimit.Slot, weight int) bool {
+	ok, shed := slot.Weigh(weight, eventloop.Now())
+	if d.countShed(shed); !ok {
+		d.refused.WithLabelValues(reasonFull).Inc()
 	}
 	return ok
 }
 
+func (d *Door) admitHTTP2(slot *connlimit.Slot) bool { return d.weigh(slot, d.limits.http2Weight) }
+
+func (d *Door) countShed(n int) {
+	if n > 0 {
+		d.refused.WithLabelValues(reasonShed).Add(float64(n))
+	}
+}
+
 // refuse says that the door is full, where that costs no handshake.
 func (d *Door) refuse(l *listener, conn net.Conn) {
-	d.refused.WithLabelValues(reasonFull).Inc()
 	if !l.tls {
 		select {
 		case d.refusing <- struct{}{}:
@@ -134,7 +142,7 @@ func (d *Door) greet(l *listener, g *greeting) error {
 		}
 	}
 	if !l.tls {
-		return g.sniff()
+		return nil
 	}
 	if l.intercept {
 		var taken bool
@@ -160,18 +168,4 @@ func (d *Door) badGreeting(reason string, g *greeting, err error) error {
 		d.opts.Log.Debug("connection refused", "reason", reason, "peer", g.info.Peer, "error", err)
 	}
 	return err
-}
-
-// sniff reads as much as tells HTTP/2 with prior knowledge from HTTP/1.
-func (g *greeting) sniff() error {
-	c := g.conn
-	for len(c.Unread) < len(http2.Preface) && strings.HasPrefix(http2.Preface, string(c.Unread)) {
-		more := make([]byte, len(http2.Preface))
-		n, err := c.Conn.Read(more)
-		if c.Unread = append(c.Unread, more[:n]...); n == 0 && err != nil {
-			return err
-		}
-	}
-	g.http2 = strings.HasPrefix(string(c.Unread), http2.Preface)
-	return nil
 }

@@ -2,14 +2,11 @@ package httpgw
 
 import (
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/message"
 	"limpet.dev/limpet/internal/door/httpgw/resume"
@@ -57,11 +54,12 @@ type listener struct {
 	net.Listener
 	site                    *site
 	tls, proxied, intercept bool
+	stop                    func() // closes the socket; call it once
 }
 
 func (l *listener) close() {
 	l.site.clients.Close()
-	_ = l.Close()
+	l.stop()
 }
 
 // applyListeners leaves the routers of open listeners alone unless changed.
@@ -86,7 +84,7 @@ func (d *Door) applyListeners(wanted []snapshot.Listener, changed bool) (finding
 		w := &wanted[i]
 		if l := d.extra[w.Addr]; l != nil {
 			if changed {
-				l.site.router.Store(d.opts.Rules.Compile(&w.Site))
+				l.site.router.Store(l.site.router.Load().Next(&w.Site))
 			}
 		} else if err := d.open(w); err != nil {
 			findings = append(findings, finding.Finding{
@@ -113,33 +111,11 @@ func (d *Door) open(w *snapshot.Listener) error {
 	}
 	d.extra[w.Addr] = l
 	d.opts.Log.Info("listening", "door", "gateway", "addr", socket.Addr().String(), "tls", w.TLS)
+	wait := d.start(l)
 	d.tasks.Go(func() {
-		if err := d.accept(l); err != nil {
+		if err := wait(); err != nil {
 			d.opts.Log.Error("listener failed", "addr", addr, "error", err)
 		}
 	})
 	return nil
-}
-
-// accept returns nil when the listener's site closes.
-func (d *Door) accept(l *listener) error {
-	var pause time.Duration
-	for {
-		conn, err := l.Accept()
-		switch {
-		case err == nil:
-			pause = 0
-			d.admit(l, conn)
-		case l.site.clients.Closing():
-			return nil
-		case errors.Is(err, net.ErrClosed):
-			return fmt.Errorf("accepting on %s: %w", l.Addr(), err)
-		default: // out of descriptors or memory, which passes
-			if pause == 0 {
-				d.opts.Log.Warn("cannot accept connections for now", "addr", l.Addr().String(), "error", err)
-			}
-			pause = min(2*pause+5*time.Millisecond, 250*time.Millisecond)
-			time.Sleep(pause)
-		}
-	}
 }

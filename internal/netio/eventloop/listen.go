@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"limpet.dev/limpet/internal/netio/clientaddr"
@@ -27,6 +28,16 @@ func (a Accepted) Reset() {
 	}
 	resetOnClose(a.conn)
 	_ = a.conn.Close()
+}
+
+// Conn gives the connection to the runtime, for a goroutine to block on. After an error it is closed.
+func (a Accepted) Conn() (net.Conn, error) {
+	if a.conn != nil {
+		return a.conn, nil
+	}
+	file := os.NewFile(uintptr(a.fd), "client")
+	defer file.Close()
+	return net.FileConn(file)
 }
 
 // Open is [Loop.Adopt] for a connection from [Loop.Listen].

@@ -18,6 +18,12 @@ func (s *Socket) Own(o Owner) { s.owner = o }
 // WorkFor says who is abandoned if the rest of this handler, timer or post panics.
 func (l *Loop) WorkFor(o Owner) { l.owner = o }
 
+// Guard calls f, within a handler that works for many. A panic costs only the owner that f works for.
+func (l *Loop) Guard(f func()) {
+	l.call(f)
+	l.owner = nil
+}
+
 // call runs a post or a timer's function.
 func (l *Loop) call(f func()) {
 	l.owner = nil

@@ -8,7 +8,7 @@ import (
 )
 
 // A Pipe carries bytes one way between a loop and a goroutine. The loop's methods
-// never block: it is notified instead. The goroutine's are Gather, Take and Read.
+// never block: it is notified instead. The goroutine's are Gather and Take.
 type Pipe struct {
 	loop   *Loop
 	notify func()
@@ -116,16 +116,7 @@ func (p *Pipe) putWhenRoom(b []byte) error {
 // Take waits for bytes and returns them all. They are valid until the next read.
 func (p *Pipe) Take() ([]byte, error) { return p.next(true, -1) }
 
-// TryTake is Take for the loop: it returns [ErrAgain] and does not wait.
-func (p *Pipe) TryTake() ([]byte, error) { return p.next(false, -1) }
-
-// Read waits for bytes, as io.Reader does.
-func (p *Pipe) Read(b []byte) (int, error) {
-	data, err := p.next(true, len(b))
-	return copy(b, data), err
-}
-
-// TryRead is Read for the loop: it returns [ErrAgain] and does not wait.
+// TryRead reads for the loop: it returns [ErrAgain] and does not wait.
 func (p *Pipe) TryRead(b []byte) (int, error) {
 	data, err := p.next(false, len(b))
 	return copy(b, data), err

@@ -1,4 +1,4 @@
-// Package http2 is the server's side of HTTP/2, with no I/O and no goroutine, so that
+// Package http2 is HTTP/2 with clients and with pods. It has no I/O and no goroutine, so that
 // an event loop can run it. The frames are read by golang.org/x/net/http2 and the
 // fields coded by its hpack; the streams, flow control and limits are here.
 package http2
@@ -15,7 +15,9 @@ import (
 const (
 	// Preface is what every connection begins with.
 	Preface = frames.ClientPreface
-	// MaxStreams bounds the open requests of one connection.
+	// PrefaceHead is the part of it that HTTP/1 reads as a head.
+	PrefaceHead = "PRI * HTTP/2.0\r\n\r\n"
+	// MaxStreams bounds the open requests of one client's connection.
 	MaxStreams = 128
 
 	maxSettings = 64 // in one frame
@@ -43,7 +45,7 @@ type Scratch struct {
 	head    block
 	list    fieldList
 	encoded bytes.Buffer
-	names   map[string]string // of responses' fields, to their lower case
+	names   map[string]string // of the fields that are sent, to their lower case
 }
 
 // NewScratch returns a Scratch.
@@ -66,18 +68,19 @@ const (
 	aborted
 )
 
-// A Conn is one client's connection. It sends when asked, whether or not the wire keeps
+// A Conn is one connection, from a client or to a pod. It sends when asked, whether or not the wire keeps
 // up: its user must stop asking, and stop calling [Conn.Step].
 type Conn struct {
 	wire    Wire
 	scratch *Scratch
-	open    func(*Stream)
+	open    func(*Stream) // nil on a connection to a pod
 	decoder *hpack.Decoder
 	encoder *hpack.Encoder
 	decoded int64
 	phase   phase
 
 	streams     map[uint32]*Stream
+	maxStreams  int // that a pod takes
 	lastSeen    uint32
 	lastOpened  uint32
 	lastIgnored uint32 // frames of a stream that was reset or refused may be on their way
@@ -94,20 +97,33 @@ type Conn struct {
 // is passed to open, which must set the stream's Owner.
 func NewConn(wire Wire, scratch *Scratch, window int, open func(*Stream)) *Conn {
 	window = max(window, firstWindow/2*3)
+	c := newConn(wire, scratch, window, max(window/4*3, firstWindow)) // one stream whose pod is stuck leaves room for the others
+	c.open = open
+	c.greet(frames.Setting{ID: frames.SettingMaxConcurrentStreams, Val: MaxStreams})
+	return c
+}
+
+func newConn(wire Wire, scratch *Scratch, window, streamWindow int) *Conn {
 	c := &Conn{
-		wire: wire, scratch: scratch, open: open, streams: map[uint32]*Stream{},
-		encoder: hpack.NewEncoder(&scratch.encoded),
-		in:      newInflow(window), out: firstWindow, newStreamOut: firstWindow,
-		streamIn: max(window/4*3, firstWindow), // one stream whose pod is stuck leaves room for the others
+		wire: wire, scratch: scratch, streams: map[uint32]*Stream{}, encoder: hpack.NewEncoder(&scratch.encoded),
+		in: newInflow(window), streamIn: streamWindow, out: firstWindow, newStreamOut: firstWindow,
 	}
 	c.decoder = hpack.NewDecoder(tableSize, func(f hpack.HeaderField) { c.decoder.SetEmitEnabled(scratch.list.add(f)) })
-	c.writeSettings(
-		frames.Setting{ID: frames.SettingMaxConcurrentStreams, Val: MaxStreams},
+	return c
+}
+
+func (c *Conn) greet(own frames.Setting) {
+	c.writeSettings(own,
 		frames.Setting{ID: frames.SettingInitialWindowSize, Val: uint32(c.streamIn)},
 		frames.Setting{ID: frames.SettingMaxHeaderListSize, Val: http1.MaxHead},
 	)
-	c.writeWindowUpdate(0, window-firstWindow)
-	return c
+	c.writeWindowUpdate(0, c.in.size-firstWindow)
+}
+
+func (c *Conn) newStream(id uint32) *Stream {
+	s := &Stream{conn: c, id: id, in: newInflow(c.streamIn), out: c.newStreamOut, expected: -1}
+	c.streams[id] = s
+	return s
 }
 
 // Decoded returns the size of all the heads so far, which is the measure of their cost.

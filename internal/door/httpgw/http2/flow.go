@@ -7,10 +7,10 @@ const (
 	maxWindow   = 1<<31 - 1
 )
 
-// An inflow is a window that the client sends within.
+// An inflow is a window that the peer sends within.
 type inflow struct {
 	size int
-	open int // what the client may send now
+	open int // what the peer may send now
 	owed int // used up here, and not yet given back
 }
 
@@ -21,7 +21,7 @@ func (w *inflow) take(n int) bool {
 	return w.open >= 0
 }
 
-// give returns what to give back now. Small amounts wait, unless the client is short of room.
+// give returns what to give back now. Small amounts wait, unless the peer is short of room.
 func (w *inflow) give(n int) int {
 	if w.owed += n; w.owed < w.size/8 && w.owed < w.open {
 		return 0
@@ -33,7 +33,7 @@ func (w *inflow) give(n int) int {
 
 func (c *Conn) give(n int) { c.writeWindowUpdate(0, c.in.give(n)) }
 
-// Consume lets the client send n more bytes, in the place of n that the owner is done with.
+// Consume lets the peer send n more bytes, in the place of n that the owner is done with.
 func (s *Stream) Consume(n int) {
 	s.unread -= n
 	s.conn.give(n)
@@ -56,5 +56,5 @@ func (c *Conn) takeWindowUpdate(f *frames.WindowUpdateFrame) error {
 	return nil
 }
 
-// Windows returns how much data the client takes now, on this stream and on all together.
+// Windows returns how much data the peer takes now, on this stream and on all together.
 func (s *Stream) Windows() (own, shared int64) { return s.out, s.conn.out }

@@ -7,7 +7,7 @@ import (
 )
 
 // Step acts on the next frame of the input, and reports false if that has not all come.
-// After an error the client has been told, and the connection is aborted.
+// After an error the peer has been told, and the connection is aborted.
 func (c *Conn) Step() (more bool, err error) {
 	if c.phase == aborted {
 		return false, nil
@@ -112,7 +112,7 @@ func (c *Conn) expects(f frames.FrameHeader) bool {
 	case frames.FramePushPromise:
 		return false
 	case frames.FrameHeaders:
-		return f.StreamID%2 == 1
+		return f.StreamID%2 == 1 && (!c.toPod() || f.StreamID <= c.lastSeen)
 	case frames.FrameData, frames.FrameRSTStream, frames.FrameWindowUpdate:
 		return f.StreamID == 0 || f.StreamID%2 == 1 && f.StreamID <= c.lastSeen
 	default:
@@ -136,7 +136,11 @@ func (c *Conn) act(frame frames.Frame) error {
 		return c.takeWindowUpdate(f)
 	case *frames.RSTStreamFrame:
 		if s := c.streams[f.StreamID]; s != nil {
-			s.forget(errCancelled)
+			err := errCancelled
+			if c.toPod() {
+				err = podsReset(f.ErrCode)
+			}
+			s.forget(err)
 			s.Owner.Receive(nil)
 		}
 	case *frames.SettingsFrame:
@@ -148,7 +152,11 @@ func (c *Conn) act(frame frames.Frame) error {
 			c.Leave()
 		}
 	case *frames.GoAwayFrame:
-		c.Leave()
+		if c.toPod() {
+			c.takeGoAway(f.LastStreamID)
+		} else {
+			c.Leave()
+		}
 	case *frames.PriorityFrame: // otherwise ignored: streams take turns
 		if f.StreamDep == f.StreamID {
 			return errProtocol
@@ -164,6 +172,9 @@ func (c *Conn) takeSettings(f *frames.SettingsFrame) error {
 	if f.NumSettings() > maxSettings {
 		return errCalm
 	}
+	if c.phase == beforeSettings {
+		c.maxStreams = maxPodStreams
+	}
 	before := c.newStreamOut
 	for i := range f.NumSettings() {
 		setting := f.Setting(i)
@@ -173,6 +184,8 @@ func (c *Conn) takeSettings(f *frames.SettingsFrame) error {
 		switch setting.ID {
 		case frames.SettingHeaderTableSize:
 			c.encoder.SetMaxDynamicTableSize(setting.Val) // it keeps to 4 KiB at most
+		case frames.SettingMaxConcurrentStreams:
+			c.maxStreams = int(min(setting.Val, maxPodStreams))
 		case frames.SettingInitialWindowSize:
 			c.newStreamOut = int64(setting.Val)
 		default: // the others allow more than is used

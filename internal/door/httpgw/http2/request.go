@@ -33,7 +33,7 @@ type block struct {
 
 // A fieldList is the block that was decoded last.
 type fieldList struct {
-	method, scheme, authority, path string
+	method, scheme, authority, path, status string
 
 	fields    []hpack.HeaderField
 	size      int
@@ -58,13 +58,16 @@ func (l *fieldList) add(f hpack.HeaderField) bool {
 	return !l.malformed
 }
 
+// statusBit is that of the one pseudo-field which a response has, and a request has not.
+const statusBit = 1 << 4
+
 func (l *fieldList) setPseudo(f hpack.HeaderField) bool {
-	i := slices.Index([]string{":method", ":scheme", ":authority", ":path"}, f.Name)
+	i := slices.Index([]string{":method", ":scheme", ":authority", ":path", ":status"}, f.Name)
 	if i < 0 || l.pseudo&(1<<i) != 0 {
 		return false
 	}
 	l.pseudo |= 1 << i
-	*[]*string{&l.method, &l.scheme, &l.authority, &l.path}[i] = f.Value
+	*[]*string{&l.method, &l.scheme, &l.authority, &l.path, &l.status}[i] = f.Value
 	return true
 }
 
@@ -80,7 +83,7 @@ func ofConnection(f hpack.HeaderField) bool {
 // isRequest is true of a head that is too large to tell, too: that one gets an answer.
 func (l *fieldList) isRequest() bool {
 	switch {
-	case l.malformed:
+	case l.malformed, l.pseudo&statusBit != 0:
 		return false
 	case l.size > http1.MaxHead, l.method == http.MethodConnect:
 		return true
@@ -101,7 +104,9 @@ func (c *Conn) takeFragment(coded []byte, whole bool) error {
 	}
 	if c.decoded += int64(list.size); id > c.lastSeen {
 		c.takeHead(id, last)
-	} else if s := c.streams[id]; s != nil {
+	} else if s := c.streams[id]; s != nil && s.awaitsHead {
+		s.takeResponse(last)
+	} else if s != nil {
 		s.takeTrailer(last)
 	} else if id > c.lastIgnored {
 		return errProtocol
@@ -118,8 +123,8 @@ func (c *Conn) takeHead(id uint32, last bool) {
 	case !c.scratch.list.isRequest():
 		c.writeReset(id, frames.ErrCodeProtocol)
 	default:
-		s := &Stream{conn: c, id: id, in: newInflow(c.streamIn), out: c.newStreamOut, expected: -1, ended: last}
-		c.streams[id], c.lastOpened = s, id
+		s := c.newStream(id)
+		s.ended, c.lastOpened = last, id
 		c.open(s)
 	}
 }
@@ -131,11 +136,7 @@ func (s *Stream) takeTrailer(last bool) {
 	case !last || list.malformed || list.pseudo != 0 || list.size > http1.MaxTrailer || !s.fits(0, true):
 		s.fault(frames.ErrCodeProtocol)
 	default:
-		t := make(text, 0, list.size)
-		for _, f := range list.fields {
-			s.Trailer = append(s.Trailer, t.field(f))
-		}
-		s.Trailer, s.ended = http1.CleanTrailer(s.Trailer), true
+		s.Trailer, s.ended = http1.CleanTrailer(list.header()), true
 		s.retire()
 		s.Owner.Receive(nil)
 	}

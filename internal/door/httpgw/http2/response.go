@@ -32,7 +32,7 @@ func (s *Stream) SendHead(resp *http1.Response, last bool) {
 	s.sendBlock(last)
 }
 
-// Finish ends the response, with a trailer if there is one.
+// Finish ends what is sent, with a trailer if there is one.
 func (s *Stream) Finish(trailer message.Header) {
 	if len(trailer) == 0 {
 		s.SendData(nil, true)
@@ -49,8 +49,8 @@ func (c *Conn) encode(f hpack.HeaderField) {
 func (c *Conn) encodeAll(h message.Header) {
 	for _, field := range h {
 		f := hpack.HeaderField{Name: c.scratch.lower(field.Name), Value: string(field.Value)}
-		// A balancer in front may carry many users on one connection, and so in one table.
-		if f.Sensitive = f.Name == "set-cookie"; !ofConnection(f) {
+		// One connection, and so one table, may carry many users.
+		if f.Sensitive = f.Name == "set-cookie" || f.Name == "cookie" || f.Name == "authorization"; !ofConnection(f) {
 			c.encode(f)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	frames "golang.org/x/net/http2"
 
+	"limpet.dev/limpet/internal/door/httpgw/http1"
 	"limpet.dev/limpet/internal/door/httpgw/message"
 )
 
@@ -16,14 +17,14 @@ var (
 // An Owner is told of its stream's news.
 type Owner interface {
 	// Receive takes more of the body, valid until it returns. With or without any,
-	// the request may have ended or the stream failed.
+	// a pod's head may have come, the message ended or the stream failed.
 	Receive(data []byte)
 }
 
 // A Stream is one request and its response. Once it has failed, what is sent on it is dropped.
 type Stream struct {
 	Owner Owner
-	// Trailer is the request's, once that has ended.
+	// Trailer is the peer's, once its message has ended.
 	Trailer message.Header
 
 	conn     *Conn
@@ -31,13 +32,17 @@ type Stream struct {
 	in       inflow
 	out      int64
 	unread   int   // received, and not yet consumed
-	expected int64 // of the request's body, or -1
-	ended    bool  // the request
-	finished bool  // the response
+	expected int64 // of the peer's body, or -1
+	ended    bool  // the peer's message
+	finished bool  // the one that is sent
 	err      error
+
+	heads      []*http1.Response // from a pod, and unread
+	awaitsHead bool              // the final one
+	bodiless   bool              // the response
 }
 
-// Ended reports whether all of the request has been received.
+// Ended reports whether all of the peer's message has been received.
 func (s *Stream) Ended() bool { return s.ended }
 
 // Finished reports whether there is nothing more to send.
@@ -64,7 +69,7 @@ func (c *Conn) takeData(f *frames.DataFrame) error {
 		s.fault(frames.ErrCodeStreamClosed)
 	case !s.in.take(size):
 		s.fault(frames.ErrCodeFlowControl)
-	case !s.fits(len(data), f.StreamEnded()):
+	case s.awaitsHead, !s.fits(len(data), f.StreamEnded()):
 		s.fault(frames.ErrCodeProtocol)
 	default:
 		s.ended = f.StreamEnded()
@@ -85,7 +90,7 @@ func (s *Stream) fits(n int, last bool) bool {
 }
 
 // SendData sends what the windows allow, and returns how much. If last, and that is
-// all of data, it finishes the response.
+// all of data, it finishes the message.
 func (s *Stream) SendData(data []byte, last bool) int {
 	if s.Finished() {
 		return len(data)
@@ -111,23 +116,30 @@ func (s *Stream) SendData(data []byte, last bool) int {
 }
 
 // Close is the owner's last call. If the response is not finished, the client sees a
-// failure; if only the request is not, the client is asked to send no more of it.
+// failure; if only the request is not, the client is asked to send no more of it. A pod
+// is told that the request is cancelled.
 func (s *Stream) Close() {
 	switch {
-	case s.err != nil:
+	case s.err != nil, s.finished && s.ended:
+	case s.conn.toPod():
+		s.conn.writeReset(s.id, frames.ErrCodeCancel)
 	case !s.finished:
 		s.conn.writeReset(s.id, frames.ErrCodeInternal)
-	case !s.ended:
+	default:
 		s.conn.writeReset(s.id, frames.ErrCodeNo)
 	}
 	s.forget(errClosed)
 	s.Consume(s.unread)
 }
 
-// fault resets a stream whose client has broken the protocol.
+// fault resets a stream whose peer has broken the protocol.
 func (s *Stream) fault(code frames.ErrCode) {
+	s.abort(code, frames.StreamError{StreamID: s.id, Code: code})
+}
+
+func (s *Stream) abort(code frames.ErrCode, err error) {
 	s.conn.writeReset(s.id, code)
-	s.forget(frames.StreamError{StreamID: s.id, Code: code})
+	s.forget(err)
 	s.Owner.Receive(nil)
 }
 
@@ -138,7 +150,7 @@ func (s *Stream) forget(err error) {
 	}
 }
 
-// retire makes room for another stream as soon as the client sees this one as over.
+// retire makes room for another stream as soon as the peer sees this one as over.
 func (s *Stream) retire() {
 	if s.ended && s.finished {
 		delete(s.conn.streams, s.id)

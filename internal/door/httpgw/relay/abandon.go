@@ -74,14 +74,5 @@ func (x *exchange) abandon() bool {
 	return true
 }
 
-// abandon follows a panic in the stream's own goroutine.
-func (s *podStream) abandon() {
-	s.port.pod.w.loop.Post(func() {
-		if s.x != nil {
-			s.x.from.owner.Abandon()
-		}
-	})
-}
-
 // blame makes a panic from here on cost the exchange's client.
 func (x *exchange) blame() { x.w.loop.WorkFor(x.from.owner) }

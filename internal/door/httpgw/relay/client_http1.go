@@ -2,12 +2,12 @@ package relay
 
 import (
 	"bytes"
-	"crypto/tls"
 	"errors"
 	"net/http"
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/limits/connlimit"
 	"limpet.dev/limpet/internal/netio/eventloop"
 )
@@ -34,24 +34,32 @@ type clientConn struct {
 	x     *exchange // nil between requests
 	timer eventloop.Timer
 
-	idleSince time.Duration
-	arriving  bool // the timer is for a head, not for idleness
-	skipped   bool // the empty line that may precede a request
-	last      bool // no request follows the current one
-	closed    bool
+	idleSince  time.Duration
+	arriving   bool // the timer is for a head, not for idleness
+	skipped    bool // the empty line that may precede a request
+	last       bool // no request follows the current one
+	closed     bool
+	mayBeHTTP2 bool // until its first head has come
 }
 
-// ServeHTTP1 takes over a connection that was accepted at a time of [eventloop.Now].
-// If secure is set, it is the TLS over conn. Any goroutine may call it.
-func (w *Worker) ServeHTTP1(client Client, conn *eventloop.Conn, secure *tls.Conn, accepted time.Duration) {
-	c := &clientConn{Client: client, w: w, arriving: true}
-	c.owner = c
-	w.adopt(&c.Client, conn, secure, c.evict, func(socket *eventloop.Socket) {
-		c.socket = socket
-		c.timer.Init(w.loop, c.expire)
-		c.timer.Set(accepted + w.limits.Head)
-		socket.Handle(c.ready)
-	})
+func (c *clientConn) start(socket *eventloop.Socket, accepted time.Duration) {
+	c.socket, c.arriving, c.mayBeHTTP2 = socket, true, !c.Conn.TLS
+	c.w.own(&c.Client, c, socket)
+	c.timer.Init(c.w.loop, c.expire)
+	c.timer.Set(accepted + c.w.limits.Head)
+	socket.Handle(c.ready)
+	c.w.hearEvictions(&c.Client)
+}
+
+// switchToHTTP2 is for a client whose first head is the start of that protocol's preface.
+func (c *clientConn) switchToHTTP2() {
+	if !c.w.admitHTTP2(c.Slot) {
+		c.reset()
+		return
+	}
+	c.timer.Stop()
+	c.owner = c.w.newClientMux(c.Client, c.socket, c.w.loop.Now())
+	c.socket.Notify()
 }
 
 func (c *clientConn) ready() {
@@ -72,6 +80,12 @@ func (c *clientConn) next() {
 		c.socket.Discard(2)
 		c.skipped, c.seen = true, 0
 		head, err = c.head((*eventloop.Socket).Fill)
+	}
+	if c.mayBeHTTP2 && err == nil {
+		if c.mayBeHTTP2 = false; string(head) == http2.PrefaceHead && !c.skipped {
+			c.switchToHTTP2()
+			return
+		}
 	}
 	if err == nil {
 		c.serve(head, nil)

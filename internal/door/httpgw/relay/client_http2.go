@@ -180,7 +180,12 @@ func (s *clientStream) wait() {
 
 func (s *clientStream) maySend() bool {
 	own, shared := s.stream.Windows()
-	return !s.mux.socket.Full() && (s.head != nil || s.out.Len() == 0 || min(own, shared) > 0)
+	return s.closed || !s.mux.socket.Full() && (s.head != nil || s.out.Len() == 0 || min(own, shared) > 0)
+}
+
+func (s *clientStream) takeTurn() {
+	s.waiting = false
+	s.resume()
 }
 
 func (s *clientStream) resume() {

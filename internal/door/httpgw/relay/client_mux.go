@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"crypto/tls"
 	"errors"
 	"slices"
 	"time"
@@ -41,7 +40,7 @@ type clientMux struct {
 	timer  eventloop.Timer
 
 	streams []*clientStream // until their exchange has ended and their response is sent
-	waiting []*clientStream // for room to send, in the order of their turns
+	waiting turns[*clientStream]
 	stalled int
 
 	// Each is zero while it does not apply.
@@ -55,16 +54,14 @@ type clientMux struct {
 	dataEnd, delivered int64
 }
 
-// ServeHTTP2 is [Worker.ServeHTTP1] for a connection that speaks HTTP/2.
-func (w *Worker) ServeHTTP2(client Client, conn *eventloop.Conn, secure *tls.Conn, accepted time.Duration) {
-	c := &clientMux{Client: client, w: w, arrivingSince: accepted}
-	c.owner = c
-	w.adopt(&c.Client, conn, secure, c.evict, func(socket *eventloop.Socket) {
-		c.socket, c.conn = socket, http2.NewConn(socket, w.frames, w.limits.Window, c.open)
-		c.timer.Init(w.loop, c.expire)
-		socket.Handle(c.ready)
-		w.muxes[c] = struct{}{}
-	})
+func (w *Worker) newClientMux(client Client, socket *eventloop.Socket, arrived time.Duration) *clientMux {
+	c := &clientMux{Client: client, w: w, socket: socket, arrivingSince: arrived}
+	w.own(&c.Client, c, socket)
+	c.conn = http2.NewConn(socket, w.frames, w.limits.Window, c.open)
+	c.timer.Init(w.loop, c.expire)
+	socket.Handle(c.ready)
+	w.muxes[c] = struct{}{}
+	return c
 }
 
 func (c *clientMux) ready() {
@@ -73,7 +70,7 @@ func (c *clientMux) ready() {
 		return
 	}
 	c.receive()
-	c.takeTurns()
+	c.waiting.take()
 	c.settle()
 }
 
@@ -139,21 +136,6 @@ func (c *clientMux) countCancel() {
 	if c.cancelsPaid = max(c.cancelsPaid, now) + cancelCost; c.cancelsPaid-now > cancelBurst*cancelCost {
 		c.conn.RejectFlood()
 	}
-}
-
-// takeTurns lets the waiting streams send. One that does goes to the back, if it has more.
-func (c *clientMux) takeTurns() {
-	n, kept := len(c.waiting), 0
-	for i := range n {
-		if s := c.waiting[i]; !s.closed && !s.maySend() {
-			c.waiting[kept] = s
-			kept++
-		} else {
-			s.waiting = false
-			s.resume()
-		}
-	}
-	c.waiting = slices.Delete(c.waiting, kept, n)
 }
 
 // settle brings the slot and the timer up to date, and closes the connection if it is done.

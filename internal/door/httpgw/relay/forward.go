@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"limpet.dev/limpet/internal/door/httpgw/http1"
+	"limpet.dev/limpet/internal/door/httpgw/http2"
 	"limpet.dev/limpet/internal/door/httpgw/rules"
 	"limpet.dev/limpet/internal/netio/eventloop"
 	"limpet.dev/limpet/internal/upstream"
@@ -47,8 +48,8 @@ func (x *exchange) forward() {
 	if len(x.req.Host) == 0 { // from HTTP/1.0
 		x.req.Host = port.addr.AppendTo(nil)
 	}
-	if port.speaksHTTP2() {
-		x.attach(port.openStream(x))
+	if c := x.muxWithRoom(port); c != nil {
+		x.attach(c.send(x))
 		return
 	}
 	if !x.repeated {
@@ -77,22 +78,50 @@ func (x *exchange) dial(port *port) {
 	var err error
 	timeout := x.timeouts.Connect
 	x.offload(func(ctx context.Context) { dialled, err = port.dial(ctx, timeout) }, func() {
-		var c *podConn
+		var socket *eventloop.Socket
 		if err == nil {
-			c, err = port.adopt(dialled)
+			socket, err = x.w.loop.Adopt(dialled.conn, dialled.secure)
 		}
 		switch {
-		case x.pending != nil:
-			if c != nil {
-				c.park()
-			}
-			x.failPending()
 		case err != nil:
-			x.dialFailed(err)
+			if !x.failPending() {
+				x.dialFailed(err)
+			}
+		case dialled.speaksHTTP2(port.protocol):
+			x.useMux(port, socket)
+		case x.pending != nil:
+			port.newConn(socket).park()
+			x.failPending()
 		default:
-			x.attach(c.send(x))
+			x.attach(port.newConn(socket).send(x))
 		}
 	})
+}
+
+// muxWithRoom returns a connection of HTTP/2 that the request may share, or nil.
+// That protocol has no login of a connection, but a pod may not know it.
+func (x *exchange) muxWithRoom(port *port) *podMux {
+	if len(port.muxes) == 0 || rules.LogsIn(x.req.Header) {
+		return nil
+	}
+	return port.muxWithRoom()
+}
+
+// useMux is given a new connection. A burst of requests dials many, and needs few.
+func (x *exchange) useMux(port *port, socket *eventloop.Socket) {
+	if x.pending != nil {
+		socket.Abort()
+		x.failPending()
+		return
+	}
+	c := x.muxWithRoom(port)
+	if c != nil {
+		socket.Abort()
+	} else {
+		c = port.newMux(socket)
+		c.private = rules.LogsIn(x.req.Header)
+	}
+	x.attach(c.send(x))
 }
 
 func (x *exchange) dialFailed(err error) {
@@ -143,14 +172,10 @@ func (x *exchange) awaitResponse() bool {
 // noResponse repeats the request only if its rule says so, or else if that is harmless and only once: it may
 // be what brought the pod down.
 func (x *exchange) noResponse(err error) {
-	if failed, ok := errors.AsType[upstream.DialError](err); ok {
-		x.dialFailed(failed.Err)
-		return
-	}
 	_, garbled := errors.AsType[*http1.Error](err)
 	untouched := x.req.ContentLength == 0 || x.up.bytes == 0 && !x.up.done
 	switch {
-	case untouched && errors.Is(err, upstream.ErrUnprocessed) && x.resends < upstream.MaxResends:
+	case untouched && errors.Is(err, http2.ErrUnprocessed) && x.resends < upstream.MaxResends:
 		x.resends++
 	case x.retry(rules.Broken):
 		return

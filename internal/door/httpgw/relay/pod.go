@@ -21,7 +21,6 @@ type pod struct {
 	member  *affinity.Member
 	share   *share
 	ports   []*port
-	muxes   upstream.Pool[*port] // the HTTP/2 connections
 	active  []*exchange
 	overdue *fairshare.Share
 	endedAt time.Duration
@@ -87,9 +86,9 @@ type port struct {
 	usedAt   time.Duration
 	retired  bool
 
-	idle    []*podConn            // the last was used last
-	logins  map[*podConn]struct{} // idle too, but each is one client's
-	streams int
+	idle   []*podConn            // the last was used last
+	logins map[*podConn]struct{} // idle too, but each is one client's
+	muxes  []*podMux
 }
 
 func (p *pod) port(name string, protocol snapshot.BackendProtocol, settings *snapshot.ClientTLS, upgrade bool) *port {
@@ -128,15 +127,10 @@ func (p *pod) port(name string, protocol snapshot.BackendProtocol, settings *sna
 	return added
 }
 
-func (p *port) speaksHTTP2() bool { return p.protocol == snapshot.H2C || p.protocol == snapshot.H2TLS }
-
 // retire closes each connection as soon as it is not in use.
 func (p *port) retire() {
 	p.retired = true
 	p.closeIdle()
-	if p.streams == 0 {
-		p.pod.muxes.Close(p)
-	}
 }
 
 func (p *port) closeIdle() {
@@ -147,6 +141,11 @@ func (p *port) closeIdle() {
 	}
 	for c := range p.logins {
 		c.evict()
+	}
+	for _, c := range slices.Clone(p.muxes) {
+		if len(c.streams) == 0 {
+			c.close(errUnwanted)
+		}
 	}
 }
 
@@ -166,6 +165,11 @@ func (w *Worker) makeRoomForDial() {
 type handshaken struct {
 	conn   *eventloop.Conn
 	secure *tls.Conn
+}
+
+// speaksHTTP2 is false of a pod that was offered it with TLS, and named no protocol.
+func (h handshaken) speaksHTTP2(protocol snapshot.BackendProtocol) bool {
+	return protocol == snapshot.H2C || protocol == snapshot.H2TLS && h.secure.ConnectionState().NegotiatedProtocol == "h2"
 }
 
 // dial blocks. The timeout applies to the connection, and again to the handshake.

@@ -33,17 +33,13 @@ type podConn struct {
 	login       login
 }
 
-func (p *port) adopt(h handshaken) (*podConn, error) {
+func (p *port) newConn(socket *eventloop.Socket) *podConn {
 	w := p.pod.w
-	socket, err := w.loop.Adopt(h.conn, h.secure)
-	if err != nil {
-		return nil, err
-	}
 	c := &podConn{framer: framer{socket: socket}, port: p, idleTimeout: podIdleTimeout}
 	c.timer.Init(w.loop, c.evict)
 	socket.Handle(c.ready)
 	w.podConns++
-	return c, nil
+	return c
 }
 
 // takeIdle returns the client's own connection, else the one that was used last, or nil.

@@ -1,13 +1,11 @@
 // Package relay carries HTTP exchanges between clients and pods, as the rules direct.
 //
 // An exchange is one state machine on an event loop, between a client's end and a
-// pod's end. Each is a socket on that loop, or a stream of one, except that an HTTP/2
-// pod is reached through net/http, with a pipe each way. Steps that block go to a
-// goroutine and post back.
+// pod's end. Each is a socket on that loop, or a stream of one. Steps that block go
+// to a goroutine and post back.
 package relay
 
 import (
-	"crypto/tls"
 	"net/http"
 	"runtime"
 	"sync/atomic"
@@ -46,7 +44,7 @@ type Client struct {
 	Router *atomic.Pointer[rules.Router]
 	Slot   *connlimit.Slot
 	logins []*podConn // idle, and private to this connection
-	owner  eventloop.Owner
+	owner  owner
 }
 
 // maxSpare bounds the exchanges that wait for reuse.
@@ -54,9 +52,10 @@ const maxSpare = 1024
 
 // A Worker is an event loop, with its exchanges and its own connections to pods.
 type Worker struct {
-	loop   *eventloop.Loop
-	limits Limits
-	shares *Shares
+	loop       *eventloop.Loop
+	limits     Limits
+	shares     *Shares
+	admitHTTP2 func(*connlimit.Slot) bool
 
 	pods     map[*affinity.Member]*pod
 	muxes    map[*clientMux]struct{}
@@ -76,11 +75,12 @@ type Worker struct {
 	dateEnds time.Duration
 }
 
-// Start starts a worker. Start all that have the same shares before any serves.
-func Start(limits Limits, shares *Shares) *Worker {
+// Start starts a worker. Start all that have the same shares before any serves. admitHTTP2
+// is asked when a client without TLS turns out to speak HTTP/2.
+func Start(limits Limits, shares *Shares, admitHTTP2 func(*connlimit.Slot) bool) *Worker {
 	w := &Worker{
 		loop:   eventloop.Start(eventloop.Options{Buffers: limits.Buffers, Loops: runtime.GOMAXPROCS(0), Place: panics.HTTP}),
-		limits: limits, shares: shares, overdue: fairshare.New(limits.Connections * 3 / 4),
+		limits: limits, shares: shares, admitHTTP2: admitHTTP2, overdue: fairshare.New(limits.Connections * 3 / 4),
 		frames: http2.NewScratch(), pods: map[*affinity.Member]*pod{}, muxes: map[*clientMux]struct{}{},
 	}
 	shares.workers = append(shares.workers, w)
@@ -89,33 +89,6 @@ func Start(limits Limits, shares *Shares) *Worker {
 
 // IOPath is [eventloop.Loop.Path].
 func (w *Worker) IOPath() string { return w.loop.Path() }
-
-// adopt moves a client's connection to the loop, where serve must give it a handler.
-// evict is called there too.
-func (w *Worker) adopt(client *Client, conn *eventloop.Conn, secure *tls.Conn, evict func(force bool), serve func(*eventloop.Socket)) {
-	slot := client.Slot
-	posted := w.loop.Post(func() {
-		socket, err := w.loop.Adopt(conn, secure)
-		if err != nil {
-			slot.Leave()
-			return
-		}
-		socket.Own(client.owner)
-		w.loop.WorkFor(client.owner)
-		serve(socket)
-		socket.Notify()
-		slot.OnEvict(func(force bool) {
-			w.loop.Post(func() {
-				w.loop.WorkFor(client.owner)
-				evict(force)
-			})
-		})
-	})
-	if !posted {
-		_ = conn.Close()
-		slot.Leave()
-	}
-}
 
 // Stop waits for the exchanges, whose clients have been closed, and closes the
 // connections to pods. Call it once.
