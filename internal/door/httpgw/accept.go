@@ -19,9 +19,10 @@ func (d *Door) start(l *listener) (wait func() error) {
 		return func() error { return d.accept(l) }
 	}
 	var failing bool
-	stop, err := d.nextWorker().Listen(tcp, func(a eventloop.Accepted) {
+	w := d.nextWorker()
+	stop, err := w.Listen(tcp, func(a eventloop.Accepted) {
 		failing = false
-		d.admitAccepted(l, a)
+		d.admitAccepted(w, l, a)
 	}, func(err error) {
 		if !failing {
 			d.cannotAccept(l, err)
@@ -66,15 +67,14 @@ func (d *Door) cannotAccept(l *listener, err error) {
 }
 
 // admitAccepted is admit on a worker's loop.
-func (d *Door) admitAccepted(l *listener, a eventloop.Accepted) {
+func (d *Door) admitAccepted(w *relay.Worker, l *listener, a eventloop.Accepted) {
 	if l.site.router.Load().ExpectsProxyHeader(a.Peer.Addr()) {
 		if conn, err := a.Conn(); err == nil {
 			d.admit(l, conn)
 		}
 		return
 	}
-	accepted := eventloop.Now()
-	slot := d.takeSlot(l, accepted, func(bool) {}) // the worker hears of an eviction when it has the connection
+	slot := d.takeSlot(l, eventloop.Now(), func(bool) {}) // the worker hears of an eviction when it has the connection
 	if slot == nil {
 		if conn, err := a.Conn(); err == nil {
 			d.refuse(l, conn)
@@ -83,5 +83,5 @@ func (d *Door) admitAccepted(l *listener, a eventloop.Accepted) {
 	}
 	client := relay.Client{Router: &l.site.router, Slot: slot}
 	client.Conn.Peer = a.Peer
-	d.nextWorker().ServeAccepted(client, a, accepted)
+	w.Pass(d.nextWorker(), client, a)
 }

@@ -177,6 +177,10 @@ func (s *Socket) endTurn() {
 	if s.shut == shutWanted {
 		s.shut = shutDone
 		s.link.closeWrite()
+		if s.closing != nil && !s.closing.linger && s.Quiet() { // another turn would find nothing
+			s.Abort()
+			return
+		}
 	}
 	if s.wantsRoom || s.closing != nil {
 		s.wantsRoom = false
@@ -222,8 +226,9 @@ func (s *Socket) Close(linger bool, done func()) {
 	s.closing.timer.Init(s.loop, s.closeIsLate)
 	s.closing.timer.Set(s.loop.now + flushTimeout)
 	s.handler = s.goOnClosing
-	s.CloseWrite()
-	s.Notify()
+	if s.CloseWrite(); linger || s.shut == shutDone || s.err != nil || !s.Quiet() {
+		s.Notify()
+	}
 }
 
 func (s *Socket) closeIsLate() {

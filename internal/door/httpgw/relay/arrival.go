@@ -19,23 +19,26 @@ func (w *Worker) Listen(l *net.TCPListener, accepted func(eventloop.Accepted), f
 	return func() { w.loop.Do(stopOnLoop) }, err
 }
 
-// ServeAccepted is [Worker.Serve] for a connection from [Worker.Listen], which has no
-// handshake. It finds out the client's Local address. Any goroutine may call it.
-func (w *Worker) ServeAccepted(client Client, a eventloop.Accepted, accepted time.Duration) {
-	c := &clientConn{Client: client, w: w}
-	posted := w.loop.Post(func() {
-		socket, err := w.loop.Open(a)
-		if err != nil {
-			c.Slot.Leave()
-			return
-		}
-		c.Conn.Local = socket.LocalAddr()
-		c.start(socket, accepted)
-	})
-	if !posted {
+// Pass gives a worker a connection from w's [Worker.Listen], on whose loop it is called.
+// That worker finds out the client's Local address.
+func (w *Worker) Pass(to *Worker, client Client, a eventloop.Accepted) {
+	c, accepted := &clientConn{Client: client, w: to}, w.loop.Now()
+	if to == w {
+		c.open(a, accepted)
+	} else if !to.loop.Post(func() { c.open(a, accepted) }) {
 		a.Reset()
 		c.Slot.Leave()
 	}
+}
+
+func (c *clientConn) open(a eventloop.Accepted, accepted time.Duration) {
+	socket, err := c.w.loop.Open(a)
+	if err != nil {
+		c.Slot.Leave()
+		return
+	}
+	c.Conn.Local = socket.LocalAddr()
+	c.start(socket, accepted)
 }
 
 // Serve takes over a connection that was accepted at a time of [eventloop.Now]. If secure
