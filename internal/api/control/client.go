@@ -52,7 +52,8 @@ func call[T answer](ctx context.Context, r Replica, path string, q *Query) (resu
 			return result, err
 		}
 	}
-	target := url.URL{Scheme: "http", Host: r.host, Path: "/api/v1/" + path}
+	path, params, _ := strings.Cut(path, "?")
+	target := url.URL{Scheme: "http", Host: r.host, Path: "/api/v1/" + path, RawQuery: params}
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
 		return result, fmt.Errorf("%q is not HOST:PORT", r.host)
@@ -71,8 +72,10 @@ func call[T answer](ctx context.Context, r Replica, path string, q *Query) (resu
 	if decoder.Decode(&problem) != nil || problem.Error == "" {
 		return result, fmt.Errorf("%s answered %s, and not as Limpet's control API does; check that it is the --control address", r.name, response.Status)
 	}
-	return result, errors.New(problem.Error)
+	return result, refuse(response.StatusCode, problem.Error)
 }
+
+func isRefusal(err error) bool { return errors.As(err, new(refusal)) }
 
 // Replicas are asked together, and their answers merged.
 type Replicas []Replica
@@ -100,30 +103,6 @@ func (rs Replicas) holders(ctx context.Context) (Replicas, error) {
 		return rs[:1], nil
 	}
 	return rs, err
-}
-
-// Where says which pod has a key. If the replicas disagree, it gives each one's answer.
-func (rs Replicas) Where(ctx context.Context, q Query) (Locations, error) {
-	answers, err := callAll[Locations](ctx, rs, "where", &q)
-	if err != nil {
-		return Locations{}, err
-	}
-	samePod := func(a, b Location) bool { return a.Pool == b.Pool && a.Pod == b.Pod }
-	best, all, agree := answers[0], []Location{}, true
-	for i, a := range answers {
-		agree = agree && slices.EqualFunc(a.Locations, best.Locations, samePod)
-		if slices.ContainsFunc(a.Locations, func(l Location) bool { return l.Reason == ReasonPin }) {
-			best = a
-		}
-		for _, l := range a.Locations {
-			l.Replica = rs[i].name
-			all = append(all, l)
-		}
-	}
-	if agree {
-		return best, nil
-	}
-	return Locations{Locations: all}, nil
 }
 
 // List returns the pins that q selects. A pin that several replicas hold is listed once.

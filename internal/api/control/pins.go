@@ -20,16 +20,16 @@ import (
 // changesAtOnce lets a store batch the writes of a bulk drop or move.
 const changesAtOnce = 64
 
-func (s *Server) list(_ context.Context, q Query) (Pins, error) {
-	if q.Limit < 0 || q.Limit > MaxLimit {
-		return Pins{}, refuse(http.StatusBadRequest, fmt.Sprintf("the limit must be from 1 to %d", MaxLimit))
+func (s *Server) list(ctx context.Context, q Query) (Pins, error) {
+	if err := checkLimit(q); err != nil {
+		return Pins{}, err
 	}
-	pins, err := s.pins(q)
+	sel, err := s.selected(ctx, q)
 	if err != nil {
 		return Pins{}, err
 	}
 	page := Pins{Pins: []Pin{}}
-	for pool, pin := range pins {
+	for pool, pin := range sel.pins {
 		if page.Total++; page.Total <= cmp.Or(q.Limit, DefaultLimit) {
 			page.Pins = append(page.Pins, Pin{pool.Name(), pin.Key.String(), pin.Pod, pin.Placed.UTC(), expiry(pin), pin.Established})
 		}
@@ -50,7 +50,11 @@ func (s *Server) drop(ctx context.Context, q Query) (Changed, error) {
 	if _, err := s.onePool(q); err != nil {
 		return Changed{}, err
 	}
-	return s.change(ctx, q, func(ctx context.Context, pool *affinity.Pool, pin affinity.Pin) error {
+	sel, err := s.selected(ctx, q)
+	if err != nil {
+		return Changed{}, err
+	}
+	return change(ctx, sel, func(ctx context.Context, pool *affinity.Pool, pin affinity.Pin) error {
 		return pool.DropPin(ctx, pin.Key)
 	})
 }
@@ -71,8 +75,12 @@ func (s *Server) move(ctx context.Context, q Query) (Changed, error) {
 		return Changed{}, refuse(http.StatusConflict, fmt.Sprintf("%.130q is not a serving pod of %s; those are: %s",
 			q.To, pool.Name(), cmp.Or(strings.Join(serving[:min(len(serving), 10)], ", "), "none")))
 	}
+	sel, err := s.selected(ctx, q)
+	if err != nil {
+		return Changed{}, err
+	}
 	moveAll := func() (Changed, error) {
-		return s.change(ctx, q, func(ctx context.Context, pool *affinity.Pool, pin affinity.Pin) error {
+		return change(ctx, sel, func(ctx context.Context, pool *affinity.Pool, pin affinity.Pin) error {
 			return pool.MovePin(ctx, pin.Key, serving[at])
 		})
 	}
@@ -80,10 +88,21 @@ func (s *Server) move(ctx context.Context, q Query) (Changed, error) {
 	if err != nil || changed.Changed > 0 || q.Value == "" || q.Pod != "" {
 		return changed, err
 	}
-	// The key has no pin, so it gets one, unless a request has just been quicker.
-	wanted, err := keys(q)
-	if m := pool.Member(affinity.IDOf(serving[at])); err == nil && m != nil && pool.Claim(ctx, affinity.Request{}, wanted[0], nil, m) {
-		return Changed{1}, nil
+	// The key has no pin, so it gets one, unless a request has just been quicker. A value that
+	// routes read in several ways gets one for each, and one that no route reads yet as it stands.
+	if len(sel.asked) == 0 {
+		sel.asked = sel.keys[:min(len(sel.keys), 1)]
+	}
+	if len(sel.asked) == 0 {
+		return changed, refuse(http.StatusBadRequest, "no route of "+pool.Name()+" takes a key from that value; limpet where says why")
+	}
+	for _, key := range sel.asked {
+		if m := pool.Member(affinity.IDOf(serving[at])); m != nil && pool.Claim(ctx, affinity.Request{}, key, nil, m) {
+			changed.Changed++
+		}
+	}
+	if changed.Changed > 0 {
+		return changed, nil
 	}
 	if changed, err = moveAll(); err == nil && changed.Changed == 0 {
 		err = refuse(http.StatusConflict, "the key has no pin, and "+pool.Name()+" has no room for one; see --max-pins")
@@ -106,11 +125,7 @@ func (s *Server) onePool(q Query) (*affinity.Pool, error) {
 	return pools[0], nil
 }
 
-func (s *Server) change(ctx context.Context, q Query, apply func(context.Context, *affinity.Pool, affinity.Pin) error) (Changed, error) {
-	pins, err := s.pins(q)
-	if err != nil {
-		return Changed{}, err
-	}
+func change(ctx context.Context, sel selection, apply func(context.Context, *affinity.Pool, affinity.Pin) error) (Changed, error) {
 	release, ok := admin.Hold(ctx)
 	if !ok {
 		return Changed{}, errors.New("too many drops and moves are under way; ask again")
@@ -119,7 +134,7 @@ func (s *Server) change(ctx context.Context, q Query, apply func(context.Context
 	var changed atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(changesAtOnce)
-	for pool, pin := range pins {
+	for pool, pin := range sel.pins {
 		if ctx.Err() != nil {
 			break
 		}

@@ -9,13 +9,17 @@ import (
 	"net/http"
 )
 
-const maxBody = 16 << 10
+const maxBody = 64 << 10
 
-type queryAnswer interface{ Pins | Locations | Changed }
+type queryAnswer interface {
+	Pins | Locations | Story | Moves | Changed
+}
 
 func (s *Server) addQueries(mux *http.ServeMux) {
 	// Queries are posted, because keys are often secrets and URLs end up in logs.
 	mux.Handle("POST /api/v1/where", query(s.where))
+	mux.Handle("POST /api/v1/why", query(s.why))
+	mux.Handle("POST /api/v1/moves", query(s.moves))
 	mux.Handle("POST /api/v1/pins/list", query(s.list))
 	mux.Handle("POST /api/v1/pins/drop", query(s.drop))
 	mux.Handle("POST /api/v1/pins/move", query(s.move))

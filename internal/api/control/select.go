@@ -1,10 +1,11 @@
 package control
 
 import (
+	"context"
 	"fmt"
 	"iter"
 	"net/http"
-	"net/netip"
+	"slices"
 	"strings"
 
 	"limpet.dev/limpet/affinity"
@@ -37,59 +38,53 @@ func (s *Server) pools(q Query) ([]*affinity.Pool, error) {
 	return nil, refuse(http.StatusNotFound, message)
 }
 
-// keys returns the keys that a query's value may stand for, the likeliest first.
-func keys(q Query) ([]affinity.Key, error) {
-	if q.Value == "" {
-		return nil, refuse(http.StatusBadRequest, "the value is empty, and a request without its key has no session")
-	}
-	switch q.Kind {
-	case KindKey:
-		return []affinity.Key{affinity.ValueKey([]byte(q.Value)), affinity.LearnedKey([]byte(q.Value))}, nil
-	case KindClient:
-		addr, err := netip.ParseAddr(q.Value)
-		if err != nil {
-			return nil, refuse(http.StatusBadRequest, fmt.Sprintf("%.60q is not an IP address", q.Value))
-		}
-		return []affinity.Key{affinity.AddrKey(addr)}, nil
-	case KindDigest:
-		key, err := affinity.ParseKey(q.Value)
-		if err != nil {
-			return nil, refusal{http.StatusBadRequest, err}
-		}
-		return []affinity.Key{key}, nil
-	case KindCookie:
-		return nil, refuse(http.StatusBadRequest, "Limpet's cookie names its pod itself, and has no pin")
-	default:
-		return nil, refuse(http.StatusBadRequest, fmt.Sprintf("the kind %.20q is not key, client, cookie or digest", q.Kind))
-	}
+// A selection is the pins that a query selects.
+type selection struct {
+	pools []*affinity.Pool
+	pod   string
+	// byKey says that the query has a value. keys are all that it may stand for, and
+	// asked those that a request would have.
+	byKey       bool
+	keys, asked []affinity.Key
 }
 
-// pins yields the pins that a query selects.
-func (s *Server) pins(q Query) (iter.Seq2[*affinity.Pool, affinity.Pin], error) {
-	pools, err := s.pools(q)
+// selected reads a query's value as a look-up does.
+func (s *Server) selected(ctx context.Context, q Query) (sel selection, err error) {
+	sel.pod, sel.byKey = q.Pod, q.Kind != "" || q.Value != ""
+	if sel.pools, err = s.pools(q); err != nil || !sel.byKey {
+		return sel, err
+	}
+	found, err := s.sightings(ctx, q)
 	if err != nil {
-		return nil, err
+		return sel, err
 	}
-	of := (*affinity.Pool).Pins
-	if q.Kind != "" || q.Value != "" {
-		wanted, err := keys(q)
-		if err != nil {
-			return nil, err
+	if len(found) > 0 && !slices.ContainsFunc(found, func(one sighting) bool { return one.Mode != affinity.Carried }) {
+		return sel, refuse(http.StatusBadRequest, "Limpet's cookie names its pod itself, and has no pin")
+	}
+	sel.keys = keysOf(q, found)
+	for _, key := range sel.keys {
+		if slices.ContainsFunc(found, func(one sighting) bool { return one.Key == key }) {
+			sel.asked = append(sel.asked, key)
 		}
-		of = func(pool *affinity.Pool) iter.Seq[affinity.Pin] { return lookup(pool, wanted) }
 	}
-	return func(yield func(*affinity.Pool, affinity.Pin) bool) {
-		for _, pool := range pools {
-			for pin := range of(pool) {
-				if named(pin.Pod, q.Pod) && !yield(pool, pin) {
-					return
-				}
+	return sel, nil
+}
+
+func (sel selection) pins(yield func(*affinity.Pool, affinity.Pin) bool) {
+	for _, pool := range sel.pools {
+		pins := pool.Pins()
+		if sel.byKey {
+			pins = pinsOf(pool, sel.keys)
+		}
+		for pin := range pins {
+			if named(pin.Pod, sel.pod) && !yield(pool, pin) {
+				return
 			}
 		}
-	}, nil
+	}
 }
 
-func lookup(pool *affinity.Pool, keys []affinity.Key) iter.Seq[affinity.Pin] {
+func pinsOf(pool *affinity.Pool, keys []affinity.Key) iter.Seq[affinity.Pin] {
 	return func(yield func(affinity.Pin) bool) {
 		for _, key := range keys {
 			if pin, ok := pool.Lookup(key); ok && !yield(pin) {

@@ -2,7 +2,11 @@
 // JSON here is what the commands print with -o json, and docs/control.md describes it.
 package control
 
-import "time"
+import (
+	"time"
+
+	"limpet.dev/limpet/internal/session/journal"
+)
 
 // A Move is a session's change of pod.
 type Move struct {
@@ -12,6 +16,12 @@ type Move struct {
 	From  string    `json:"from"`
 	To    string    `json:"to"`
 	Cause string    `json:"cause"`
+	// Detail is the evidence for the cause, and Trigger what the replica saw when it made the move.
+	Detail  string `json:"detail,omitempty"`
+	Trigger string `json:"trigger,omitempty"`
+	Replica string `json:"replica,omitempty"`
+	// Why is a sentence for people.
+	Why string `json:"why,omitempty"`
 }
 
 // A Pin is a key's digest and its pod.
@@ -57,12 +67,13 @@ type Query struct {
 	All bool `json:"all,omitempty"`
 	// Limit bounds a listing; see [DefaultLimit] and [MaxLimit].
 	Limit int `json:"limit,omitempty"`
-	// Offset is how many moves to pass over. Set Until with it, so that new moves shift no page.
-	Offset int `json:"offset,omitempty"`
-	// Cause, Since and Until select moves.
-	Cause string    `json:"cause,omitempty"`
-	Since time.Time `json:"since,omitzero"`
-	Until time.Time `json:"until,omitzero"`
+	// After is the Next of the page of moves before.
+	After string `json:"after,omitempty"`
+	// These select moves. Search may be in any of a move's fields, in any case.
+	Search string    `json:"search,omitempty"`
+	Cause  string    `json:"cause,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+	Until  time.Time `json:"until,omitzero"`
 }
 
 // Bounds of a listing.
@@ -92,7 +103,7 @@ type Location struct {
 	// Key is the session's digest, or empty if the request has no key.
 	Key     string  `json:"key"`
 	Outcome Outcome `json:"outcome"`
-	// Pod is empty if the outcome names none, and State is that pod's.
+	// Pod is the one that the request reaches, or else the session's, if there is one. State is that pod's.
 	Pod   string `json:"pod"`
 	State string `json:"state"`
 	// Refusing says that Pod, or else From, is listed but takes no connections.
@@ -141,6 +152,14 @@ type Unreachable struct {
 type Moves struct {
 	Moves []Move `json:"moves"`
 	Total int    `json:"total"`
+	// Causes divides the total by cause.
+	Causes map[journal.Cause]int `json:"causes"`
+	// Omitted counts the moves of that Service and time for which the journal had no room.
+	Omitted int `json:"omitted,omitempty"`
+	// Next is set if there is another page.
+	Next string `json:"next,omitempty"`
+	// Shared says that the journal is in a store that all replicas write to.
+	Shared bool `json:"shared"`
 	Gaps
 }
 
@@ -149,6 +168,9 @@ type Story struct {
 	Locations
 	Moves      []Move `json:"moves"`
 	TotalMoves int    `json:"totalMoves"`
+	// Omitted and Shared are those of [Moves].
+	Omitted int  `json:"omitted,omitempty"`
+	Shared  bool `json:"shared"`
 }
 
 // Changed is the answer to a drop or a move.

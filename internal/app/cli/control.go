@@ -97,7 +97,8 @@ func addKeyFlags(cmd *cobra.Command, kinds ...control.Kind) keyFlags {
 	usage := map[control.Kind]string{
 		control.KindKey:    "the `value` of a header, query parameter, path segment or application cookie",
 		control.KindClient: "a client's `address`",
-		control.KindCookie: "Limpet's cookie, as `VALUE` or NAME=VALUE",
+		control.KindCookie: "a cookie's `VALUE`, NAME=VALUE or a whole Cookie header",
+		control.KindURL:    "the `URL` of a request",
 		control.KindDigest: "a key's `digest`, as limpet pins and the access log show it",
 	}
 	flags := keyFlags{}
@@ -120,7 +121,7 @@ func (k keyFlags) fill(cmd *cobra.Command, q *control.Query) error {
 	return nil
 }
 
-func printJSON[T control.Locations | control.Pins | control.Changed | drain.Load](w io.Writer, value T) error {
+func printJSON[T control.Locations | control.Story | control.Moves | control.Pins | control.Changed | drain.Load](w io.Writer, value T) error {
 	return json.NewEncoder(w).Encode(value)
 }
 

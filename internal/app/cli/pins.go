@@ -29,7 +29,7 @@ func newPinsCommand() *cobra.Command {
 		RunE: f.list,
 	}
 	f.add(cmd)
-	f.key = addKeyFlags(cmd, control.KindKey, control.KindClient, control.KindDigest)
+	f.key = addKeyFlags(cmd, everyKind...)
 	cmd.PersistentFlags().StringVar(&f.query.Pod, "pod", "", "only the pins of this pod")
 
 	list := &cobra.Command{Use: "list [SERVICE]", Short: "List pins", Args: cobra.MaximumNArgs(1), RunE: f.list}
