@@ -4,13 +4,16 @@ import (
 	"net/http"
 
 	"limpet.dev/limpet/internal/api/drain"
+	"limpet.dev/limpet/internal/api/status"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/session/journal"
 )
 
 const statusMoves = 200
 
-type statusAnswer interface{ Status | Store | drain.Load }
+type statusAnswer interface {
+	Status | Store | drain.Load | status.Report | status.History | status.View
+}
 
 // Status is one replica's state.
 type Status struct {
@@ -21,11 +24,7 @@ type Status struct {
 }
 
 // Store describes where pins are kept.
-type Store struct {
-	Name   string `json:"name"`
-	Shared bool   `json:"shared"`
-	Up     bool   `json:"up"`
-}
+type Store = status.Store
 
 // A Pool is a Service's pods.
 type Pool struct {
@@ -41,20 +40,21 @@ func (s *Server) addStatus(mux *http.ServeMux) {
 	mux.HandleFunc("GET /api/v1/pods/{namespace}/{name}", func(w http.ResponseWriter, r *http.Request) {
 		reply(w, http.StatusOK, drain.Of(s.Pools.All(), r.PathValue("namespace")+"/"+r.PathValue("name")))
 	})
+	s.addOwnView(mux)
 }
 
 func (s *Server) status() Status {
-	status := Status{Store: s.Store(), Pools: []Pool{}, Moves: []Move{}, Findings: append([]finding.Finding{}, s.Findings()...)}
+	all := Status{Store: s.Store(), Pools: []Pool{}, Moves: []Move{}, Findings: append([]finding.Finding{}, s.findings()...)}
 	for _, pool := range s.Pools.InUse() {
 		stats := pool.Stats()
 		p := Pool{Name: pool.Name(), Pins: stats.Pins, Waiting: stats.Waiting, Pods: []drain.Load{}}
 		for _, m := range pool.Members() {
 			p.Pods = append(p.Pods, drain.OfMember(m))
 		}
-		status.Pools = append(status.Pools, p)
+		all.Pools = append(all.Pools, p)
 	}
 	for _, m := range s.Pools.Journal().Query(journal.Filter{Limit: statusMoves}).Entries {
-		status.Moves = append(status.Moves, Move{Time: m.Time.UTC(), Pool: m.Pool, Key: m.Key.String(), From: m.From, To: m.To, Cause: string(m.Trigger)})
+		all.Moves = append(all.Moves, Move{Time: m.Time.UTC(), Pool: m.Pool, Key: m.Key.String(), From: m.From, To: m.To, Cause: string(m.Trigger)})
 	}
-	return status
+	return all
 }

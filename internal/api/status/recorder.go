@@ -8,6 +8,7 @@ import (
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/session/journal"
 	"limpet.dev/limpet/internal/session/pools"
 )
 
@@ -123,7 +124,11 @@ func (r *Recorder) Report(store Store, findings []finding.Finding) Report {
 	report := Report{Time: time.Now().UTC(), Started: r.started, Store: store, Findings: findings}
 	losses := map[[2]string]*Loss{}
 	for _, l := range slices.Backward(r.pools.Journal().Losses("")) {
-		losses[[2]string{l.Pool, l.Pod}] = &Loss{l.Time.UTC(), l.Sessions, l.Cause.Explain()}
+		loss := &Loss{Time: l.Time.UTC(), Sessions: l.Sessions}
+		if l.Cause != journal.Unknown {
+			loss.Because = l.Cause.Explain()
+		}
+		losses[[2]string{l.Pool, l.Pod}] = loss
 	}
 	for _, pool := range r.pools.InUse() {
 		pods := r.withRemoved(pool.Name(), appendPods(nil, pool))

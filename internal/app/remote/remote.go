@@ -1,4 +1,4 @@
-// Package remote is the cluster's side of the commands where, pins and drain. It
+// Package remote is the cluster's side of the commands that ask Limpet's replicas. It
 // reaches replicas by port-forward, so that Kubernetes decides who may.
 package remote
 
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,34 +26,58 @@ const (
 	DefaultSelector  = "app.kubernetes.io/name=limpet,app.kubernetes.io/component=gateway"
 )
 
-// Find returns the replicas that serve traffic. It looks in one namespace only:
-// keys are secrets, and anyone can put Limpet's labels on a pod of their own.
+// An Installation reaches Limpet's pods. It looks in one namespace only: keys are
+// secrets, and anyone can put Limpet's labels on a pod of their own.
+type Installation struct {
+	Config              *rest.Config
+	Namespace, Selector string
+	// Port is that of --control.
+	Port uint16
+}
+
+// Find returns the replicas that serve traffic.
 func Find(ctx context.Context, config *rest.Config, namespace, selector string, port uint16) (control.Replicas, error) {
-	client, err := corev1client.NewForConfig(config)
+	in := Installation{config, namespace, selector, port}
+	pods, err := in.pods(ctx)
 	if err != nil {
 		return nil, err
 	}
-	pods, err := client.Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+	var replicas control.Replicas
+	for _, pod := range pods {
+		if pod.DeletionTimestamp == nil && endpoints.PodReady(&pod) {
+			replicas = append(replicas, in.reach(pod.Name))
+		}
+	}
+	if len(replicas) == 0 {
+		return nil, in.errNo("ready pod")
+	}
+	return replicas, nil
+}
+
+func (in Installation) pods(ctx context.Context) ([]corev1.Pod, error) {
+	client, err := corev1client.NewForConfig(in.Config)
+	if err != nil {
+		return nil, err
+	}
+	pods, err := client.Pods(in.Namespace).List(ctx, metav1.ListOptions{LabelSelector: in.Selector})
 	if err != nil {
 		return nil, fmt.Errorf("looking for Limpet's pods: %w", err)
 	}
-	var replicas control.Replicas
-	for _, pod := range pods.Items {
-		if pod.DeletionTimestamp != nil || !endpoints.PodReady(&pod) {
-			continue
+	return pods.Items, nil
+}
+
+func (in Installation) errNo(what string) error {
+	return fmt.Errorf("namespace %s has no %s with the labels %s; give --limpet-namespace, --limpet-selector, or --control ADDRESS", in.Namespace, what, in.Selector)
+}
+
+func (in Installation) reach(pod string) control.Replica {
+	return control.Through("pod/"+pod, func(ctx context.Context) (net.Conn, error) {
+		conn, err := tunnel.Dial(ctx, in.Config, tunnel.Pod{Namespace: in.Namespace, Name: pod}, in.Port)
+		if err != nil {
+			return nil, err
 		}
-		replicas = append(replicas, control.Through("pod/"+pod.Name, func(ctx context.Context) (net.Conn, error) {
-			conn, err := tunnel.Dial(ctx, config, tunnel.Pod{Namespace: namespace, Name: pod.Name}, port)
-			if err != nil {
-				return nil, err
-			}
-			return conn, nil
-		}))
-	}
-	if len(replicas) == 0 {
-		return nil, fmt.Errorf("namespace %s has no ready pod with the labels %s; give --limpet-namespace, --limpet-selector, or --control ADDRESS", namespace, selector)
-	}
-	return replicas, nil
+		return conn, nil
+	})
 }
 
 // Mark sets or removes a Pod's drain annotation.
