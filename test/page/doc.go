@@ -1,0 +1,2 @@
+// Package page tests the status page and limpet dashboard in Chromium.
+package page
