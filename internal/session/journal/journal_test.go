@@ -94,7 +94,7 @@ func TestOldMovesLeaveMemoryAndTheStore(t *testing.T) {
 		recordMoves(r.Journal, "x/web", 10)
 		time.Sleep(DefaultAge - time.Minute)
 		r.expire(time.Now())
-		if r.pass(0); r.Query(Filter{}).Total != 10 || len(r.Losses("")) != 1 {
+		if r.pass(time.Second); r.Query(Filter{}).Total != 10 || len(r.Losses("")) != 1 {
 			t.Fatal("the moves or the loss went early")
 		}
 		time.Sleep(2 * time.Minute)

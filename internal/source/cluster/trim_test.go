@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"limpet.dev/limpet/internal/model/objects"
+	"limpet.dev/limpet/internal/source/podcause"
 )
 
 // Each value says whether something reads it.
@@ -46,6 +47,9 @@ func TestTrimKeepsWhatIsReadAndNothingElse(t *testing.T) {
 			t.Fatalf("%T: %v", object, err)
 		}
 		trim(object)
+		if pod, ok := object.(*corev1.Pod); ok {
+			podcause.Drop(pod) // as the sink of Pods does
+		}
 		left, err := json.Marshal(object)
 		if err != nil || strings.Contains(string(left), "unused") || strings.Count(string(left), "kept") != strings.Count(text, "kept") {
 			t.Errorf("%T was trimmed to %s: %v", object, left, err)

@@ -1,0 +1,2 @@
+// Package journal tests the causes of moves with Kubernetes' real controllers, the chart's Valkey and two replicas.
+package journal
