@@ -153,6 +153,9 @@ func same(a, b gatewayapi.Status) bool {
 	if a.Object == nil || a.Object.GetGeneration() != b.Object.GetGeneration() && !silent(b) {
 		return false
 	}
+	if a.Route != nil && a.Route == b.Route { // most routes have not been compiled again
+		return true
+	}
 	a.Object = b.Object
 	return reflect.DeepEqual(a, b)
 }

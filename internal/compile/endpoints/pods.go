@@ -112,9 +112,9 @@ func merge(entries []affinity.Pod) []affinity.Pod {
 		}
 		return cmp.Or(cmp.Compare(b.State, a.State), cmp.Compare(a.Endpoints[0].Addr.BitLen(), b.Endpoints[0].Addr.BitLen()), cmp.Compare(i, j))
 	})
-	pods := make([]affinity.Pod, 0, len(entries))
-	for _, at := range order {
-		next := entries[at]
+	permute(entries, order)
+	pods := entries[:0]
+	for _, next := range entries {
 		if len(pods) == 0 || pods[len(pods)-1].Name != next.Name {
 			pods = append(pods, next)
 			continue
@@ -141,6 +141,19 @@ func merge(entries []affinity.Pod) []affinity.Pod {
 		}
 	}
 	return pods
+}
+
+// permute puts the entry that was at order[i] at i, without a second list. It spoils order.
+func permute(entries []affinity.Pod, order []int) {
+	for first := range order {
+		i := first
+		for order[i] != first {
+			from := order[i]
+			entries[i], entries[from] = entries[from], entries[i]
+			order[i], i = i, from
+		}
+		order[i] = i
+	}
 }
 
 func parseBackendAddr(text string) (netip.Addr, *dialect.Problem) {
