@@ -44,10 +44,13 @@ func httpSuite(b *rig.B) {
 	}
 	plain, secure := httpSite{}, httpSite{tls: true}
 
+	// wrk connects anew in each trial, which with a thousand connections would be much of its work.
+	over := map[int]httpLoad{64: wrk("/", 64), 1000: keptConnections(1000)}
+
 	for _, connections := range []int{64, 1000} {
 		b.Row(rig.Row{
 			Name: fmt.Sprint("cookie-", connections), Unit: perRequest, Close: true, Setup: setup, Targets: timesThePeers(1.25),
-			Contenders: each(plain, cookieSessions, wrk("/", connections), limpetHTTP, haproxyHTTP, nginxHTTP),
+			Contenders: each(plain, cookieSessions, over[connections], limpetHTTP, haproxyHTTP, nginxHTTP),
 		})
 	}
 	b.Row(rig.Row{
@@ -72,7 +75,7 @@ func httpSuite(b *rig.B) {
 	for _, connections := range []int{64, 1000} {
 		b.Row(rig.Row{
 			Name: fmt.Sprint("header-", connections), Unit: perRequest, Setup: setup,
-			Contenders: each(httpSite{keyed: &byHeader}, b.Size(100_000, 2000), afterOneUse(wrk("/", connections)), limpetHTTP, haproxyHTTP),
+			Contenders: each(httpSite{keyed: &byHeader}, b.Size(100_000, 2000), afterOneUse(over[connections]), limpetHTTP, haproxyHTTP),
 			Targets:    []rig.Target{rig.AtLeast(1.1, "HAProxy")},
 		})
 	}
@@ -108,7 +111,7 @@ func httpSuite(b *rig.B) {
 
 	b.Row(rig.Row{
 		Name: "tls-h1", Unit: perRequest, Brief: true, Setup: setup,
-		Contenders: each(secure, cookieSessions, keptConnections, limpetHTTP, haproxyHTTP, nginxHTTP),
+		Contenders: each(secure, cookieSessions, keptConnections(loadWorkers), limpetHTTP, haproxyHTTP, nginxHTTP),
 		Targets:    []rig.Target{{AtLeast: 1, P99: 1.2, Against: []string{haproxyHTTP.name, nginxHTTP.name}}},
 	})
 	b.Row(rig.Row{
@@ -158,7 +161,7 @@ func threadsRow() rig.Row {
 			name := proxy.name + choose(threads == 1, ", one thread", ", two threads")
 			row.Contenders = append(row.Contenders, rig.Contender{Name: name, Start: func(b *rig.B) rig.Trial {
 				b.AllCores = true
-				return costOf(keptConnections(b, proxy.open(b, httpSite{threads: threads}.over(pods), cookieSessions)))
+				return costOf(keptConnections(loadWorkers)(b, proxy.open(b, httpSite{threads: threads}.over(pods), cookieSessions)))
 			}})
 		}
 	}

@@ -84,24 +84,27 @@ func (f *httpFront) requests(lines string) (all [][]byte) {
 	return all
 }
 
-// keptConnections opens its connections before the first trial, so no request waits for a handshake.
-func keptConnections(b *rig.B, f *httpFront) rig.Trial {
-	requests := f.requests("")
-	return closedLoop(b, f.Proxy, loadWorkers, func(session int) step {
-		c := f.keep(b, session)
-		return func() error {
-			session = (session + loadWorkers) % len(requests)
-			_, err := c.ask(requests[session])
-			return err
-		}
-	})
+// keptConnections opens its connections before the first trial, so no request waits for
+// a handshake or to be accepted.
+func keptConnections(connections int) httpLoad {
+	return func(b *rig.B, f *httpFront) rig.Trial {
+		requests := f.requests("")
+		return closedLoop(b, f.Proxy, connections, func(session int) step {
+			c := f.keep(b, session)
+			return func() error {
+				session = (session + connections) % len(requests)
+				_, err := c.ask(requests[session])
+				return err
+			}
+		})
+	}
 }
 
 // afterOneUse lets each session make its second request first, which Limpet writes to its store.
 func afterOneUse(load httpLoad) httpLoad {
 	return func(b *rig.B, f *httpFront) rig.Trial {
 		b.Scope(func(b *rig.B) {
-			trial := keptConnections(b, f)
+			trial := keptConnections(loadWorkers)(b, f)
 			for done, d := 0.0, 200*time.Millisecond; done < 1.1*float64(len(f.sessions)); {
 				done += trial(d).Rate * d.Seconds()
 			}

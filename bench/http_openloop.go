@@ -49,7 +49,7 @@ func openLoop(b *rig.B, f *httpFront, rate float64) rig.Trial {
 			latencies, err := l.run(rate, d)
 			b.Check(err)
 			p99 := rig.Percentile(latencies, 0.99)
-			sample = rig.Sample{Value: p99.Seconds() * 1e3, Rate: rate, RSS: f.RSS()}
+			sample = rig.Sample{Value: p99.Seconds() * 1e3, Rate: rate, RSS: f.RSS(), Anonymous: f.Anonymous()}
 		})
 		return sample
 	}

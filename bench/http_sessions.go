@@ -97,7 +97,6 @@ func (p replicaPair) newSessions(b *rig.B) rig.Trial {
 		number int
 		pod    []byte
 	}
-	key := func(number int) string { return fmt.Sprintf("session-%012d", number) }
 	var counts [loadWorkers]int
 	var last [loadWorkers]begun
 	load := closedLoopThen(b, p.first.Proxy, loadWorkers, func(i int) step {
@@ -105,7 +104,7 @@ func (p replicaPair) newSessions(b *rig.B) rig.Trial {
 		var request []byte
 		return func() error {
 			number := counts[i]*loadWorkers + i
-			request = fmt.Appendf(request[:0], "GET /first HTTP/1.1\r\nHost: "+siteHost+"\r\nX-Key: %s\r\n\r\n", key(number))
+			request = fmt.Appendf(request[:0], "GET /first HTTP/1.1\r\nHost: "+siteHost+"\r\nX-Key: %s\r\n\r\n", sessionName(number))
 			pod, err := c.ask(request)
 			counts[i], last[i] = counts[i]+1, begun{number, append(last[i].pod[:0], pod...)}
 			return err
@@ -121,7 +120,7 @@ func (p replicaPair) newSessions(b *rig.B) rig.Trial {
 	return func(d time.Duration) rig.Sample {
 		sample := load(d)
 		for _, each := range last {
-			s := byHeader.session(key(each.number))
+			s := byHeader.session(sessionName(each.number))
 			s.pod = string(each.pod)
 			_, err := other.ask([]byte(s.request("/")))
 			b.Check(err)

@@ -154,9 +154,15 @@ func (p httpProxy) open(b *rig.B, site httpSite, sessions int) *httpFront {
 	process.Eventually(b, "the route", func() bool { return f.begin(client, 0) == nil })
 	var group errgroup.Group
 	for worker := range workers {
+		begin := func(i int) error { return f.begin(client, i) }
+		if f.keyed != nil {
+			c := f.keep(b, worker)
+			defer c.Close()
+			begin = func(i int) error { return f.beginKeyed(c, i) }
+		}
 		group.Go(func() (err error) {
 			for i := worker; i < sessions && err == nil; i += workers {
-				err = f.begin(client, i)
+				err = begin(i)
 			}
 			return err
 		})
@@ -168,10 +174,18 @@ func (p httpProxy) open(b *rig.B, site httpSite, sessions int) *httpFront {
 	return f
 }
 
+// beginKeyed is a quicker begin, for the rows with many sessions.
+func (f *httpFront) beginKeyed(c *httpConn, i int) error {
+	f.sessions[i] = f.keyed.session(sessionName(i))
+	pod, err := c.ask([]byte(f.sessions[i].request("/first")))
+	f.sessions[i].pod = string(pod)
+	return err
+}
+
 func (f *httpFront) begin(client *http.Client, i int) error {
 	var s httpSession
 	if f.keyed != nil {
-		s = f.keyed.session(fmt.Sprintf("session-%012d", i))
+		s = f.keyed.session(sessionName(i))
 	}
 	req, err := http.NewRequest(s.method(), f.url("/first"), strings.NewReader(s.body))
 	if err != nil {

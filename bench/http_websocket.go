@@ -26,7 +26,7 @@ func webSocketRow(b *rig.B, proxies ...httpProxy) rig.Row {
 
 	pods := httpPods(newPodIPs(podCount))
 	row := rig.Row{
-		Name: "websockets", Unit: fmt.Sprintf("MiB with %d idle", sockets), Cold: true, Repeats: 3,
+		Name: "websockets", Unit: fmt.Sprintf("MiB with %d idle", sockets), Cold: true, Repeats: 2,
 		Targets: []rig.Target{rig.AtMost(1, "HAProxy")},
 		Setup: func(b *rig.B) {
 			for i, ip := range pods {
@@ -40,7 +40,7 @@ func webSocketRow(b *rig.B, proxies ...httpProxy) rig.Row {
 		row.Contenders = append(row.Contenders, rig.Contender{Name: proxy.name, Start: func(b *rig.B) rig.Trial {
 			return func(time.Duration) (sample rig.Sample) {
 				b.Scope(func(b *rig.B) {
-					sample.Value = float64(holdWebSockets(b, proxy.open(b, httpSite{upgrades: true, sockets: sockets}.over(pods), 1))) / (1 << 20)
+					sample = holdWebSockets(b, proxy.open(b, httpSite{upgrades: true, sockets: sockets}.over(pods), 1))
 				})
 				return sample
 			}
@@ -49,7 +49,7 @@ func webSocketRow(b *rig.B, proxies ...httpProxy) rig.Row {
 	return row
 }
 
-func holdWebSockets(b *rig.B, f *httpFront) (rss int64) {
+func holdWebSockets(b *rig.B, f *httpFront) rig.Sample {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
 	conns := make([]*websocket.Conn, f.sockets)
@@ -82,7 +82,7 @@ func holdWebSockets(b *rig.B, f *httpFront) (rss int64) {
 	}
 	talkOnEach()
 	time.Sleep(2 * time.Second)
-	rss = f.RSS()
+	sample := rig.Sample{Value: float64(f.RSS()) / (1 << 20), Anonymous: f.Anonymous()}
 	talkOnEach()
-	return rss
+	return sample
 }

@@ -74,7 +74,7 @@ func (p *Proxy) Measure(load func() (work float64)) Sample {
 	if work <= 0 || cpu <= 0 {
 		p.b.Fatalf("%v units of work in %v of CPU time", work, cpu)
 	}
-	return Sample{Value: work / cpu.Seconds(), Rate: work / wall.Seconds(), RSS: p.RSS(), Anonymous: p.resident("RssAnon")}
+	return Sample{Value: work / cpu.Seconds(), Rate: work / wall.Seconds(), RSS: p.RSS(), Anonymous: p.Anonymous()}
 }
 
 // CPU returns the time that all the proxy's threads have run, in user space and kernel.
@@ -92,6 +92,9 @@ func (p *Proxy) CPU() (total time.Duration) {
 
 // RSS returns the proxy's resident memory in bytes.
 func (p *Proxy) RSS() int64 { return p.resident("VmRSS") }
+
+// Anonymous returns the part of that which no file backs.
+func (p *Proxy) Anonymous() int64 { return p.resident("RssAnon") }
 
 func (p *Proxy) resident(field string) (total int64) {
 	for _, each := range p.counted() {
