@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"limpet.dev/limpet/internal/display"
@@ -28,14 +28,14 @@ var errInterrupted = errors.New("interrupted before anything was forwarded")
 
 type forwardFlags struct {
 	door      forward.Options
-	kubectl   *genericclioptions.ConfigFlags
+	kubectl   kubectlFlags
 	domain    string
 	plain     bool
 	verbosity int
 }
 
 func newForwardCommand() *cobra.Command {
-	f := &forwardFlags{kubectl: genericclioptions.NewConfigFlags(false)}
+	f := &forwardFlags{}
 	cmd := &cobra.Command{
 		Use:     "forward TYPE/NAME [[LOCAL]:REMOTE...] [TYPE/NAME ...]",
 		Aliases: []string{"port-forward"},
@@ -75,13 +75,7 @@ pods, tunnels and the API server come and go.`,
 	flags.DurationVar(&f.door.StartTimeout, "pod-running-timeout", forward.DefaultStartTimeout, "how long to wait for the first pod")
 	flags.BoolVar(&f.plain, "plain", false, "print lines, not a live table, on a terminal too")
 	flags.IntVarP(&f.verbosity, "v", "v", 0, "verbosity of the Kubernetes client's log")
-	f.kubectl.AddFlags(flags)
-	for _, rare := range []string{
-		"as-group", "as-uid", "as-user-extra", "cache-dir", "certificate-authority", "client-certificate", "client-key",
-		"disable-compression", "insecure-skip-tls-verify", "proxy-url", "request-timeout", "tls-server-name",
-	} {
-		_ = flags.MarkHidden(rare)
-	}
+	f.kubectl.add(flags)
 	return cmd
 }
 
@@ -148,19 +142,20 @@ func (f *forwardFlags) setClientLog() {
 }
 
 func (f *forwardFlags) connect() (*kube.Cluster, error) {
-	loader := f.kubectl.ToRawKubeConfigLoader()
+	loader := f.kubectl.loader()
 	raw, err := loader.RawConfig()
 	if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	// The kubeconfig is read again after a login, and by then its current context may be another.
-	if *f.kubectl.Context == "" {
-		*f.kubectl.Context = raw.CurrentContext
-	}
-	if name := *f.kubectl.Context; name != "" && raw.Contexts[name] == nil {
+	name := cmp.Or(f.kubectl.overrides.CurrentContext, raw.CurrentContext)
+	if f.kubectl.overrides.CurrentContext = name; name != "" && raw.Contexts[name] == nil {
 		return nil, fmt.Errorf("the kubeconfig has no context %.80q; it has %s", name, cmp.Or(display.List(slices.Sorted(maps.Keys(raw.Contexts))), "none"))
 	}
 	namespace, _, err := loader.Namespace()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("there is no cluster to forward to; give --kubeconfig FILE, or set KUBECONFIG")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
@@ -168,7 +163,7 @@ func (f *forwardFlags) connect() (*kube.Cluster, error) {
 		return nil, fmt.Errorf("%.80q is not a namespace's name, which has lower-case letters, digits and - only", namespace)
 	}
 	return kube.Connect(kube.Options{
-		Load: f.kubectl.ToRESTConfig, Context: *f.kubectl.Context, Namespace: namespace,
+		Load: f.kubectl.config, Context: name, Namespace: namespace,
 		ClusterDomain: f.domain, AnyRunning: f.door.EachPod,
 	})
 }

@@ -42,12 +42,6 @@ func (s *sourceFlags) cluster() (*rest.Config, error) {
 	return config, nil
 }
 
-func kubeconfigLoader(file, context string) clientcmd.ClientConfig {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = file
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
-}
-
 // logFlags configure the log on standard error.
 type logFlags struct{ level, format string }
 
