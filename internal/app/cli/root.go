@@ -55,7 +55,8 @@ func newRoot(program string) *cobra.Command {
 	})
 	root.AddCommand(
 		newDemoCommand(), newServeCommand(), newAgentCommand(), newForwardCommand(), newDoctorCommand(),
-		newWhereCommand(), newPinsCommand(), newDrainCommand(), newHoldCommand(), newHoldsCommand(), newMakeSecretsCommand(), newVersionCommand(),
+		newWhereCommand(), newWhyCommand(), newMovesCommand(), newDashboardCommand(), newPinsCommand(),
+		newDrainCommand(), newHoldCommand(), newHoldsCommand(), newMakeSecretsCommand(), newVersionCommand(),
 	)
 	return root
 }

@@ -22,6 +22,7 @@ import (
 	"limpet.dev/limpet/internal/limits/grace"
 	"limpet.dev/limpet/internal/limits/logqueue"
 	"limpet.dev/limpet/internal/model/finding"
+	"limpet.dev/limpet/internal/model/lookup"
 	"limpet.dev/limpet/internal/model/snapshot"
 )
 
@@ -97,6 +98,13 @@ func (d *doors) apply(s *snapshot.Snapshot) []finding.Finding {
 		d.dns.Apply(s)
 	}
 	return append(d.http.Apply(s), d.stream.Apply(s)...)
+}
+
+func (d *doors) lookUps() []lookup.Door {
+	if d.dns == nil {
+		return []lookup.Door{d.http, d.stream}
+	}
+	return []lookup.Door{d.http, d.stream, d.dns}
 }
 
 func (d *doors) serve(tasks *errgroup.Group, listeners map[string]net.Listener) {

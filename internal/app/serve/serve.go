@@ -257,5 +257,5 @@ func (s *Server) controlHandler(recorder *status.Recorder) http.Handler {
 		}
 		return control.Store{Name: s.store.Name(), Shared: s.store.Shared(), Up: s.store.Up()}
 	}
-	return (&control.Server{Pools: s.pools, Cookies: s.config.Cookies, Store: describe, Recorder: recorder, Findings: s.engine.Findings}).Handler()
+	return (&control.Server{Pools: s.pools, Cookies: s.config.Cookies, Store: describe, Recorder: recorder, Doors: s.doors.lookUps(), Findings: s.engine.Findings}).Handler()
 }
