@@ -29,12 +29,14 @@ const (
 	forwardBlock = 16 << 20
 	forwardPort  = 9000
 	forwardBurst = 20
+	// forwardPause is a person's, between starting the forward and starting its client.
+	forwardPause = time.Second
 )
 
 func init() { rig.Register("forward", forwardSuite) }
 
 func forwardSuite(b *rig.B) {
-	if !b.Wants("download", "upload", "first-byte", "first-byte-far", "burst-far", "cold-burst-far", "heal") {
+	if !b.Wants("download", "upload", "first-byte", "first-byte-far", "burst-far", "cold-burst-far", "start-far", "heal") {
 		return
 	}
 	b.Version("kubectl", "kubectl", "version", "--client")
@@ -47,8 +49,13 @@ func forwardSuite(b *rig.B) {
 	far := c.WriteKubeconfig(forwardFarAway(b, c.Config))
 
 	programs := map[string][]string{"Limpet": {process.Limpet(b), "forward"}, "kubectl": {"kubectl", "port-forward"}}
+	cache := b.TempDir() // kubectl's of the API's resources, which is warm for most users
 	start := func(b *rig.B, name, kubeconfig string) string {
-		p := b.StartProxy(programs[name][0], programs[name][1], "--kubeconfig", kubeconfig, "--cache-dir", b.TempDir(), "svc/app", ":9000")
+		p := b.StartProxy(programs[name][0], programs[name][1], "--kubeconfig", kubeconfig, "--cache-dir", cache, "svc/app", ":9000")
+		// WaitFor alone is up to 0.1 s late.
+		for began := time.Now(); !strings.Contains(p.Output(), "Forwarding") && time.Since(began) < time.Second; {
+			time.Sleep(2 * time.Millisecond)
+		}
 		return p.WaitFor(`Forwarding from (127\S+)`)[1]
 	}
 	both := func(kubeconfig string, trial func(b *rig.B, addr string, d time.Duration) rig.Sample) (contenders []rig.Contender) {
@@ -61,22 +68,34 @@ func forwardSuite(b *rig.B) {
 		return contenders
 	}
 	faster, sooner := []rig.Target{rig.AtLeast(1, "kubectl")}, []rig.Target{rig.AtMost(1, "kubectl")}
-	b.Row(rig.Row{Name: "download", Unit: "MiB per second", Close: true, Targets: faster, Contenders: both(c.Kubeconfig, forwardTransfer(forwardDownload))})
+	b.Row(rig.Row{Name: "download", Unit: "MiB per second", Close: true, Targets: []rig.Target{rig.AtLeast(1.1, "kubectl")}, Contenders: both(c.Kubeconfig, forwardTransfer(forwardDownload))})
 	b.Row(rig.Row{Name: "upload", Unit: "MiB per second", Targets: faster, Contenders: both(c.Kubeconfig, forwardTransfer(forwardUpload))})
 	b.Row(rig.Row{Name: "first-byte", Unit: "ms, median", Targets: sooner, Contenders: both(c.Kubeconfig, forwardFirstByte(1))})
 	b.Row(rig.Row{Name: "first-byte-far", Unit: "ms, median", Targets: sooner, Contenders: both(far, forwardFirstByte(1))})
 	b.Row(rig.Row{Name: "burst-far", Unit: "ms, median", Targets: sooner, Contenders: both(far, forwardFirstByte(forwardBurst))})
 
-	cold := rig.Row{Name: "cold-burst-far", Unit: "ms, median", Cold: true}
-	for _, name := range []string{"Limpet", "kubectl"} {
-		cold.Contenders = append(cold.Contenders, rig.Contender{Name: name, Start: func(b *rig.B) rig.Trial {
-			return func(time.Duration) (s rig.Sample) {
-				b.Scope(func(b *rig.B) { s = forwardFirstByte(forwardBurst)(b, start(b, name, far), 0) })
-				return s
-			}
-		}})
+	inNewProcess := func(row string, trial func(b *rig.B, addr string, began time.Time) rig.Sample) {
+		cold := rig.Row{Name: row, Unit: "ms, median", Cold: true, Targets: sooner}
+		for _, name := range []string{"Limpet", "kubectl"} {
+			cold.Contenders = append(cold.Contenders, rig.Contender{Name: name, Start: func(b *rig.B) rig.Trial {
+				return func(time.Duration) (s rig.Sample) {
+					began := time.Now()
+					b.Scope(func(b *rig.B) { s = trial(b, start(b, name, far), began) })
+					return s
+				}
+			}})
+		}
+		b.Row(cold)
 	}
-	b.Row(cold)
+	inNewProcess("cold-burst-far", func(b *rig.B, addr string, _ time.Time) rig.Sample {
+		time.Sleep(forwardPause)
+		return forwardFirstByte(forwardBurst)(b, addr, 0)
+	})
+	inNewProcess("start-far", func(b *rig.B, addr string, began time.Time) rig.Sample {
+		ready := time.Since(began)
+		s := forwardFirstByte(forwardBurst)(b, addr, 0)
+		return rig.Sample{Value: s.Value + ready.Seconds()*1000, P99: s.P99 + ready}
+	})
 
 	b.Row(rig.Row{Name: "heal", Unit: "ms", Cold: true, Targets: []rig.Target{rig.AtMost(1000)}, Contenders: []rig.Contender{{
 		Name: "Limpet", Start: func(b *rig.B) rig.Trial {

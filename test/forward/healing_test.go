@@ -96,8 +96,8 @@ func testTransports(l lab) {
 		}))
 		f := l.limpet("svc/wire", ":80", "--kubeconfig", l.WriteKubeconfig(&rest.Config{Host: front.URL}))
 		l.expect("without "+blocked, l.ask(f.addr()), "wire-0")
-		if tried.Load() != (blocked == "websocket") {
-			l.t.Errorf("%s was tried: %v; WebSocket comes first", blocked, tried.Load())
+		if tried.Load() != (blocked == "SPDY/3.1") {
+			l.t.Errorf("%s was tried: %v; SPDY comes first", blocked, tried.Load())
 		}
 		f.Stop()
 		front.Close()
@@ -229,8 +229,8 @@ func testLeaks(l lab) {
 		l.check(err)
 		return len(open)
 	}
-	process.Eventually(l.t, "only the first tunnel to be open", func() bool { return l.kubelet.Tunnels() == 1 })
-	base := descriptors() - 1
+	process.Eventually(l.t, "the tunnels for a first burst to be open", func() bool { return l.kubelet.Tunnels() == 24 })
+	base := descriptors() - 24
 
 	const connections, clients = 10_000, 8
 	var load sync.WaitGroup

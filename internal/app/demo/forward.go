@@ -100,6 +100,8 @@ func (*loopbackCluster) WhyEmpty() string { return "all have been deleted" }
 
 func (*loopbackCluster) Reach(context.Context, *affinity.Member) error { return nil }
 
+func (*loopbackCluster) Prepare(context.Context, *affinity.Member, int) {}
+
 func (*loopbackCluster) Dial(ctx context.Context, _ *affinity.Member, port uint16) (forward.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(loopback, port).String())
 	if err != nil {

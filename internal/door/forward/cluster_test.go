@@ -118,6 +118,8 @@ func (c *fakeCluster) Reach(_ context.Context, m *affinity.Member) (err error) {
 	return err
 }
 
+func (c *fakeCluster) Prepare(context.Context, *affinity.Member, int) {}
+
 type refusal struct{}
 
 func (refusal) Error() string { return "connection refused" }

@@ -86,6 +86,8 @@ type Dialer interface {
 	// Reach checks the way to a pod afresh, without connecting to a port. Its
 	// error is a [DeniedError] if waiting cannot help.
 	Reach(ctx context.Context, pod *affinity.Member) error
+	// Prepare does what it can so that n connections at once need not wait.
+	Prepare(ctx context.Context, pod *affinity.Member, n int)
 }
 
 // A Conn is a connection to a pod.

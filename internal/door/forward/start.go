@@ -10,6 +10,10 @@ import (
 	"limpet.dev/limpet/affinity"
 )
 
+// firstBurst is how many connections at once a new command prepares for, over all its
+// targets. A browser opens 6, and a database client's pool commonly 10 or 20.
+const firstBurst = 24
+
 // listen learns the pods and opens the listeners, so that a port in use is
 // reported before any wait for a pod.
 func (r *route) listen(ctx context.Context) error {
@@ -50,6 +54,8 @@ func (r *route) announce(ctx context.Context, deadline time.Time) error {
 		return err
 	} else if err != nil {
 		r.problem(m.Name(), "cannot reach %s yet: %v", m.Name(), err)
+	} else {
+		r.prepare(m)
 	}
 
 	pods := r.pods()
@@ -66,6 +72,20 @@ func (r *route) announce(ctx context.Context, deadline time.Time) error {
 	r.releaseNotices()
 	r.door.running.Go(func() { r.follow(pods) })
 	return nil
+}
+
+// prepare shares firstBurst among the pods that the first connections will go to.
+// The start does not wait for it.
+func (r *route) prepare(reached *affinity.Member) {
+	members := []*affinity.Member{reached}
+	if !r.sticky() {
+		members = r.openMembers()
+	}
+	for _, m := range members {
+		if n := firstBurst / len(r.door.routes) / len(members); n > 0 {
+			r.door.running.Go(func() { r.door.opts.Dialer.Prepare(r.door.life, m, n) })
+		}
+	}
 }
 
 // portOn returns a port's number on the pod, or else on any, or else its name.

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 )
 
@@ -70,6 +71,22 @@ func (c *Client) Reach(ctx context.Context, pod Pod) error {
 		s.keep(l)
 	}
 	return err
+}
+
+// Prepare opens tunnels until n dials at once need not wait for one. As with any
+// that are unused, all but one close after a while. If one cannot be opened, the unused
+// close at once: a gateway may limit a user's tunnels, and other commands need theirs.
+func (c *Client) Prepare(ctx context.Context, pod Pod, n int) {
+	s := c.poolOf(pod)
+	var supplies errgroup.Group
+	s.mu.Lock()
+	for ; s.opening < min(n-len(s.idle), maxOpening); s.opening++ {
+		supplies.Go(func() error { return s.supply(ctx) })
+	}
+	s.mu.Unlock()
+	if supplies.Wait() != nil {
+		s.dropIdle()
+	}
 }
 
 // Forget closes the pod's unused tunnels, and the others as they finish.

@@ -94,23 +94,27 @@ func (s *pool) take(ctx context.Context) (l *link, used bool, err error) {
 func (s *pool) refill() {
 	for s.opening < min(len(s.waiters)+1-len(s.idle), maxOpening) {
 		s.opening++
-		go func() { // ends with the pool
-			l, err := s.open(s.life)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.opening--
-			if err != nil {
-				for _, waiter := range s.waiters {
-					waiter <- opened{err: err}
-				}
-				s.waiters = nil
-				return
-			}
-			if s.put(opened{link: l}); len(s.waiters) > 0 {
-				s.refill()
-			}
-		}()
+		go func() { _ = s.supply(s.life) }() // ends with the pool
 	}
+}
+
+// supply opens a tunnel that s.opening already counts. A failure is that of every waiter.
+func (s *pool) supply(ctx context.Context) error {
+	l, err := s.open(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.opening--
+	if err != nil {
+		for _, waiter := range s.waiters {
+			waiter <- opened{err: err}
+		}
+		s.waiters = nil
+		return err
+	}
+	if s.put(opened{link: l}); len(s.waiters) > 0 {
+		s.refill()
+	}
+	return nil
 }
 
 func (s *pool) keep(l *link) {

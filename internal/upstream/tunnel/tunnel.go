@@ -26,6 +26,7 @@ type Pod struct {
 // port is known only later, as a [*PodError] from Read.
 func Dial(ctx context.Context, config *rest.Config, pod Pod, port uint16) (*Conn, error) {
 	u := &upgrader{config: func() *rest.Config { return config }}
+	u.webSocketFirst.Store(true) // there is no second tunnel to learn for, so take what passes most proxies
 	l, err := u.open(ctx, pod)
 	if err != nil {
 		return nil, err

@@ -7,8 +7,13 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"net/netip"
+	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -142,6 +147,90 @@ func TestTunnelsAreReusedAndForgotten(t *testing.T) {
 	}
 	c.Forget(web)
 	process.Eventually(t, "the tunnels to close", func() bool { return k.Tunnels() == 0 })
+}
+
+func TestAPreparedBurstWaitsForNoTunnel(t *testing.T) {
+	const burst = 8
+	k := startKubelet(t)
+	c, port := startClient(t, k.Config()), listen(t, echo)
+	process.Check(t, c.Reach(t.Context(), web))
+	c.Prepare(t.Context(), web, burst+1) // and the one that is always kept ready
+	for range burst {
+		exchange(t, dial(t, c, port), []byte("x"))
+	}
+	if k.Opened() != burst+1 {
+		t.Errorf("%d tunnels were opened, want %d", k.Opened(), burst+1)
+	}
+}
+
+// startGateway stands before the kubelet, and passes on the requests that admit leaves to it.
+func startGateway(t *testing.T, k *kubelet.Kubelet, admit func(http.ResponseWriter, *http.Request) bool) *rest.Config {
+	target, err := url.Parse(k.Config().Host)
+	process.Check(t, err)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport, err = rest.TransportFor(k.Config())
+	process.Check(t, err)
+	gateway := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if admit(w, r) {
+			proxy.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(gateway.Close)
+	return &rest.Config{Host: gateway.URL}
+}
+
+func TestPreparingGivesWayToAGatewaysLimit(t *testing.T) {
+	k := startKubelet(t)
+	var asked atomic.Int64
+	c := startClient(t, startGateway(t, k, func(w http.ResponseWriter, _ *http.Request) bool {
+		over := asked.Add(1) > 3
+		if over {
+			http.Error(w, "too many sessions", http.StatusTooManyRequests)
+		}
+		return !over
+	}))
+	c.Prepare(t.Context(), web, 8)
+	process.Eventually(t, "the three tunnels to close", func() bool { return k.Opened() == 3 && k.Tunnels() == 0 })
+}
+
+func TestOrderOfProtocols(t *testing.T) {
+	const spdy, webSocket = "SPDY/3.1", "websocket"
+	for _, tt := range []struct {
+		setting string
+		status  int // zero: the gateway never answers SPDY
+		want    []string
+	}{
+		{"", http.StatusBadRequest, []string{spdy, webSocket, spdy, webSocket}},
+		{"true", http.StatusBadRequest, []string{webSocket, spdy, webSocket, spdy}},
+		{"false", http.StatusBadRequest, []string{spdy, spdy}},
+		{"", http.StatusUnauthorized, []string{spdy, spdy}},
+		{"", 0, []string{spdy, webSocket, spdy}},
+	} {
+		t.Setenv("KUBECTL_PORT_FORWARD_WEBSOCKETS", tt.setting)
+		asked, timeOut := make(chan string, 8), make(chan context.CancelCauseFunc, 2)
+		c := startClient(t, startGateway(t, startKubelet(t), func(w http.ResponseWriter, r *http.Request) bool {
+			if asked <- r.Header.Get("Upgrade"); tt.status == 0 && r.Header.Get("Upgrade") == spdy {
+				(<-timeOut)(errTimeout)
+				<-r.Context().Done()
+			}
+			w.WriteHeader(max(tt.status, http.StatusBadRequest))
+			return false
+		}))
+		for range 2 {
+			ctx, cancel := context.WithCancelCause(t.Context())
+			timeOut <- cancel
+			if err := c.Reach(ctx, web); err == nil {
+				t.Fatal("a tunnel passed a gateway that refuses all")
+			}
+		}
+		var got []string
+		for len(asked) > 0 {
+			got = append(got, <-asked)
+		}
+		if !slices.Equal(got, tt.want) {
+			t.Errorf("setting %q, status %d: asked for %q, want %q", tt.setting, tt.status, got, tt.want)
+		}
+	}
 }
 
 // Neither a reader that stops here nor one that stops in the pod holds up

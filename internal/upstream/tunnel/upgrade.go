@@ -11,6 +11,7 @@ import (
 	"net/http/httptrace"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -30,21 +31,16 @@ const (
 	maxErrorBytes     = 4 << 10
 )
 
-// An upgrader opens tunnels: SPDY within a WebSocket where it can, else bare SPDY.
+// An upgrader opens tunnels: bare SPDY, or SPDY within a WebSocket. Bare SPDY is
+// quicker, because the API server only copies its bytes, but some proxies pass only WebSockets.
 type upgrader struct {
 	config func() *rest.Config
-	// fellBack is when bare SPDY last worked after a WebSocket had not. It
-	// saves a failed handshake for each tunnel, but not for ever.
-	fellBack atomic.Pointer[time.Time]
+	// webSocketFirst follows what last worked, which saves a failed handshake for each tunnel.
+	webSocketFirst atomic.Bool
 }
 
-func (u *upgrader) wantsWebSocket() bool {
-	if strings.EqualFold(os.Getenv("KUBECTL_PORT_FORWARD_WEBSOCKETS"), "false") {
-		return false
-	}
-	since := u.fellBack.Load()
-	return since == nil || time.Since(*since) > time.Minute
-}
+// webSocketSetting is kubectl's: "false" forbids WebSockets, and "true" puts them first.
+func webSocketSetting() string { return strings.ToLower(os.Getenv("KUBECTL_PORT_FORWARD_WEBSOCKETS")) }
 
 func (u *upgrader) open(ctx context.Context, pod Pod) (*link, error) {
 	for _, name := range []string{pod.Namespace, pod.Name} {
@@ -60,24 +56,9 @@ func (u *upgrader) open(ctx context.Context, pod Pod) (*link, error) {
 	target := server.JoinPath("/api/v1/namespaces", pod.Namespace, "pods", pod.Name, "portforward").String()
 
 	began := time.Now()
-	var l *link
-	var refusal error
-	if u.wantsWebSocket() {
-		// A server that has WebSockets still refuses one to a user who may only
-		// create pods/portforward. And only the second attempt shows a 401 to a
-		// credential plugin, which then renews its token.
-		var connected bool
-		if l, connected, refusal = handshake(ctx, config, target, upgradeWebSocket); !connected && refusal != nil {
-			return nil, refusal
-		}
-	}
-	if l == nil {
-		if l, _, err = handshake(ctx, config, target, upgradeSPDY); err != nil {
-			return nil, err
-		}
-		if refusal != nil {
-			u.fellBack.Store(&began)
-		}
+	l, err := u.negotiate(ctx, config, target)
+	if err != nil {
+		return nil, err
 	}
 	l.handshake = time.Since(began)
 	l.reachable = func(ctx context.Context) bool {
@@ -88,6 +69,42 @@ func (u *upgrader) open(ctx context.Context, pod Pod) (*link, error) {
 		return err == nil || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || apierrors.IsTooManyRequests(err)
 	}
 	return l, nil
+}
+
+// negotiate tries one protocol, and the other if that is refused. If both are, the
+// error is SPDY's: a server refuses a WebSocket to a user who may only create pods/portforward.
+func (u *upgrader) negotiate(ctx context.Context, config *rest.Config, target string) (*link, error) {
+	order := []bool{false, true} // whether each attempt is a WebSocket
+	switch setting := webSocketSetting(); {
+	case setting == "false":
+		order = order[:1]
+	case setting == "true", u.webSocketFirst.Load():
+		slices.Reverse(order)
+	}
+	var refusal error
+	for _, webSocket := range order {
+		upgrade := upgradeSPDY
+		if webSocket {
+			upgrade = upgradeWebSocket
+		}
+		l, connected, err := handshake(ctx, config, target, upgrade)
+		switch {
+		case err == nil:
+			u.webSocketFirst.Store(webSocket)
+			return l, nil
+		case connected && errors.Is(err, errTimeout): // a proxy may leave an upgrade that it does not know unanswered
+			u.webSocketFirst.Store(!webSocket)
+			return nil, err
+		case !connected, ctx.Err() != nil:
+			return nil, err
+		case webSocket:
+		case apierrors.IsUnauthorized(err): // only SPDY shows this to a credential plugin, which then renews its token
+			return nil, err
+		default:
+			refusal = err
+		}
+	}
+	return nil, refusal
 }
 
 type upgradeFunc func(ctx context.Context, config *rest.Config, target string) (io.ReadWriter, error)
@@ -104,7 +121,7 @@ func handshake(ctx context.Context, config *rest.Config, target string, upgrade 
 	}})
 	wire, err := upgrade(traced, config, target)
 	if !keep() {
-		return nil, false, context.Cause(ctx)
+		return nil, socket != nil, context.Cause(ctx)
 	}
 	if err != nil {
 		if socket != nil {

@@ -117,6 +117,12 @@ func (c *Cluster) Reach(ctx context.Context, m *affinity.Member) error {
 	return c.tunnelError(c.tunnels.Reach(ctx, tunnelPod(m)))
 }
 
+// Prepare opens tunnels to a pod until n are ready.
+func (c *Cluster) Prepare(ctx context.Context, m *affinity.Member, n int) {
+	defer c.forgetAtEnd(m)
+	c.tunnels.Prepare(ctx, tunnelPod(m), n)
+}
+
 func (c *Cluster) tunnelError(err error) error {
 	c.renew(err)
 	switch {
