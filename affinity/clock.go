@@ -28,7 +28,9 @@ func (c *clock) time(t tick) time.Time {
 	return time.Now().Add(time.Duration(t-1)*tickLength - time.Since(c.start)).Round(0)
 }
 
-func (c *clock) tick(t time.Time) tick {
-	ticks := math.Ceil(float64(time.Since(c.start)/tickLength) + float64(time.Until(t))/float64(tickLength))
+func (c *clock) tick(t time.Time) tick { return c.tickAt(t, time.Now()) }
+
+func (c *clock) tickAt(t, now time.Time) tick {
+	ticks := math.Ceil(float64(now.Sub(c.start)/tickLength) + float64(t.Sub(now))/float64(tickLength))
 	return tick(min(max(ticks+1, 1), math.MaxUint32))
 }

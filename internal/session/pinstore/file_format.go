@@ -80,11 +80,17 @@ func decodeRecord(k, v []byte) (pool string, pin affinity.Pin, err error) {
 	if err := checkRecord(k, v); err != nil {
 		return "", pin, err
 	}
-	split := len(k) - len(affinity.Key{})
+	return string(recordPool(k)), recordPin(k, v, string(v[atPod:])), nil
+}
+
+func recordPool(k []byte) []byte { return k[:len(k)-len(affinity.Key{})] }
+
+// recordPin reads a record that has been checked. tail is its value from atPod on.
+func recordPin(k, v []byte, tail string) affinity.Pin {
 	flags := v[atFlags]
-	pin = affinity.Pin{
-		Key:         affinity.Key(k[split:]),
-		Pod:         string(v[atPod:]),
+	pin := affinity.Pin{
+		Key:         affinity.Key(k[len(recordPool(k)):]),
+		Pod:         tail,
 		Placed:      time.UnixMicro(int64(binary.BigEndian.Uint64(v[atPlaced:]))),
 		Expires:     recordExpiry(v),
 		Version:     binary.BigEndian.Uint64(v[atVersion:]),
@@ -99,7 +105,7 @@ func decodeRecord(k, v []byte) (pool string, pin affinity.Pin, err error) {
 		origin, pin.Pod, _ = strings.Cut(pin.Pod, " ")
 		pin.Life, pin.From = parseOrigin(origin)
 	}
-	return string(k[:split]), pin, nil
+	return pin
 }
 
 func recordExpiry(v []byte) time.Time {
