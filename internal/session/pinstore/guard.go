@@ -38,6 +38,7 @@ type Store struct {
 	timeout time.Duration
 	log     *slog.Logger
 
+	groups   groups
 	pools    atomic.Pointer[Pools] // nil before Start
 	away     atomic.Bool
 	failing  sync.Mutex // lets no request learn of an outage before the pools are frozen
@@ -115,7 +116,17 @@ func (s *Store) Get(ctx context.Context, pool string, key affinity.Key) (affinit
 
 // Put implements [affinity.Store].
 func (s *Store) Put(ctx context.Context, pool string, writes []affinity.Write) ([]affinity.Pin, error) {
-	return try(ctx, s, "put", len(writes), func(ctx context.Context) ([]affinity.Pin, error) {
+	// One caller's end must not end the call of the others. A file groups its writes by itself.
+	if len(writes) == 1 && s.shared && ctx.Done() == nil {
+		return s.groups.put(pool, writes[0], func(writes []affinity.Write) ([]affinity.Pin, error) {
+			return s.put(ctx, pool, writes, 1) // requests wait for it, so it gets no more time than one
+		})
+	}
+	return s.put(ctx, pool, writes, len(writes))
+}
+
+func (s *Store) put(ctx context.Context, pool string, writes []affinity.Write, size int) ([]affinity.Pin, error) {
+	return try(ctx, s, "put", size, func(ctx context.Context) ([]affinity.Pin, error) {
 		return s.backend.Put(ctx, pool, writes)
 	})
 }

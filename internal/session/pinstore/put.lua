@@ -1,5 +1,11 @@
--- Offers a pin, and returns the one that stands. The rules are those of affinity.Write.Merge.
+-- Offers a pin. Returns the one that stands, or an empty string if the key was free.
+-- The rules are those of affinity.Write.Merge.
 -- ARGV: channel, value, time to live in ms, latest placement that it may replace (0: none).
+if redis.call('SET', KEYS[1], ARGV[2], 'NX', 'PX', ARGV[3]) then
+  redis.call('PUBLISH', ARGV[1], KEYS[1] .. '\n' .. ARGV[3] .. '\n' .. ARGV[2])
+  return ''
+end
+
 local function parse(value)
   local placed, version, established, marks, origin, pod = string.match(value, '^(%d+) (%d+) ([01])(%l*)(%S*) (.+)$')
   return pod and {

@@ -173,7 +173,8 @@ func (s *valkeyStore) Put(ctx context.Context, pool string, writes []affinity.Wr
 	if c == nil {
 		return nil, errNotConnected
 	}
-	var puts, ends []valkey.LuaExec
+	var ends []valkey.LuaExec
+	puts := make([]valkey.LuaExec, 0, len(writes))
 	for _, w := range writes {
 		keys := []string{c.layout.key(pool, w.Pin.Key)}
 		if w.Pin.Pod == "" {
@@ -200,11 +201,14 @@ func (s *valkeyStore) Put(ctx context.Context, pool string, writes []affinity.Wr
 		if stands[i] = w.Pin; w.Pin.Pod == "" {
 			continue
 		}
+		text := texts[0]
+		if texts = texts[1:]; text == "" {
+			continue
+		}
 		// One unreadable key must not take the store away from the rest.
-		if n, err := c.layout.parseNotice(texts[0]); err == nil {
+		if n, err := c.layout.parseNotice(text); err == nil {
 			stands[i] = n.pin
 		}
-		texts = texts[1:]
 	}
 	return stands, nil
 }

@@ -3,6 +3,7 @@ package pinstore
 import (
 	"crypto/sha1"
 	_ "embed"
+	"encoding/hex"
 	"fmt"
 	"strconv"
 	"strings"
@@ -48,20 +49,26 @@ func newLayout(prefix string, db int) layout {
 	}
 }
 
-func (l layout) key(pool string, key affinity.Key) string { return l.keys + pool + ":" + key.String() }
+func (l layout) key(pool string, key affinity.Key) string {
+	var digits [2 * len(key)]byte
+	hex.Encode(digits[:], key[:])
+	return l.keys + pool + ":" + string(digits[:])
+}
 
 // encodeValue writes "PLACED VERSION MARKS POD". The key's time to live is the expiry.
 func encodeValue(pin affinity.Pin) string {
-	marks := []byte("0")
-	if pin.Established {
-		marks[0] = '1'
+	b := strconv.AppendInt(make([]byte, 0, 128), pin.Placed.UnixMicro(), 10)
+	b = strconv.AppendUint(append(b, ' '), pin.Version, 10)
+	if b = append(b, " 0"...); pin.Established {
+		b[len(b)-1] = '1'
 	}
 	for i, set := range [...]bool{pin.Alias, pin.Connected, pin.Untold, pin.Handshake} {
 		if set {
-			marks = append(marks, "acuh"[i])
+			b = append(b, "acuh"[i])
 		}
 	}
-	return fmt.Sprintf("%d %d %s%s %s", pin.Placed.UnixMicro(), pin.Version, marks, encodeOrigin(pin), pin.Pod)
+	b = append(append(b, encodeOrigin(pin)...), ' ')
+	return string(append(b, pin.Pod...))
 }
 
 // encodeOrigin writes ":LIFE:FROM", or nothing for a pin without them.
@@ -76,6 +83,9 @@ func encodeOrigin(pin affinity.Pin) string {
 }
 
 func parseOrigin(text string) (life uint16, from string) {
+	if text == "" {
+		return 0, ""
+	}
 	digits, from, _ := strings.Cut(strings.TrimPrefix(text, ":"), ":")
 	n, _ := strconv.ParseUint(digits, 10, 16) // a wrong life only raises the epoch
 	if strings.ContainsAny(from, " \t\n\v\f\r") {
@@ -95,14 +105,13 @@ type notice struct {
 
 func (l layout) parseNotice(text string) (n notice, err error) {
 	bad := func() (notice, error) { return notice{}, fmt.Errorf("%.120q is not a pin of format 1", text) }
-	lines := strings.SplitN(text, "\n", 3)
+	var lines [3]string
+	var fields [4]string
+	cut(lines[:], text, "\n")
+	cut(fields[:], lines[2], " ")
 	name, ours := strings.CutPrefix(lines[0], l.keys)
 	split := strings.LastIndexByte(name, ':')
-	if len(lines) < 3 || !ours || split < 0 {
-		return bad()
-	}
-	fields := strings.SplitN(lines[2], " ", 4)
-	if len(fields) < 4 || fields[3] == "" {
+	if !ours || split < 0 || fields[3] == "" {
 		return bad()
 	}
 	key, keyErr := affinity.ParseKey(name[split+1:])
@@ -124,4 +133,13 @@ func (l layout) parseNotice(text string) (n notice, err error) {
 	n.pin.Handshake = has("h")
 	n.pin.Life, n.pin.From = parseOrigin(origin)
 	return n, nil
+}
+
+// cut is [strings.SplitN] without its allocation. Parts that the text lacks are empty.
+func cut(parts []string, text, separator string) {
+	last := len(parts) - 1
+	for i := range last {
+		parts[i], text, _ = strings.Cut(text, separator)
+	}
+	parts[last] = text
 }
