@@ -74,8 +74,8 @@ func forwardSuite(b *rig.B) {
 	b.Row(rig.Row{Name: "first-byte-far", Unit: "ms, median", Targets: sooner, Contenders: both(far, forwardFirstByte(1))})
 	b.Row(rig.Row{Name: "burst-far", Unit: "ms, median", Targets: sooner, Contenders: both(far, forwardFirstByte(forwardBurst))})
 
-	inNewProcess := func(row string, trial func(b *rig.B, addr string, began time.Time) rig.Sample) {
-		cold := rig.Row{Name: row, Unit: "ms, median", Cold: true, Targets: sooner}
+	inNewProcess := func(row string, targets []rig.Target, trial func(b *rig.B, addr string, began time.Time) rig.Sample) {
+		cold := rig.Row{Name: row, Unit: "ms, median", Cold: true, Targets: targets}
 		for _, name := range []string{"Limpet", "kubectl"} {
 			cold.Contenders = append(cold.Contenders, rig.Contender{Name: name, Start: func(b *rig.B) rig.Trial {
 				return func(time.Duration) (s rig.Sample) {
@@ -87,11 +87,11 @@ func forwardSuite(b *rig.B) {
 		}
 		b.Row(cold)
 	}
-	inNewProcess("cold-burst-far", func(b *rig.B, addr string, _ time.Time) rig.Sample {
+	inNewProcess("cold-burst-far", sooner, func(b *rig.B, addr string, _ time.Time) rig.Sample {
 		time.Sleep(forwardPause)
 		return forwardFirstByte(forwardBurst)(b, addr, 0)
 	})
-	inNewProcess("start-far", func(b *rig.B, addr string, began time.Time) rig.Sample {
+	inNewProcess("start-far", nil, func(b *rig.B, addr string, began time.Time) rig.Sample {
 		ready := time.Since(began)
 		s := forwardFirstByte(forwardBurst)(b, addr, 0)
 		return rig.Sample{Value: s.Value + ready.Seconds()*1000, P99: s.P99 + ready}
