@@ -71,10 +71,7 @@ func eventOfLoss(l journal.Loss, service corev1.ObjectReference) *corev1.Event {
 	if l.Sessions == 1 {
 		sessions = "1 session"
 	}
-	message := fmt.Sprintf("Pod %s stopped serving %s [%s]: %s", pod, sessions, l.Cause, l.Cause.Explain())
-	if l.Detail != "" {
-		message += "; " + l.Detail
-	}
+	message := fmt.Sprintf("Pod %s stopped serving %s [%s]: %s", pod, sessions, l.Cause, cmp.Or(l.Detail, l.Cause.Explain()))
 	// Without a Pod to go by, replicas have only their clocks in common.
 	event := newEvent(service, reasonPodLost, message, l.Pod+cmp.Or(l.Episode, l.Time.UTC().Truncate(time.Minute).String()), l.Time)
 	if l.Cause == journal.Rollout || l.Cause == journal.ScaleDown {

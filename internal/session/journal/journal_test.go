@@ -2,12 +2,14 @@ package journal
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"reflect"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -226,4 +228,44 @@ func TestEveryCauseIsExplainedAndDocumented(t *testing.T) {
 			t.Errorf("%s needs an explanation, and a row in docs/journal.md", c)
 		}
 	}
+}
+
+// A stuckStore answers no write until it is released.
+type stuckStore struct {
+	fakeStore
+	release chan struct{}
+}
+
+func (s *stuckStore) Append(ctx context.Context, records [][]byte, keep time.Duration) error {
+	<-s.release
+	return s.fakeStore.Append(ctx, records, keep)
+}
+
+func TestAStoreThatHangsDelaysNoMoveOrQueryAndGetsAllAtTheEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &stuckStore{release: make(chan struct{})}
+		j := New(Options{Store: store})
+		ctx, stop := context.WithCancel(t.Context())
+		var running, requests sync.WaitGroup
+		running.Go(func() { j.Run(ctx) })
+		for range 4 {
+			requests.Go(func() {
+				for range 10 {
+					recordMoves(j, "x/web", 10)
+					time.Sleep(syncEvery)
+					j.Query(Filter{})
+				}
+			})
+		}
+		requests.Wait()
+		close(store.release)
+		synctest.Wait()
+		recordMoves(j, "x/web", 1)
+		stop()
+		running.Wait()
+		next := New(Options{Store: store})
+		if next.Sync(t.Context()); next.Query(Filter{}).Total != 401 {
+			t.Errorf("the store has %d moves", next.Query(Filter{}).Total)
+		}
+	})
 }
