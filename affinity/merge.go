@@ -127,9 +127,7 @@ func (p *Pool) install(pin Pin) {
 
 // insertPin does not check the limit: the writer did, and a pin that exists must be followed.
 func (p *Pool) insertPin(s *shard, pin Pin, now tick) entry {
-	e := entry{pod: IDOf(pin.Pod), placed: pin.Placed.UnixMicro(), expires: p.clock.tick(pin.Expires), life: pin.Life}
-	e.flags = shared | established.when(pin.Established) | alias.when(pin.Alias) | connected.when(pin.Connected) |
-		untold.when(pin.Untold) | handshake.when(pin.Handshake)
+	e := entryOf(&pin, IDOf(pin.Pod), p.clock.tick(pin.Expires))
 	p.identities.expiries.take(pin.Key) // the replica that placed it reports that
 	s.table.size.Add(1)
 	s.count(e, 1, now)

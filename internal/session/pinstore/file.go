@@ -41,15 +41,9 @@ func newFileStore(db *bolt.DB) *fileStore {
 }
 
 func (s *fileStore) start(_ context.Context, _ Cluster, pools Pools, _ func(error, call)) error {
-	now := time.Now()
 	return s.db.View(func(tx *bolt.Tx) error {
-		return tx.Bucket(pinsBucket).ForEach(func(k, v []byte) error {
-			pool, pin, err := decodeRecord(k, v)
-			if err == nil && pin.Expires.After(now) {
-				pools.Pool(pool).Restore(pin)
-			}
-			return err
-		})
+		restore(tx.Bucket(pinsBucket).Cursor(), pools)
+		return nil
 	})
 }
 
