@@ -160,8 +160,9 @@ func testManyServices(t *testing.T, browser context.Context) {
 		p.shows("#services", strings.Replace(fmt.Sprint("1–6 of ", n), "5000", "5,000", 1))
 		p.shows("#services tbody tr:first-child", "default/app299 1 not ready")
 		top, elements := p.number(`document.querySelector('#moves').getBoundingClientRect().top + scrollY`), p.count("*")
-		size := p.number(`performance.getEntriesByName(location.origin + '/api/v1/page/view').at(-1).decodedBodySize`)
-		t.Logf("%d Services: moves start at %.0f px, with %d elements and an answer of %.0f bytes", n, top, elements, size)
+		const answer = `performance.getEntriesByName(location.origin + '/api/v1/page/view').at(-1)`
+		size, took := p.number(answer+".decodedBodySize"), p.number(answer+".duration")
+		t.Logf("%d Services: moves start at %.0f px, with %d elements and an answer of %.0f bytes in %.0f ms", n, top, elements, size, took)
 		if top > 800 || elements > 1000 || size > 10_000 {
 			t.Error("the overview grows with the Services")
 		}
