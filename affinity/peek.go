@@ -44,7 +44,7 @@ func (p *Pool) Peek(ctx context.Context, r Request) (Outlook, error) {
 
 func (p *Pool) outlook(k *pick, next step, err error) (Outlook, error) {
 	o := Outlook{Member: k.choice.Member, Reason: k.choice.Reason, Waits: next != done, Behind: next == awaitView}
-	if t := k.choice.Ticket; t.Pod != 0 {
+	if t := k.choice.Ticket; t.Pod != 0 && o.Reason != ReasonPlaced {
 		o.Pod, o.PodName, o.Placed = t.Pod, p.identities.name(t.Pod), time.UnixMicro(t.Placed)
 		if pin, ok := p.Lookup(k.Key); ok && k.Mode != Carried {
 			o.Expires = pin.Expires

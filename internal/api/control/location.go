@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -48,10 +47,10 @@ func (s *Server) location(a sighting) Location {
 		l.Outcome = OutcomeHit
 	case a.Pod != 0:
 		l.Outcome, l.From = OutcomeMoving, a.PodName
-	case a.Member != nil:
-		l.Outcome = OutcomePredicted
 	case l.Reason == ReasonCookie:
 		l.Outcome = OutcomeEnded
+	case a.Member != nil:
+		l.Outcome = OutcomePredicted
 	default:
 		l.Outcome = OutcomeBalanced
 	}
@@ -80,7 +79,7 @@ func explain(l Location, a sighting, pool *affinity.Pool) string {
 	case OutcomeHit:
 		return explainHit(l, a)
 	case OutcomeMoving:
-		return fmt.Sprintf("%s, so its next request moves it to this pod.", trouble(l, a, pool))
+		return trouble(l, a, pool) + ", so the next request moves the session to this pod."
 	case OutcomeWaiting:
 		return trouble(l, a, pool) + ", so its requests wait."
 	case OutcomeRefused:
@@ -100,6 +99,9 @@ func explain(l Location, a sighting, pool *affinity.Pool) string {
 		}
 		return "The key has no session. A request now would start one on this pod."
 	case OutcomeEnded:
+		if l.Pod != "" {
+			return "The cookie's session has ended. A request with it would start a new one on this pod."
+		}
 		return "The cookie's session has ended. The next request starts a new one, on any pod."
 	case OutcomeBalanced:
 	}
@@ -150,19 +152,19 @@ func trouble(l Location, a sighting, pool *affinity.Pool) string {
 
 // notes are what else a reader needs to trust the answer.
 func notes(l Location, a sighting, pool *affinity.Pool) (notes []string) {
-	add := func(when bool, format string, args ...string) {
+	add := func(when bool, note string) {
 		if when {
-			notes = append(notes, strings.Replace(format, "%s", cmp.Or(args...), 1))
+			notes = append(notes, note)
 		}
 	}
-	chosen := l.Outcome == OutcomePredicted || l.Outcome == OutcomeMoving
+	chosen := a.Member != nil && l.Outcome != OutcomeHit
 	add(chosen && pool.Limited(), "The pods' counts of sessions decide that, so it can change.")
 	if chosen && !l.Refusing && len(a.Refusing) > 0 {
-		add(true, "It passes over %s, which takes no connections.", a.Refusing[0].Name())
+		add(true, "It passes over "+a.Refusing[0].Name()+", which takes no connections.")
 	}
-	add(a.Decoded, "The value was decoded as %s decodes it.", a.Source)
+	add(a.Decoded, "The value was read as "+a.Source+" reads it.")
 	add(a.kind == KindClient && l.Key != "", "The value was read as a client's address.")
-	add(a.Subset > 1, "The route spreads this key over %s sessions, and each request takes one at random.", fmt.Sprint(a.Subset))
+	add(a.Subset > 1, fmt.Sprintf("The route spreads this key over %d sessions, and each request takes one at random.", a.Subset))
 	add(a.Guarded && l.Outcome != OutcomeRefused, "The request must also pass the route's guard.")
 	return notes
 }

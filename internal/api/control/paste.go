@@ -18,7 +18,7 @@ import (
 type reading struct {
 	kind Kind
 	lookup.Question
-	// guess says that it counts only if some route takes a key from it, and
+	// guess says that it is sure only if a route names its host or takes a key from it, and
 	// fallback that it counts only if no other reading gives one, or if it finds a session.
 	guess, fallback bool
 }

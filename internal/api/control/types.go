@@ -91,7 +91,7 @@ const (
 	OutcomeMoving    Outcome = "moving"    // From cannot serve, so the request moves the session to Pod
 	OutcomePredicted Outcome = "predicted" // there is no session, and a request now would go to Pod
 	OutcomeBalanced  Outcome = "balanced"  // the value chooses no pod
-	OutcomeEnded     Outcome = "ended"     // the cookie's session is over, and a new one would start on any pod
+	OutcomeEnded     Outcome = "ended"     // the cookie's session is over, and a new one would start
 	OutcomeWaiting   Outcome = "waiting"   // the request waits for Pod
 	OutcomeRefused   Outcome = "refused"   // Limpet answers itself, and no pod gets the request
 )

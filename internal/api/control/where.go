@@ -164,8 +164,13 @@ func (r reading) rankOf(a lookup.Answer) rank {
 	switch {
 	case a.Pod != 0, keyed && a.Mode == affinity.Carried:
 		return rankSession
-	case a.Doubtful, r.guess && !keyed:
+	case a.Doubtful:
 		return rankNever
+	case r.guess && !keyed && !a.HostNamed:
+		if a.Pool == "" || r.URL.Host == "" {
+			return rankNever
+		}
+		return rankFallback
 	case r.kind == KindURL, a.Source != "" && !r.fallback:
 		return rankKey
 	case a.Source != "":

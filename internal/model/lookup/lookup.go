@@ -43,6 +43,8 @@ type Answer struct {
 	Decoded, Doubtful bool
 	// Subset is how many keys the route spreads the value over, if several.
 	Subset int
+	// HostNamed says that a route names the host of the question's URL, rather than taking every host.
+	HostNamed bool
 	// Guarded says that the route has a guard, which was not tried.
 	Guarded bool
 	// Ticket is the pod that the request's cookie names.

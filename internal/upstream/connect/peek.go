@@ -29,7 +29,11 @@ func (r Retry) Peek(ctx context.Context, o affinity.Outlook) (_ affinity.Outlook
 		case r.livesOnOtherPorts(ctx, m), !r.giveUp(ctx, m):
 			err = dialErr
 		default:
-			if o, err = r.Pool.Peek(ctx, r.Request); errors.Is(err, affinity.ErrNoPod) {
+			request := r.Request
+			if o.Reason == affinity.ReasonMoved { // a real session would have left its pod by now, and not wait for it again
+				request.OnFailure, request.Wait = affinity.WaitOnFailure, 0
+			}
+			if o, err = r.Pool.Peek(ctx, request); errors.Is(err, affinity.ErrNoPod) {
 				err = dialErr
 			}
 		}

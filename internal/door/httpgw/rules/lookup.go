@@ -155,6 +155,7 @@ func (l *look) add(x *Exchange, a lookup.Answer) {
 	if a.Door = "http"; x.rule != nil {
 		a.Route, a.Guarded = x.rule.owner, x.rule.Filters.Guard != nil || x.rule.Filters.ClientAuth != nil
 	}
+	a.HostNamed = x.site != nil && x.site != &noHost && x.site != x.router.hosts.Find("") && l.URL.Host != ""
 	if b := x.backend; b != nil {
 		a.Pool, a.Sources = b.Pool, snapshot.Describe(b.Policy.Sources)
 	}
@@ -222,7 +223,7 @@ func (l *look) peek(ctx context.Context, x *Exchange, b pick, a lookup.Answer) {
 
 	var err error
 	a.Outlook, err = b.pool.Peek(ctx, *b.request(x))
-	if a.Mode == affinity.Carried && a.Pod == 0 || a.Key == (affinity.Key{}) { // the new session's key is random
+	if a.Key != s.Key || a.Key == (affinity.Key{}) { // a new session's key is random
 		a.Member = nil
 	}
 	if err != nil {
