@@ -27,14 +27,22 @@ func (e *Engine) updateRoutes(ctx context.Context) {
 	// Until the Secrets that a result names are here, the doors keep the one before. Other changes
 	// stay in the queue, or a stream of them, each naming another Secret, could keep it from ending.
 	for e.result != nil && e.awaitSecrets(ctx) && e.admit(isSecret) {
+		e.settle()
 		e.compile(false)
 	}
 	if e.result != nil && ctx.Err() == nil {
 		e.applyToDoors()
 		e.reloads.Inc()
+		e.settle() // only now, since its time grows with the hosts
 		e.checkReplicas(true)
 	}
 	e.queue.rest(time.Now(), e.busy)
+}
+
+// settle gives the record of owners the result's claims. It must come between any two compiles.
+func (e *Engine) settle() {
+	claims := e.result.Claims
+	e.beside(func() { e.owners.Settled(claims) })
 }
 
 func isSecret(ref finding.Ref) bool {
@@ -96,7 +104,7 @@ func (e *Engine) compile(everything bool) {
 	changed, named := e.changed, e.named
 	everything = everything || e.reads == nil || e.reads.Len() > e.maxReads
 	e.beside(func() {
-		if held := e.owners.Held(); everything {
+		if held, overruled := e.owners.Held(); everything || overruled {
 			update = e.compiler.All(set, held)
 		} else {
 			update = e.compiler.Update(set, held, changed)
@@ -104,7 +112,6 @@ func (e *Engine) compile(everything bool) {
 		if update.Snapshot == nil {
 			return
 		}
-		e.owners.Settled(update.Claims)
 		named = namedPools(named, update)
 		e.opts.Pools.Retain(named)
 		for i := range update.Part.Snapshot.Services {

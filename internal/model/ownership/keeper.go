@@ -51,7 +51,7 @@ type Keeper struct {
 	unused   bool   // no compile has been given this record
 	outcome  *Outcome
 	granted  Ranks
-	held     Record // what Held last returned, or nil if that may have changed
+	held     Record // what joined returns, or nil if that depends on the time
 	// expires has the stored claims that this replica does not grant, and when they go.
 	expires map[Claim]time.Time
 	dirty   bool // the store may need a write
@@ -70,21 +70,17 @@ func NewKeeper(store Store, log *slog.Logger) *Keeper {
 	return k
 }
 
-// Held returns the record for the next compile. It waits until the store has first been read.
-// The caller must not change it.
-func (k *Keeper) Held() Record {
+// Held returns the record for the next compile, which the caller must not change, and [Keeper.Overruled],
+// which is false from then on. It waits until the store has first been read.
+func (k *Keeper) Held() (held Record, overruled bool) {
 	<-k.loaded
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.unused = false
+	overruled, k.unused = k.overruled(), false
 	if k.held != nil {
-		return k.held
+		return k.held, overruled
 	}
-	held := k.joined(time.Now())
-	if len(k.expires) == 0 {
-		k.held = held
-	}
-	return held
+	return k.joined(time.Now()), overruled
 }
 
 // Settled takes the outcome of a compile.
@@ -113,6 +109,10 @@ func (k *Keeper) Changed() <-chan struct{} { return k.changed }
 func (k *Keeper) Overruled() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	return k.overruled()
+}
+
+func (k *Keeper) overruled() bool {
 	return k.unused && k.outcome != nil && len(k.outcome.Refused) > 0 && slices.ContainsFunc(k.outcome.Refused, k.record.Ranks().Has)
 }
 
@@ -164,13 +164,18 @@ func (k *Keeper) review(now time.Time) {
 			k.expires[c] = now.Add(lagAllowance)
 		}
 	}
+	if len(k.expires) == 0 {
+		k.held = k.joined(now)
+	}
 	k.dirty = true
 	signal(k.wake)
 }
 
 // joined returns the stored claims that have not expired, and then this replica's others.
 func (k *Keeper) joined(now time.Time) (all Record) {
-	listed := make(map[Claim]bool, len(k.record))
+	size := max(len(k.record), len(k.granted))
+	listed := make(map[Claim]bool, size)
+	all = slices.Grow(all, size)
 	add := func(claims Record) {
 		for _, c := range claims {
 			if end, expires := k.expires[c]; !listed[c] && (!expires || now.Before(end)) {

@@ -64,7 +64,7 @@ func TestReplicasThatDisagreeFollowTheFirstWrite(t *testing.T) {
 	if one.Overruled() || !two.Overruled() {
 		t.Errorf("overruled: %v and %v, want only the second", one.Overruled(), two.Overruled())
 	}
-	expect(t, "held", two.Held(), shopOfA, shopOfB)
+	expect(t, "held", heldBy(two), shopOfA, shopOfB)
 	two.Settled(Outcome{Granted: Record{shopOfA}, Refused: Record{shopOfB}})
 	expect(t, "in the end", two.write(0), shopOfA)
 }
@@ -84,14 +84,14 @@ func TestWhatIsGivenUpGoesAtOnce(t *testing.T) {
 	one.Settled(Outcome{Granted: Record{shopOfB, portOfA}})
 	one.write(0)
 	one.Settled(Outcome{Granted: Record{shopOfA, portOfA}})
-	expect(t, "held", one.Held(), portOfA, shopOfA)
+	expect(t, "held", heldBy(one), portOfA, shopOfA)
 	expect(t, "stored", one.write(0), portOfA, shopOfA)
 }
 
 func TestWithoutAStoreAReplicaRemembers(t *testing.T) {
 	k := NewKeeper(nil, slog.New(slog.DiscardHandler))
 	k.Settled(Outcome{Granted: Record{shopOfB}})
-	expect(t, "held", k.Held(), shopOfB)
+	expect(t, "held", heldBy(k), shopOfB)
 }
 
 func TestATenantCannotCrowdOutAnother(t *testing.T) {
@@ -113,4 +113,9 @@ func FuzzParse(f *testing.F) {
 		record := Parse(text)
 		expect(t, "read again", Parse(record.String()), record...)
 	})
+}
+
+func heldBy(k *Keeper) Record {
+	held, _ := k.Held()
+	return held
 }
