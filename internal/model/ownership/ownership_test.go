@@ -64,7 +64,7 @@ func TestReplicasThatDisagreeFollowTheFirstWrite(t *testing.T) {
 	if one.Overruled() || !two.Overruled() {
 		t.Errorf("overruled: %v and %v, want only the second", one.Overruled(), two.Overruled())
 	}
-	expect(t, "held", heldBy(two), shopOfA, shopOfB)
+	expect(t, "held", heldBy(two.Keeper), shopOfA, shopOfB)
 	two.Settled(Outcome{Granted: Record{shopOfA}, Refused: Record{shopOfB}})
 	expect(t, "in the end", two.write(0), shopOfA)
 }
@@ -84,7 +84,7 @@ func TestWhatIsGivenUpGoesAtOnce(t *testing.T) {
 	one.Settled(Outcome{Granted: Record{shopOfB, portOfA}})
 	one.write(0)
 	one.Settled(Outcome{Granted: Record{shopOfA, portOfA}})
-	expect(t, "held", heldBy(one), portOfA, shopOfA)
+	expect(t, "held", heldBy(one.Keeper), portOfA, shopOfA)
 	expect(t, "stored", one.write(0), portOfA, shopOfA)
 }
 
