@@ -58,6 +58,7 @@ type Journal struct {
 	run     uint64 // tells this process from others with its name
 	started int64  // Unix microseconds, as are all times that it holds
 	queue   queue
+	stopped chan struct{} // has a value when a pod has stopped, and its cause should be asked for
 
 	mu       sync.RWMutex
 	pools    map[string]*history
@@ -82,18 +83,20 @@ func New(opts Options) *Journal {
 	}
 	return &Journal{
 		opts: opts, run: rand.Uint64(), started: time.Now().UnixMicro(), pools: map[string]*history{}, unsaved: map[*history]bool{},
-		complaints: rate.Sometimes{Interval: time.Minute},
+		stopped: make(chan struct{}, 1), complaints: rate.Sometimes{Interval: time.Minute},
 	}
 }
 
 // Run keeps the journal until ctx ends, and then writes what is left.
 func (j *Journal) Run(ctx context.Context) {
 	var tasks sync.WaitGroup
-	every := func(interval time.Duration, task func()) {
+	every := func(interval time.Duration, sooner <-chan struct{}, task func()) {
 		tasks.Go(func() {
 			for tick := time.Tick(interval); ; {
 				select {
 				case <-tick:
+					task()
+				case <-sooner:
 					task()
 				case <-ctx.Done():
 					return
@@ -102,10 +105,10 @@ func (j *Journal) Run(ctx context.Context) {
 		})
 	}
 	// Each has its own goroutine, so that a slow store or API server lets no queue overflow.
-	every(takeEvery, j.take)
-	every(takeEvery, func() { j.settle(ctx, time.Now()) })
-	every(syncEvery, func() { j.Sync(ctx) })
-	every(expireEvery, func() { j.expire(time.Now()) })
+	every(takeEvery, nil, j.take)
+	every(takeEvery, j.stopped, func() { j.take(); j.settle(ctx, time.Now()) })
+	every(syncEvery, nil, func() { j.Sync(ctx) })
+	every(expireEvery, nil, func() { j.expire(time.Now()) })
 	tasks.Wait()
 
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastSync)

@@ -83,8 +83,14 @@ func (j *Journal) Before(pool *affinity.Pool, losses bool) (after func()) {
 			note(left.pod, gone, left.sessions)
 		}
 		j.queue.mu.Lock()
-		defer j.queue.mu.Unlock()
 		j.queue.pods = append(j.queue.pods, changes...)
+		j.queue.mu.Unlock()
+		if slices.ContainsFunc(changes, func(c podChange) bool { return c.stage != serving }) {
+			select {
+			case j.stopped <- struct{}{}:
+			default:
+			}
+		}
 	}
 }
 
