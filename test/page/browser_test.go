@@ -108,13 +108,6 @@ func (p tab) has(selector string, n int) {
 	p.until(fmt.Sprintf("%d of %s", n, selector), func() bool { return p.count(selector) == n })
 }
 
-func (p tab) lacks(selector, text string) {
-	p.t.Helper()
-	if got := p.text(selector); strings.Contains(got, text) {
-		p.t.Errorf("%s has %q: %s", selector, text, got)
-	}
-}
-
 // follow goes to the first link whose text begins so, and presses Enter on it.
 func (p tab) follow(within, text string) {
 	p.t.Helper()

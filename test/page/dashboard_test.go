@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -129,19 +131,34 @@ func testDashboard(t *testing.T, browser context.Context) {
 	p.shows("#scope", "All 2 replicas")
 	p.has("#alarm p", 0)
 
-	direct := process.Start(t, process.Limpet(t), "dashboard", "--control", a.Listening("control")+","+b.Listening("control"), "--port=0", "--open=false")
+	opened := openDirectly(t, a.Listening("control")+","+b.Listening("control"))
 	a.Kill()
 	b.Kill()
 	p.shows("#alarm", "No replica of Limpet answers. What you see is from")
 	p.shows("#tiles", "16 sessions")
 	a.start(t)
 	p.shows("#contact", "Live")
-	open(t, browser, direct.WaitFor(`is at (\S+)`)[1]).shows("body", "1 of 2 replicas", "16 sessions", "This page covers only")
+	open(t, browser, opened).shows("body", "1 of 2 replicas", "16 sessions", "This page covers only")
 
 	if status := command.Stop(); status != 0 {
 		t.Errorf("the command ended with status %d", status)
 	}
 	process.Eventually(t, "the port-forwards to end", func() bool { return node.Tunnels() == 0 })
+}
+
+// openDirectly returns the address that the command gives to the desktop's opener, which is a stand-in.
+func openDirectly(t *testing.T, addrs string) string {
+	dir := t.TempDir()
+	process.Check(t, os.WriteFile(filepath.Join(dir, "xdg-open"), []byte("#!/bin/sh\necho \"$1\" >\"$0.url\"\n"), 0o700))
+	cmd := process.Command(t, process.Limpet(t), "dashboard", "--control", addrs, "--port=0")
+	cmd.Env = append(cmd.Env, "PATH="+dir)
+	process.StartCmd(t, cmd)
+	var url []byte
+	process.Eventually(t, "a browser to be opened", func() bool {
+		url, _ = os.ReadFile(filepath.Join(dir, "xdg-open.url"))
+		return len(url) > 0
+	})
+	return strings.TrimSpace(string(url))
 }
 
 func expectGuarded(t *testing.T, url string) {

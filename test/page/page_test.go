@@ -76,6 +76,10 @@ func testMoves(t *testing.T, browser context.Context) {
 	p.shows("#moves", "51–100 of 106")
 	p.follow("#moves", "Show all")
 	p.shows("#moves", "1–50 of 107")
+	p.eval(`(input => (input.value = '2001-01-01T03:12', input.dispatchEvent(new Event('change', {bubbles: true}))))(document.querySelector('#before'))`)
+	p.shows("#moves", "0 moves before Jan 1, 03:12:00")
+	p.follow("#moves", "Show all")
+	p.shows("#moves", "1–50 of 107")
 	p.enter("#filter", "MEET-2")
 	p.has("#moves tbody tr", 1)
 	digest := p.text("#moves code")
@@ -179,12 +183,12 @@ func testPicture(t *testing.T, browser context.Context) {
 		s.awaitAPI(fmt.Sprintf("page/history?service=default/meet&pod=default/%s&step=5&end=%d", pod, time.Now().Unix()+300), says)
 	}
 	s.join(0, 12)
-	recorded("meet-0", "12,")
+	recorded("meet-0", ",12,")
 	s.list(slice("meet", 0, 1)+held("meet-0"), "meet-0", "heldUntil")
 	recorded("meet-0", `"held"`)
 	s.list(slice("meet", 1), "meet-0", `"gone"`)
 	s.join(0, 12)
-	recorded("meet-1", "12,")
+	recorded("meet-1", ",12,")
 
 	p := open(t, browser, s.url(meet))
 	for pod, label := range map[string]string{"meet-0": "at most 12 sessions; 12 moved away and 0 here", "meet-1": "at most 12 sessions; 0 moved away and 12 here"} {
@@ -230,6 +234,7 @@ func testRemovedPod(t *testing.T, browser context.Context) {
 	s.list(slice("meet", 1), "meet-0", `"gone"`)
 	p.shows("#summary", "9 sessions on a removed pod")
 	p.shows("#pods tbody tr:first-child", "meet-0 removed", "with 9 sessions")
+	p.has("svg[aria-label^=meet-0] .removed", 1)
 	s.join(0, 9)
 	p.shows("#summary", "no trouble")
 	p.shows("#pods tbody tr:last-child", "meet-0 removed", "with 9 sessions")

@@ -22,7 +22,7 @@ const (
 	pointsOfATrack = 1024
 )
 
-// A Recorder watches the pools of this process. Its history takes under 10 MB, and has only
+// A Recorder watches the pools of this process. Its history has at most maxPoints of 12 bytes, and only
 // pods that have had a session or a hold. It ends with the process, unlike the journal.
 type Recorder struct {
 	pools   *pools.Registry

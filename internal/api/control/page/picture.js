@@ -5,7 +5,7 @@ import { here } from './route.js';
 import { clock, count, duration, minute, number } from './words.js';
 
 const spans = [120, 600, 3600, 6 * 3600, 24 * 3600];
-const shaded = { 'held': 'held', 'draining': 'draining', 'not-ready': 'not ready', 'refusing': 'refusing connections' };
+const shaded = { 'removed': 'removed', 'held': 'held', 'draining': 'draining', 'not-ready': 'not ready', 'refusing': 'refusing connections' };
 const headroom = 14;
 
 const columnsOf = (history) => history.all.sessions.length;
@@ -31,13 +31,14 @@ function describe({ sessions, conditions, left, arrived }, column) {
 export function lane(history, data, peak, name) {
   const { sessions, conditions, left, arrived } = data;
   const y = (n) => (100 - (n / peak) * (100 - headroom)).toFixed(1);
+  const states = conditions.map((c, x) => (c === 'removed' && !sessions[x] ? '' : c)); // an empty one is no trouble
   const steps = runs(sessions).filter((run) => run.value);
   const marks = (moves, draw) => moves.map((n, x) => (n ? `M${x + 0.5} ${draw}` : '')).join('');
   const total = (moves) => moves.reduce((a, b) => a + b);
   const unrecorded = Math.floor((new Date(history.since) - timeAt(history, 0)) / 1000 / history.step);
   const label = `${name}: at most ${count(Math.max(...sessions), 'session')}; ${number(total(left))} moved away and ${number(total(arrived))} here`;
   return svg('svg', { class: 'picture', viewBox: `0 0 ${sessions.length} 100`, preserveAspectRatio: 'none', role: 'img', 'aria-label': label },
-    svg('g', {}, runs(conditions).filter((run) => shaded[run.value]).map((run) => band(run, run.value))),
+    svg('g', {}, runs(states).filter((run) => shaded[run.value]).map((run) => band(run, run.value))),
     svg('path', { class: 'area', d: steps.map(({ x, width, value }) => `M${x} 100V${y(value)}h${width}V100z`).join('') }),
     svg('path', { class: 'edge', d: steps.map(({ x, width, value }) => `M${x} ${y(sessions[x - 1] ?? value)}V${y(value)}h${width}`).join('') }),
     svg('path', { class: 'left', d: marks(left, '0V100') }),

@@ -43,7 +43,7 @@ export function scope(view) {
 export function coverage(view) {
   const heard = answering(view);
   const shared = heard.every((r) => r.store.shared);
-  if (view.whole) return 'This page covers the whole installation.';
+  if (view.whole) return `This page covers the whole installation${heard.length < view.replicas.length ? ', but for the replicas that do not answer' : ''}.`;
   const what = shared ? 'Sessions and moves are those of all replicas, from the pin store, but connections are not.' : 'Other replicas may have other sessions and moves.';
   return [`This page covers only the ${view.replicas.length === 1 ? 'replica' : 'replicas'} ${view.replicas.map((r) => r.name).join(', ')}. ${what} Run `, el('code', {}, 'limpet dashboard'), ' with a cluster to see all of them.'];
 }

@@ -24,7 +24,7 @@ function location(l) {
   ];
   return el('article', { 'class': `outcome-${l.outcome}`, 'data-key': `${l.pool} ${l.key} ${l.replica}` },
     el('p', { class: 'verdict' }, outcomes[l.outcome]?.(l) ?? l.outcome, l.pool && [' in ', serviceLink(l.pool)], ' ',
-      l.refusing ? badge('bad', 'refuses connections') : l.state && l.state !== 'ready' && badge('warn', l.state)),
+      l.refusing ? badge('bad', 'pod refuses connections') : l.state && l.state !== 'ready' && badge('warn', `pod ${l.state.replace('-', ' ')}`)),
     el('p', {}, sentence(l.why)),
     el('p', { class: 'faint' }, facts.filter(Boolean).join(' · ')),
     l.key && el('p', { class: 'faint' }, 'Link to share: ', sessionLink(l, el('code', {}, l.key))));
