@@ -25,8 +25,8 @@ func parse(page string) (steps []step) {
 }
 
 var (
-	podName = regexp.MustCompile(`\b(?:meet|limpet)-[a-z0-9]{5,10}-[a-z0-9]{5}\b`)
-	digest  = regexp.MustCompile(`\b[0-9a-f]{12,}\b`)
+	podName = regexp.MustCompile(`\bmeet-[a-z0-9]{5,10}-[a-z0-9]{5}\b`)
+	moment  = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d`)
 	amount  = regexp.MustCompile(`\b\d+(?:[hms]\d*)*`)
 	spaces  = regexp.MustCompile(`[ \t]+`)
 )
@@ -41,7 +41,7 @@ func (s step) general(text string) string {
 		}
 		return letters[name]
 	})
-	text = digest.ReplaceAllString(text, "DIGEST")
+	text = moment.ReplaceAllString(text, "TIME")
 	if s.numbersVary {
 		text = amount.ReplaceAllString(text, "N")
 	}

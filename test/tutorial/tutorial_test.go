@@ -3,10 +3,12 @@
 package tutorial
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -29,7 +31,7 @@ func TestMain(m *testing.M) { cluster.Main(m) }
 
 // changes are the commands that must work at once. The others only look, and are repeated
 // until Limpet has caught up, since a test types faster than a reader.
-var changes = regexp.MustCompile(`^(helm|ko|kubectl|limpet holds release) `)
+var changes = regexp.MustCompile(`^(helm|ko|kubectl (annotate|scale|rollout|wait)|limpet holds release) `)
 
 func TestTutorial(t *testing.T) {
 	page, err := os.ReadFile(filepath.Join(process.Root(t), "docs", "tutorial.md"))
@@ -61,7 +63,7 @@ func TestTutorial(t *testing.T) {
 	sh := newShell(t, c)
 	for _, s := range steps {
 		if strings.HasPrefix(s.command, "limpet forward ") { // the second terminal
-			sh.start("exec " + s.command).WaitForPort("localhost:8000")
+			process.StartCmd(t, sh.command(t.Context(), "exec "+s.command)).WaitForPort("localhost:8000")
 			continue
 		}
 		sh.run(s)
@@ -92,26 +94,27 @@ func newShell(t *testing.T, c *cluster.Cluster) *shell {
 		process.Check(t, os.Symlink(path, filepath.Join(bin, name)))
 	}
 	process.Check(t, os.WriteFile(filepath.Join(dir, "variables"), nil, 0o600))
-	return &shell{t, dir, []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "KUBECONFIG=" + c.Kubeconfig}}
+	return &shell{t, dir, []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "KUBECONFIG=" + c.Kubeconfig, "TZ=UTC"}}
 }
 
-func (sh *shell) start(command string) *process.Process {
-	cmd := process.Command(sh.t, "bash", "-c", prelude+command)
-	cmd.Dir, cmd.Env = sh.dir, sh.env
-	return process.StartCmd(sh.t, cmd)
+func (sh *shell) command(ctx context.Context, line string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "bash", "-c", prelude+line)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = sh.dir, sh.env, time.Second
+	return cmd
 }
 
 func (sh *shell) run(s step) {
 	sh.t.Helper()
+	ctx, cancel := context.WithTimeout(sh.t.Context(), process.Patience)
+	defer cancel()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {
-		p := sh.start(s.command)
-		status := p.Wait()
-		if status == 0 && s.matches(p.Output()) {
-			sh.t.Logf("$ %s\n%s", s.command, p.Output())
+		output, err := sh.command(ctx, s.command).CombinedOutput()
+		if err == nil && s.matches(string(output)) {
+			sh.t.Logf("$ %s\n%s", s.command, output)
 			return
 		}
 		if changes.MatchString(s.command) || time.Now().After(deadline) {
-			sh.t.Fatalf("$ %s\nended with status %d, and printed:\n%s\nThe page shows:\n%s", s.command, status, p.Output(), s.shown)
+			sh.t.Fatalf("$ %s\n%s(error: %v)\nThe page shows:\n%s", s.command, output, err, s.shown)
 		}
 	}
 }
