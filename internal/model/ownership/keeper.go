@@ -47,11 +47,12 @@ type Keeper struct {
 	mu       sync.Mutex
 	stored   Stored
 	readable bool
-	record   Record // stored, parsed
+	record   Record // stored, parsed, each claim once
+	ranks    Ranks  // of record
 	unused   bool   // no compile has been given this record
 	outcome  *Outcome
-	granted  Ranks
-	held     Record // what joined returns, or nil if that depends on the time
+	granted  map[Claim]int // how often outcome has each
+	held     Record        // what joined returns, or nil if that depends on the time
 	// expires has the stored claims that this replica does not grant, and when they go.
 	expires map[Claim]time.Time
 	dirty   bool // the store may need a write
@@ -62,7 +63,7 @@ type Keeper struct {
 func NewKeeper(store Store, log *slog.Logger) *Keeper {
 	k := &Keeper{
 		store: store, log: log, loaded: make(chan struct{}), changed: make(chan struct{}, 1), wake: make(chan struct{}, 1),
-		expires: map[Claim]time.Time{}, warned: map[string]time.Time{},
+		granted: map[Claim]int{}, expires: map[Claim]time.Time{}, warned: map[string]time.Time{},
 	}
 	if k.markLoaded = sync.OnceFunc(func() { close(k.loaded) }); store == nil {
 		k.markLoaded()
@@ -87,14 +88,28 @@ func (k *Keeper) Held() (held Record, overruled bool) {
 func (k *Keeper) Settled(outcome Outcome) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.outcome != nil && slices.Equal(k.outcome.Granted, outcome.Granted) {
-		k.outcome = &outcome
+	now, before := time.Now(), k.outcome
+	if k.outcome = &outcome; before == nil {
+		before = new(Outcome)
+	} else if slices.Equal(before.Granted, outcome.Granted) {
 		return
 	}
-	before, now := k.granted, time.Now()
-	k.outcome, k.granted = &outcome, outcome.Granted.Ranks()
-	for _, c := range k.record {
-		if before.Has(c) && !k.granted.Has(c) { // this replica saw it given up
+	// Most claims keep their order, and cost no lookup.
+	var gone Record
+	come := outcome.Granted
+	for _, c := range before.Granted {
+		if len(come) > 0 && come[0] == c {
+			come = come[1:]
+		} else {
+			gone = append(gone, c)
+		}
+	}
+	for _, c := range come {
+		k.granted[c]++
+	}
+	for _, c := range gone {
+		if k.granted[c]--; k.granted[c] == 0 { // this replica saw it given up
+			delete(k.granted, c)
 			k.expires[c] = now
 		}
 	}
@@ -113,7 +128,7 @@ func (k *Keeper) Overruled() bool {
 }
 
 func (k *Keeper) overruled() bool {
-	return k.unused && k.outcome != nil && len(k.outcome.Refused) > 0 && slices.ContainsFunc(k.outcome.Refused, k.record.Ranks().Has)
+	return k.unused && k.outcome != nil && len(k.outcome.Refused) > 0 && slices.ContainsFunc(k.outcome.Refused, k.ranks.Has)
 }
 
 // Run follows the store and writes to it, until ctx ends.
@@ -147,7 +162,12 @@ func (k *Keeper) seen(stored Stored, err error) {
 		k.warn("cannot read the record of owners, so this replica may give a contested host to another namespace than the others do", "err", err)
 		return
 	}
-	k.stored, k.record, k.unused = stored, Parse(stored.Text), true
+	k.stored, k.record, k.ranks, k.unused = stored, nil, Ranks{}, true
+	for _, c := range Parse(stored.Text) {
+		if !k.ranks.Has(c) {
+			k.ranks[c], k.record = len(k.record), append(k.record, c)
+		}
+	}
 	k.review(time.Now())
 	signal(k.changed)
 }
@@ -157,10 +177,9 @@ func (k *Keeper) review(now time.Time) {
 	if k.held = nil; k.outcome == nil {
 		return
 	}
-	stored := k.record.Ranks()
-	maps.DeleteFunc(k.expires, func(c Claim, _ time.Time) bool { return k.granted.Has(c) || !stored.Has(c) })
+	maps.DeleteFunc(k.expires, func(c Claim, _ time.Time) bool { return k.granted[c] > 0 || !k.ranks.Has(c) })
 	for _, c := range k.record {
-		if _, known := k.expires[c]; !known && !k.granted.Has(c) {
+		if _, known := k.expires[c]; !known && k.granted[c] == 0 {
 			k.expires[c] = now.Add(lagAllowance)
 		}
 	}
@@ -172,19 +191,25 @@ func (k *Keeper) review(now time.Time) {
 }
 
 // joined returns the stored claims that have not expired, and then this replica's others.
-func (k *Keeper) joined(now time.Time) (all Record) {
-	size := max(len(k.record), len(k.granted))
-	listed := make(map[Claim]bool, size)
-	all = slices.Grow(all, size)
-	add := func(claims Record) {
-		for _, c := range claims {
-			if end, expires := k.expires[c]; !listed[c] && (!expires || now.Before(end)) {
-				listed[c], all = true, append(all, c)
-			}
+func (k *Keeper) joined(now time.Time) Record {
+	all := make(Record, 0, max(len(k.record), len(k.granted))+1)
+	for _, c := range k.record {
+		if end, expires := k.expires[c]; !expires || now.Before(end) {
+			all = append(all, c)
 		}
 	}
-	if add(k.record); k.outcome != nil {
-		add(k.outcome.Granted)
+	if k.outcome == nil {
+		return all
+	}
+	repeats := len(k.granted) < len(k.outcome.Granted)
+	listed := map[Claim]bool{} // of those that several objects make
+	for _, c := range k.outcome.Granted {
+		if k.ranks.Has(c) || listed[c] {
+			continue
+		}
+		if all = append(all, c); repeats && k.granted[c] > 1 {
+			listed[c] = true
+		}
 	}
 	return all
 }

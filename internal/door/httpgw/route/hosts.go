@@ -1,7 +1,10 @@
 // Package route finds the rule of a request, by its host and then by its path and other matches.
 package route
 
-import "strings"
+import (
+	"maps"
+	"strings"
+)
 
 // Names finds what serves a host name: the exact name, else the longest
 // wildcard, else the empty name.
@@ -22,8 +25,16 @@ func (n *Names[T]) table(name string, anyDepth bool) (*map[string]T, string) {
 	}
 }
 
-// Grow makes room for so many names. Call it before Set.
-func (n *Names[T]) Grow(names int) { n.exact = make(map[string]T, names) }
+// Clone returns a copy that can be changed.
+func (n *Names[T]) Clone() Names[T] {
+	return Names[T]{maps.Clone(n.exact), maps.Clone(n.oneLabel), maps.Clone(n.anyDepth)}
+}
+
+// Delete undoes Set.
+func (n *Names[T]) Delete(name string, anyDepth bool) {
+	table, key := n.table(name, anyDepth)
+	delete(*table, key)
+}
 
 // Get returns what has been set for that very name.
 func (n *Names[T]) Get(name string, anyDepth bool) (T, bool) {

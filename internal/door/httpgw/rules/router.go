@@ -35,12 +35,16 @@ type Router struct {
 	listeners *route.Names[int]
 	meters    map[string]*observe.Meter       // by pool
 	zones     map[finding.Ref]*ratelimit.Zone // by owner
+	// specs are what hosts was made from. It is nil if two have one name, so that Next prepares them all.
+	specs []snapshot.Host
+	users map[string]int // for each of meters
+	rare  []*host        // those with a rule that has a limit or is broken
 	// Broken are the owners of the rules that answer 503 because preparing them panicked.
 	Broken []finding.Ref
 }
 
 type host struct {
-	rules []*snapshot.Rule
+	spec  snapshot.Host
 	paths route.Paths[rule]
 	uses  uses
 	// keyPaths are the patterns whose {key} stays out of the log, whichever rule serves.
@@ -91,7 +95,7 @@ func (r *Rules) Compile(site *snapshot.Site) *Router {
 func (r *Router) Next(site *snapshot.Site) *Router {
 	next := &Router{
 		rules: r.rules, clients: r.rules.clients, proxied: site.Front.ProxyProtocol, listeners: numberListeners(site.ServerNames),
-		meters: make(map[string]*observe.Meter, len(r.meters)), zones: map[finding.Ref]*ratelimit.Zone{},
+		specs: site.Hosts, zones: map[finding.Ref]*ratelimit.Zone{},
 		certificates: r.certificates, listed: site.Certificates, latest: r.latest,
 	}
 	next.clients.Trusted, next.clients.SecureByPort = slices.Concat(next.clients.Trusted, site.Front.Trusted), next.proxied != nil
@@ -106,18 +110,24 @@ func (r *Router) Next(site *snapshot.Site) *Router {
 	latest := r.latest
 	c := compiler{Rules: r.rules, compiled: map[*snapshot.Rule]*rule{}, mirrorShares: map[string]*fairshare.Share{}}
 	c.issuers = &sticky.Site{Keys: c.opts.Cookies, AppCookies: &c.appCookies, HasTLS: func(host string) bool { return latest.Load().hasTLS(host) }}
-	next.hosts.Grow(len(site.Hosts))
-	for i, h := range r.reusable(site.Hosts) {
-		spec := &site.Hosts[i]
+	if r.specs == nil {
+		r = new(Router)
+	}
+	gone, come := r.changes(site.Hosts)
+	next.hosts = r.hosts.Clone()
+	for _, h := range gone {
+		next.hosts.Delete(h.spec.Name, h.spec.AnyDepth)
+	}
+	var made []*host
+	for _, spec := range come {
 		if _, taken := next.hosts.Get(spec.Name, spec.AnyDepth); taken {
+			next.specs = nil
 			continue
 		}
-		if h == nil {
-			h = c.host(spec)
-		}
-		next.hosts.Set(spec.Name, spec.AnyDepth, h)
-		next.note(&h.uses)
+		made = append(made, c.host(spec))
+		next.hosts.Set(spec.Name, spec.AnyDepth, made[len(made)-1])
 	}
+	next.account(r, gone, made)
 	latest.Store(next)
 	return next
 }
@@ -135,7 +145,7 @@ type compiler struct {
 }
 
 func (c *compiler) host(spec *snapshot.Host) *host {
-	h := &host{rules: spec.Rules, certificateRequest: newCertificateRequest(spec.Rules)}
+	h := &host{spec: *spec, certificateRequest: newCertificateRequest(spec.Rules)}
 	for rank, r := range spec.Rules {
 		compiled := c.ruleOrClosed(r)
 		h.paths.Add(rank, &compiled.match, compiled)

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"maps"
 	"slices"
 
 	"limpet.dev/limpet/internal/door/httpgw/observe"
@@ -41,15 +42,47 @@ func (c *compiler) usesOf(spec *snapshot.Host) (u uses) {
 	return u
 }
 
-func (r *Router) note(u *uses) {
-	for _, m := range u.meters {
-		r.meters[m.pool] = m.meter
+// account gives a new router the meters, zones and broken rules of the one before, as these hosts have changed them.
+func (r *Router) account(before *Router, gone, made []*host) {
+	deltas, dropped := map[poolMeter]int{}, map[*host]bool{}
+	for _, h := range gone {
+		dropped[h] = true
+		for _, m := range h.uses.meters {
+			deltas[m]--
+		}
 	}
-	for _, rule := range u.rare {
-		if rule.broken {
-			r.Broken = append(r.Broken, rule.Owner)
-		} else {
-			r.zones[rule.Owner] = rule.zone
+	r.rare = slices.DeleteFunc(slices.Clone(before.rare), func(h *host) bool { return dropped[h] })
+	for _, h := range made {
+		for _, m := range h.uses.meters {
+			deltas[m]++
+		}
+		if len(h.uses.rare) > 0 {
+			r.rare = append(r.rare, h)
+		}
+	}
+	for _, h := range r.rare {
+		for _, rule := range h.uses.rare {
+			if rule.broken {
+				r.Broken = append(r.Broken, rule.Owner)
+			} else {
+				r.zones[rule.Owner] = rule.zone
+			}
+		}
+	}
+
+	maps.DeleteFunc(deltas, func(_ poolMeter, delta int) bool { return delta == 0 })
+	if r.meters, r.users = before.meters, before.users; len(deltas) == 0 {
+		return
+	}
+	if r.meters, r.users = maps.Clone(r.meters), maps.Clone(r.users); r.meters == nil {
+		r.meters, r.users = map[string]*observe.Meter{}, map[string]int{}
+	}
+	for m, delta := range deltas {
+		if r.users[m.pool] += delta; r.users[m.pool] == 0 {
+			delete(r.users, m.pool)
+			delete(r.meters, m.pool)
+		} else if delta > 0 {
+			r.meters[m.pool] = m.meter
 		}
 	}
 }
@@ -92,38 +125,45 @@ func sharedPools(h *snapshot.Host) (pools []string) {
 	return slices.Compact(pools)
 }
 
-// reusable returns, for each host of the next site, the router's own if that can go on serving, and else nil.
-// Hosts that share a pool are prepared together or not at all.
-func (r *Router) reusable(specs []snapshot.Host) []*host {
-	hosts, stale := make([]*host, len(specs)), map[string]bool{}
+// changes returns the router's hosts that cannot go on serving, and the next site's that must be prepared.
+// They are few if both sites have their hosts by name. Hosts that share a pool are prepared together or not at all.
+func (r *Router) changes(specs []snapshot.Host) (gone []*host, come []*snapshot.Host) {
+	dropped, stale := map[*host]bool{}, map[string]bool{}
 	spoil := func(pools []string) {
 		for _, pool := range pools {
 			stale[pool] = true
 		}
 	}
-	sharing := map[*host]int{} // places in hosts
-	for i := range specs {
-		spec := &specs[i]
-		if h, _ := r.hosts.Get(spec.Name, spec.AnyDepth); h == nil || !slices.Equal(h.rules, spec.Rules) {
-			spoil(sharedPools(spec))
-		} else if hosts[i] = h; len(h.uses.shared) > 0 {
-			sharing[h] = i
-		}
+	drop := func(h *host) {
+		gone, dropped[h] = append(gone, h), true
+		spoil(h.uses.shared)
 	}
-	for _, h := range r.hosts.All() {
-		if _, kept := sharing[h]; !kept {
-			spoil(h.uses.shared)
+	for old := r.specs; len(old)+len(specs) > 0; {
+		switch {
+		case len(old) > 0 && len(specs) > 0 && sameHost(&old[0], &specs[0]):
+			old, specs = old[1:], specs[1:]
+		case len(specs) == 0 || len(old) > 0 && old[0].Name <= specs[0].Name:
+			h, _ := r.hosts.Get(old[0].Name, old[0].AnyDepth)
+			drop(h)
+			old = old[1:]
+		default:
+			spoil(sharedPools(&specs[0]))
+			come, specs = append(come, &specs[0]), specs[1:]
 		}
 	}
 	for before := 0; before != len(stale); {
 		before = len(stale)
-		for h, i := range sharing {
-			if slices.ContainsFunc(h.uses.shared, func(pool string) bool { return stale[pool] }) {
-				spoil(h.uses.shared)
-				hosts[i] = nil
-				delete(sharing, h)
+		for _, h := range r.hosts.All() {
+			if slices.ContainsFunc(h.uses.shared, func(pool string) bool { return stale[pool] }) && !dropped[h] {
+				drop(h)
+				come = append(come, &h.spec)
 			}
 		}
 	}
-	return hosts
+	return gone, come
+}
+
+func sameHost(a, b *snapshot.Host) bool {
+	return a.Name == b.Name && a.AnyDepth == b.AnyDepth && len(a.Rules) == len(b.Rules) &&
+		(len(a.Rules) == 0 || &a.Rules[0] == &b.Rules[0] || slices.Equal(a.Rules, b.Rules))
 }

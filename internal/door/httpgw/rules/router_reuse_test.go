@@ -39,6 +39,7 @@ func TestTheNextRouterPreparesOnlyWhatHasChanged(t *testing.T) {
 		{"a host without cookies", []snapshot.Host{a, b, c, hostTo("d", "p", "r"), e}, "a b c e", "c1 c2 c3 p r"},
 		{"a cookie, and those that know of it", []snapshot.Host{hostTo("a", "c1"), b, c, d, e}, "d e", "c1 c2 c3 p q"},
 		{"a cookie that has gone", []snapshot.Host{b, c, d, e}, "d e", "c1 c2 c3 p q"},
+		{"the last host of a pool", []snapshot.Host{a, b, c, e}, "a b c e", "c1 c2 c3 p"},
 		{"a new cookie for a pool", []snapshot.Host{a, b, c, d, e, hostTo("f", "c3")}, "a b c d", "c1 c2 c3 p q"},
 	} {
 		next := first.Next(&snapshot.Site{Hosts: test.hosts})
@@ -49,6 +50,9 @@ func TestTheNextRouterPreparesOnlyWhatHasChanged(t *testing.T) {
 			} else if now == first.hosts.Find(h.Name) {
 				kept = append(kept, h.Name)
 			}
+		}
+		if got := len(maps.Collect(next.hosts.All())); got != len(test.hosts) {
+			t.Errorf("%s: %d hosts, want %d", test.name, got, len(test.hosts))
 		}
 		if got := strings.Join(kept, " "); got != test.kept {
 			t.Errorf("%s: kept %q, want %q", test.name, got, test.kept)
