@@ -56,9 +56,10 @@ func FuzzPasted(f *testing.F) {
 	var all []*snapshot.Rule
 	for kind := range snapshot.Hocuspocus + 1 {
 		source := snapshot.Source{Kind: kind, Name: "a"}
-		if kind == snapshot.Path {
+		switch kind {
+		case snapshot.Path:
 			source.Name = "/rooms/{key...}"
-		} else if kind == snapshot.Joined {
+		case snapshot.Joined:
 			source.Pair = &[2]snapshot.Source{{Kind: snapshot.ClientIP}, {Kind: snapshot.AppCookie, Name: "a"}}
 		}
 		policy := snapshot.Policy{Sources: []snapshot.Source{source}, Cookie: snapshot.Cookie{Name: "a"}}

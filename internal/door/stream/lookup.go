@@ -94,7 +94,8 @@ func (r *route) peek(ctx context.Context, request affinity.Request, source strin
 	if l.tcp && a.Member != nil && a.Member.Refusing() {
 		tried := a
 		a.Dial = func(ctx context.Context) lookup.Answer {
-			a, err := tried, error(nil)
+			a := tried
+			var err error
 			a.Outlook, a.Refusing, err = connect.Retry{Pool: r.pool, Port: r.Port, Request: request}.Peek(ctx, outlook)
 			a.Refusal = lookup.RefusalOf(err)
 			return a
