@@ -35,6 +35,7 @@ func (a Accepted) Conn() (net.Conn, error) {
 	if a.conn != nil {
 		return a.conn, nil
 	}
+	ackNow(a.fd)
 	file := os.NewFile(uintptr(a.fd), "client")
 	defer file.Close()
 	return net.FileConn(file)

@@ -8,13 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// acceptBatch lets open connections have their turn during a flood of new ones.
-	acceptBatch = 32
-	// A client that has vanished is noticed after these seconds and probes, as in package net.
-	keepAliveEvery  = 15
-	keepAliveProbes = 9
-)
+// acceptBatch lets open connections have their turn during a flood of new ones.
+const acceptBatch = 32
 
 func (l *Loop) kernelListen(listener *net.TCPListener, accepted func(Accepted), failed func(error)) (stop func(), err error) {
 	e, hasEpoll := l.poller.(*epoll)
@@ -27,10 +22,7 @@ func (l *Loop) kernelListen(listener *net.TCPListener, accepted func(Accepted), 
 	}
 	// Accepted sockets inherit these.
 	setOption(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
-	setOption(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, keepAliveEvery)
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, keepAliveEvery)
-	setOption(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keepAliveProbes)
+	keepAlive(fd)
 
 	pause := new(Timer)
 	pause.Init(l, func() { e.modify(fd, unix.EPOLLIN) })

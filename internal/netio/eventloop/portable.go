@@ -22,6 +22,17 @@ func (l *Loop) kernelOpen(int) (*Socket, error) { return nil, errors.ErrUnsuppor
 
 func resetFD(int) {}
 
+// KeepAlive has nothing to do: package net has made every socket.
+func (s *Socket) KeepAlive() {}
+
+// DelayAcks does nothing: only Linux lets a program choose.
+func DelayAcks(*net.TCPListener) {}
+
+// AckNow undoes [DelayAcks].
+func (s *Socket) AckNow() {}
+
+func ackNow(int) {}
+
 // Dial returns [errors.ErrUnsupported]: dial on a goroutine, and use [Loop.Adopt].
 func (l *Loop) Dial(netip.AddrPort, bool) (*Socket, error) { return nil, errors.ErrUnsupported }
 

@@ -12,6 +12,7 @@ import (
 
 // Listen is [eventloop.Loop.Listen] on the worker's loop, for any other goroutine. So is stop.
 func (w *Worker) Listen(l *net.TCPListener, accepted func(eventloop.Accepted), failed func(error)) (stop func(), err error) {
+	eventloop.DelayAcks(l)
 	var stopOnLoop func()
 	if !w.loop.Do(func() { stopOnLoop, err = w.loop.Listen(l, accepted, failed) }) {
 		return nil, net.ErrClosed

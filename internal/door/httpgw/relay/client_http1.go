@@ -34,16 +34,16 @@ type clientConn struct {
 	x     *exchange // nil between requests
 	timer eventloop.Timer
 
-	idleSince  time.Duration
-	arriving   bool // the timer is for a head, not for idleness
-	skipped    bool // the empty line that may precede a request
-	last       bool // no request follows the current one
-	closed     bool
-	mayBeHTTP2 bool // until its first head has come
+	idleSince time.Duration
+	arriving  bool // the timer is for a head, not for idleness
+	skipped   bool // the empty line that may precede a request
+	last      bool // no request follows the current one
+	closed    bool
+	first     bool // it has no TLS, and has yet to send a whole head
 }
 
 func (c *clientConn) start(socket *eventloop.Socket, accepted time.Duration) {
-	c.socket, c.arriving, c.mayBeHTTP2 = socket, true, !c.Conn.TLS
+	c.socket, c.arriving, c.first = socket, true, !c.Conn.TLS
 	c.w.own(&c.Client, c, socket)
 	c.timer.Init(c.w.loop, c.expire)
 	c.timer.Set(accepted + c.w.limits.Head)
@@ -81,17 +81,18 @@ func (c *clientConn) next() {
 		c.skipped, c.seen = true, 0
 		head, err = c.head((*eventloop.Socket).Fill)
 	}
-	if c.mayBeHTTP2 && err == nil {
-		if c.mayBeHTTP2 = false; string(head) == http2.PrefaceHead && !c.skipped {
-			c.switchToHTTP2()
-			return
-		}
+	if c.first && string(head) == http2.PrefaceHead && !c.skipped {
+		c.switchToHTTP2()
+		return
 	}
 	if err == nil {
 		c.serve(head, nil)
 		return
 	}
 	input := c.socket.Input()
+	if c.first && len(input) > 0 {
+		c.socket.AckNow()
+	}
 	switch {
 	case errors.Is(err, http1.ErrHeadTooLarge):
 		c.serve(nil, err)
@@ -127,6 +128,10 @@ func (c *clientConn) serve(head []byte, err error) {
 	if err != nil {
 		c.body = http1.UntilClose() // nothing after it can be trusted
 	}
+	if c.first && !c.body.Ended() {
+		c.socket.AckNow()
+	}
+	c.first = false
 	x.begin(err)
 }
 

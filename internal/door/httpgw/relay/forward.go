@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -72,32 +71,6 @@ func (x *exchange) attach(pod podEnd) {
 	x.advance()
 }
 
-func (x *exchange) dial(port *port) {
-	x.w.makeRoomForDial()
-	var dialled handshaken
-	var err error
-	timeout := x.timeouts.Connect
-	x.offload(func(ctx context.Context) { dialled, err = port.dial(ctx, timeout) }, func() {
-		var socket *eventloop.Socket
-		if err == nil {
-			socket, err = x.w.loop.Adopt(dialled.conn, dialled.secure)
-		}
-		switch {
-		case err != nil:
-			if !x.failPending() {
-				x.dialFailed(err)
-			}
-		case dialled.speaksHTTP2(port.protocol):
-			x.useMux(port, socket)
-		case x.pending != nil:
-			port.newConn(socket).park()
-			x.failPending()
-		default:
-			x.attach(port.newConn(socket).send(x))
-		}
-	})
-}
-
 // muxWithRoom returns a connection of HTTP/2 that the request may share, or nil.
 // That protocol has no login of a connection, but a pod may not know it.
 func (x *exchange) muxWithRoom(port *port) *podMux {
@@ -105,28 +78,6 @@ func (x *exchange) muxWithRoom(port *port) *podMux {
 		return nil
 	}
 	return port.muxWithRoom()
-}
-
-// useMux is given a new connection. A burst of requests dials many, and needs few.
-func (x *exchange) useMux(port *port, socket *eventloop.Socket) {
-	if x.pending != nil {
-		socket.Abort()
-		x.failPending()
-		return
-	}
-	c := x.muxWithRoom(port)
-	if c != nil {
-		socket.Abort()
-	} else {
-		c = port.newMux(socket)
-		c.private = rules.LogsIn(x.req.Header)
-	}
-	x.attach(c.send(x))
-}
-
-func (x *exchange) dialFailed(err error) {
-	x.leavePod(false)
-	x.decide(func(ctx context.Context) rules.Step { return x.rules.DialFailed(ctx, err) })
 }
 
 func (x *exchange) leavePod(whole bool) {
@@ -247,7 +198,7 @@ func (x *exchange) respond(resp *http1.Response) bool {
 	x.pod.wire().tunnel(resp.Upgrade)
 	x.up.done = false
 	x.tunnel = x.rules.Detach()
-	x.w.spareRequest, x.request = x.request, nil
+	x.w.recycleRequest(x)
 	return x.upload()
 }
 

@@ -47,8 +47,8 @@ type Client struct {
 	owner  owner
 }
 
-// maxSpare bounds the exchanges that wait for reuse.
-const maxSpare = 1024
+// These bound the exchanges and the requests that wait for reuse.
+const maxSpare, maxSpareRequests = 1024, 64
 
 // A Worker is an event loop, with its exchanges and its own connections to pods.
 type Worker struct {
@@ -62,11 +62,11 @@ type Worker struct {
 	podConns int
 	overdue  *fairshare.Limit // of exchanges that have waited long for a response
 
-	spare        []*exchange
-	spareRequest *request // from the last tunnel
-	live         int
-	drained      chan struct{} // set by Stop
-	stopWindow   *grace.Window // set by EndLongConnections
+	spare         []*exchange
+	spareRequests []*request // from tunnels
+	live          int
+	drained       chan struct{} // set by Stop
+	stopWindow    *grace.Window // set by EndLongConnections
 
 	// response is the head that is being passed on. None is kept between turns.
 	response http1.Response
@@ -119,10 +119,7 @@ func (w *Worker) newExchange(client clientEnd, from *Client) *exchange {
 	if last := len(w.spare) - 1; last >= 0 {
 		x, w.spare[last], w.spare = w.spare[last], nil, w.spare[:last]
 	} else {
-		x = &exchange{w: w, request: w.spareRequest}
-		if w.spareRequest = nil; x.request == nil {
-			x.request = new(request)
-		}
+		x = &exchange{w: w, request: w.newRequest()}
 		x.timer.Init(w.loop, x.expire)
 	}
 	w.live++
@@ -131,6 +128,23 @@ func (w *Worker) newExchange(client clientEnd, from *Client) *exchange {
 	x.weight = 1
 	x.started, x.up.moved, x.down.moved = now, now, now
 	return x
+}
+
+func (w *Worker) newRequest() (r *request) {
+	last := len(w.spareRequests) - 1
+	if last < 0 {
+		return new(request)
+	}
+	r, w.spareRequests[last], w.spareRequests = w.spareRequests[last], nil, w.spareRequests[:last]
+	return r
+}
+
+// recycleRequest takes it from an exchange that has become a tunnel.
+func (w *Worker) recycleRequest(x *exchange) {
+	if len(w.spareRequests) < maxSpareRequests && cap(x.head) <= maxKeptHead {
+		w.spareRequests = append(w.spareRequests, x.request)
+	}
+	x.request = nil
 }
 
 // maxKeptHead is the largest head whose memory an exchange keeps for the next.
