@@ -67,7 +67,7 @@ func newSite(t *testing.T) *site {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_ = s.door.Shutdown(ctx)
-		_ = r.Flush(ctx)
+		r.Close()
 	})
 	return s
 }
