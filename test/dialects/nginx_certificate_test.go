@@ -154,6 +154,9 @@ func TestAConnectionCannotOutliveOrBorrowItsCheck(t *testing.T) {
 	s.applyClean(open, guarded, caSecret("ca", ca, ""))
 	equal(t, "a connection that was never asked", before.get("on/").status, 421)
 
+	own := s.dialTLS("on", nil, sessions)
+	equal(t, "with its session from before the guard", fmt.Sprint(own.ConnectionState().DidResume, own.get("on/").status), "false 400")
+	equal(t, "an open host", s.dialTLS("open", nil, sessions).get("open/").status, 200)
 	equal(t, "a session of an open host resumes", s.dialTLS("open", nil, sessions).ConnectionState().DidResume, true)
 	resumed := s.dialTLS("on", nil, sessions)
 	equal(t, "with another host's session", fmt.Sprint(resumed.ConnectionState().DidResume, resumed.get("on/").status), "false 400")
