@@ -59,6 +59,8 @@ func readings(kind Kind, value string) ([]reading, error) {
 	case isURL:
 		key.fallback, address.guess = true, !sure
 		return []reading{address, key}, nil
+	case kind == KindAny && strings.HasPrefix(strings.ToLower(text), "cookie: "):
+		return []reading{cookies}, nil
 	case isCookies:
 		key.fallback = true
 		return []reading{cookies, key}, nil

@@ -27,7 +27,8 @@ var pasted = map[string]string{
 	"a.test/rooms/7":                        "url key",
 	"/rooms/7":                              "url key",
 	"next=https://a.test/":                  "cookie key",
-	"Cookie: a=b; c=d":                      "cookie key",
+	"Cookie: a=b; c=d":                      "cookie",
+	"cookie:7":                              "cookie key",
 	"1" + strings.Repeat("A", cookie.Len-1): "cookie key",
 	strings.Repeat("ab", 16):                "key digest",
 }
