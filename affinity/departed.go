@@ -15,8 +15,8 @@ func (p *Pool) Departed() (pods []Departed) {
 		if who.members > 0 || who.name == "" {
 			continue
 		}
-		if n := who.sessions[pinTable].Load() - who.sessions[aliasCount].Load() + who.sessions[ticketTable].Load(); n > 0 {
-			pods = append(pods, Departed{who.name, int(n)})
+		if n := who.total(); n > 0 {
+			pods = append(pods, Departed{who.name, n})
 		}
 	}
 	return pods

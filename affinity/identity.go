@@ -34,6 +34,11 @@ type identity struct {
 	servedAt int64
 }
 
+// total counts each of the pod's sessions once.
+func (who *identity) total() int {
+	return int(who.sessions[pinTable].Load() - who.sessions[aliasCount].Load() + who.sessions[ticketTable].Load())
+}
+
 // An identityTable holds the identities that are in the pool, have sessions, or had
 // either within maxLag.
 type identityTable struct {

@@ -62,7 +62,7 @@ func (m *Member) Tickets() int { return int(m.who.sessions[ticketTable].Load()) 
 func (m *Member) Aliases() int { return int(m.who.sessions[aliasCount].Load()) }
 
 // Sessions returns the sum of [Member.Pins] and [Member.Tickets], less [Member.Aliases].
-func (m *Member) Sessions() int { return m.Pins() - m.Aliases() + m.Tickets() }
+func (m *Member) Sessions() int { return m.who.total() }
 
 // Connections returns how many holds are open on the member.
 func (m *Member) Connections() int { return int(m.connections.Load()) }

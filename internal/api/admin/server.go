@@ -21,6 +21,9 @@ type Limits struct{ Connections, HeadBytes int }
 // HeadBytes is enough for a probe or a scrape with a token.
 const HeadBytes = 8 << 10
 
+// BrowserHeadBytes has room for the cookies that other programs on localhost have set.
+const BrowserHeadBytes = 32 << 10
+
 // Serve serves a small API until ctx ends. Its connections are those of a [connlimit.LRU].
 func Serve(ctx context.Context, l net.Listener, handler http.Handler, limits Limits, log *slog.Logger) error {
 	lru, warn := connlimit.NewLRU(limits.Connections), rate.Sometimes{Interval: time.Minute}

@@ -68,13 +68,16 @@ func (s *Server) movesOf(q Query, keys []affinity.Key) (Moves, error) {
 	var omitted int
 	var shared bool
 	for _, filter.Pool = range names {
-		counts := s.Pools.Journal().Query(journal.Filter{Pool: filter.Pool, Since: filter.Since, Until: filter.Until, Limit: -1})
-		omitted, shared = omitted+counts.Omitted, counts.Shared
-		for _, filter.Key = range keys {
-			page := s.Pools.Journal().Query(filter)
-			page.Shared = false
-			pages = append(pages, page)
+		var last journal.Page // any of a pool's pages says what was omitted
+		if len(keys) == 0 {
+			last = s.Pools.Journal().Query(journal.Filter{Pool: filter.Pool, Since: filter.Since, Until: filter.Until, Limit: -1})
 		}
+		for _, filter.Key = range keys {
+			last = s.Pools.Journal().Query(filter)
+			pages = append(pages, last)
+			pages[len(pages)-1].Shared = false
+		}
+		omitted, shared = omitted+last.Omitted, last.Shared
 	}
 	page := journal.Merge(filter, pages...)
 	if page.Omitted, page.Shared = omitted, shared; unknown != nil && page.Total == 0 {

@@ -44,7 +44,7 @@ func (s *Server) addStatus(mux *http.ServeMux) {
 }
 
 func (s *Server) status() Status {
-	all := Status{Store: s.Store(), Pools: []Pool{}, Moves: []Move{}, Findings: append([]finding.Finding{}, s.findings()...)}
+	all := Status{Store: s.Store(), Pools: []Pool{}, Moves: []Move{}, Findings: s.findings()}
 	for _, pool := range s.Pools.InUse() {
 		stats := pool.Stats()
 		p := Pool{Name: pool.Name(), Pins: stats.Pins, Waiting: stats.Waiting, Pods: []drain.Load{}}

@@ -19,8 +19,7 @@ import (
 // DefaultPort is the same for everybody, so that one person's link opens for another.
 const DefaultPort = 9092
 
-// The head has room for the cookies that other programs on localhost have set.
-var limits = admin.Limits{Connections: 64, HeadBytes: 32 << 10}
+var limits = admin.Limits{Connections: 64, HeadBytes: admin.BrowserHeadBytes}
 
 // Options configure [Run].
 type Options struct {

@@ -28,9 +28,6 @@ import (
 // lastWrites bounds the writing of pins, log lines and spans after the doors have closed.
 const lastWrites = 3 * time.Second
 
-// browserHead has room for the cookies that other programs on localhost have set.
-const browserHead = 32 << 10
-
 // A Server is one replica.
 type Server struct {
 	config   Config
@@ -150,7 +147,7 @@ func (s *Server) Run(ctx context.Context) error {
 	if _, open := s.listeners[Control]; open {
 		tasks.Go(func() error { recorder.Run(life); return nil })
 	}
-	s.serveAPI(life, tasks, Control, s.controlHandler(recorder), admin.Limits{Connections: s.budget.ControlConnections, HeadBytes: browserHead})
+	s.serveAPI(life, tasks, Control, s.controlHandler(recorder), admin.Limits{Connections: s.budget.ControlConnections, HeadBytes: admin.BrowserHeadBytes})
 	tasks.Go(func() error { s.pools.Run(life); return nil })
 	if s.replicas != nil {
 		s.doors.beforeFirst = func() { s.replicas.TakePins(life) }

@@ -24,7 +24,8 @@ type poolMeter struct {
 
 // usesOf takes a host whose rules have been compiled.
 func (c *compiler) usesOf(spec *snapshot.Host) (u uses) {
-	for _, reached := range reachable(spec) {
+	all := reachable(spec)
+	for _, reached := range all {
 		r := c.compiled[reached]
 		if r == nil { // only a broken rule led to it
 			continue
@@ -38,7 +39,7 @@ func (c *compiler) usesOf(spec *snapshot.Host) (u uses) {
 			}
 		}
 	}
-	u.meters, u.shared = slices.Compact(u.meters), sharedPools(spec)
+	u.meters, u.shared = slices.Compact(u.meters), sharedPools(all)
 	return u
 }
 
@@ -111,8 +112,8 @@ func reachable(h *snapshot.Host) []*snapshot.Rule {
 
 // sharedPools returns those for which a host shares state with the others that have them: a
 // pool's issuers know each other's cookies, and its mirrors have one limit.
-func sharedPools(h *snapshot.Host) (pools []string) {
-	for _, r := range reachable(h) {
+func sharedPools(reached []*snapshot.Rule) (pools []string) {
+	for _, r := range reached {
 		for i := range r.Backends {
 			if p := &r.Backends[i].Policy; p.Has(snapshot.IssuedCookie) || p.Has(snapshot.IssuedHeader) {
 				pools = append(pools, r.Backends[i].Pool)
@@ -147,7 +148,7 @@ func (r *Router) changes(specs []snapshot.Host) (gone []*host, come []*snapshot.
 			drop(h)
 			old = old[1:]
 		default:
-			spoil(sharedPools(&specs[0]))
+			spoil(sharedPools(reachable(&specs[0])))
 			come, specs = append(come, &specs[0]), specs[1:]
 		}
 	}
