@@ -70,7 +70,7 @@ func record(ctx context.Context, cluster Cluster, ref finding.Ref, now time.Time
 		return err
 	}
 	event := about(*object)
-	api := cluster.Typed().CoreV1().Events(event.Namespace)
+	api := cluster.Typed().Events(event.Namespace)
 	if _, err = api.Create(ctx, event, metav1.CreateOptions{FieldManager: fieldManager}); apierrors.IsAlreadyExists(err) {
 		patch := fmt.Appendf(nil, `{"lastTimestamp":%q}`, now.UTC().Format(time.RFC3339))
 		_, err = api.Patch(ctx, event.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})

@@ -163,7 +163,7 @@ func (w *ingressWriter) ownClasses(classes []*networkingv1.IngressClass) func(na
 func (w *ingressWriter) update(ctx context.Context, s *ingressStatus) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	api := w.cluster.Typed().NetworkingV1().Ingresses(s.ingress.Namespace)
+	api := w.cluster.Typed().Ingresses(s.ingress.Namespace)
 	explain := func(verb, resource string, err error) error {
 		if apierrors.IsNotFound(err) {
 			return nil

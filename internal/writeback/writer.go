@@ -19,9 +19,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 
 	"limpet.dev/limpet/internal/compile/gatewayapi"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/model/finding"
 )
 
@@ -36,7 +36,7 @@ const (
 
 // A Cluster is the API server that is written to.
 type Cluster interface {
-	Typed() kubernetes.Interface
+	Typed() *kubeapi.Client
 	Dynamic() dynamic.Interface
 	// Locate returns nil for an object that does not exist, or cannot.
 	Locate(context.Context, finding.Ref) (*corev1.ObjectReference, error)

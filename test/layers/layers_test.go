@@ -24,6 +24,7 @@ var mayImport = map[string]map[string]string{
 	"model":           {},
 	"display":         {},
 	"limits":          {},
+	"kubeapi":         {},
 	"upstream":        {},
 	"session":         {},
 	"netio":           {"limits/budget": "pipes take descriptors from the process's budget"},
@@ -60,11 +61,13 @@ var mayImport = map[string]map[string]string{
 var shared = map[string]string{
 	"affinity":      "pods and keys are every layer's words",
 	"model":         "it is the data that layers hand each other",
+	"kubeapi":       "it is the client for Kubernetes, in the layers that may have one",
 	"limits/panics": "any layer may stop a panic",
 }
 
 // mustNotImport has the outside packages that a folder stays clear of, and why.
 var mustNotImport = map[string]map[string]string{
+	"":               {"k8s.io/client-go/kubernetes": "that links every API group; use kubeapi"},
 	"affinity":       {"k8s.io": "it is public, and knows nothing of Kubernetes", "net/http": "nor of HTTP"},
 	"compile":        {"k8s.io/client-go": "it is pure: the same objects give the same snapshot"},
 	"hold":           {"k8s.io/client-go": "it only decides"},
@@ -82,9 +85,13 @@ func within(name, folder string) bool {
 func TestImportsFollowTheFlow(t *testing.T) {
 	used := map[[2]string]bool{}
 	eachImport(t, func(file, from, imported string) {
+		outside := imported
+		if imported == module+"internal/kubeapi" {
+			outside = "k8s.io/client-go"
+		}
 		for folder, banned := range mustNotImport {
 			for prefix, why := range banned {
-				if within(from, folder) && within(imported, prefix) {
+				if within(from, folder) && within(outside, prefix) {
 					t.Errorf("%s imports %s, but %s", file, imported, why)
 				}
 			}

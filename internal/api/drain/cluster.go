@@ -8,8 +8,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
+
+	"limpet.dev/limpet/internal/kubeapi"
 )
 
 const (
@@ -32,7 +33,7 @@ func InCluster(config *rest.Config, served string) Lookup {
 	}
 	config = rest.CopyConfig(config)
 	config.QPS, config.Burst = lookupsPerSecond, 5*lookupsPerSecond
-	client, clientErr := corev1client.NewForConfig(config)
+	client, clientErr := kubeapi.New(config)
 	return func(ctx context.Context, namespace, name string) (bool, error) {
 		if clientErr != nil {
 			return false, clientErr

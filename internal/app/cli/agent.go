@@ -10,12 +10,12 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/kubernetes"
 
 	"limpet.dev/limpet/internal/app/daemon"
 	"limpet.dev/limpet/internal/compile/nodeagent"
 	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/door/agent"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/model/finding"
 	"limpet.dev/limpet/internal/model/objects"
 	"limpet.dev/limpet/internal/netio/clientaddr"
@@ -110,7 +110,7 @@ func (f *agentFlags) owner() (d *daemon.DaemonSet, err error) {
 	if config == nil {
 		return nil, errors.New("-f reads files, but --daemonset is for a cluster; give one or the other")
 	}
-	d.Client, err = kubernetes.NewForConfig(config)
+	d.Client, err = kubeapi.New(config)
 	return d, err
 }
 

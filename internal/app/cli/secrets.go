@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"limpet.dev/limpet/internal/app/secretgen"
+	"limpet.dev/limpet/internal/kubeapi"
 )
 
 func newMakeSecretsCommand() *cobra.Command {
@@ -38,7 +38,7 @@ that are not listed, and is marked so that Helm and Argo CD do not prune it.`,
 				return err
 			}
 			config.Timeout = 30 * time.Second
-			client, err := corev1client.NewForConfig(config)
+			client, err := kubeapi.New(config)
 			if err != nil {
 				return err
 			}

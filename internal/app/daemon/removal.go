@@ -13,9 +13,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/kubernetes"
 
 	"limpet.dev/limpet/internal/door/agent"
+	"limpet.dev/limpet/internal/kubeapi"
 )
 
 const (
@@ -29,7 +29,7 @@ const (
 
 // A DaemonSet is the one that runs this agent on Node.
 type DaemonSet struct {
-	Client                kubernetes.Interface
+	Client                *kubeapi.Client
 	Namespace, Name, Node string
 }
 
@@ -70,19 +70,19 @@ func (d DaemonSet) removed(ctx context.Context) (reason string, err error) {
 }
 
 func (d DaemonSet) ask(ctx context.Context) (reason string, err error) {
-	set, err := d.Client.AppsV1().DaemonSets(d.Namespace).Get(ctx, d.Name, metav1.GetOptions{})
+	set, err := d.Client.DaemonSets(d.Namespace).Get(ctx, d.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) || err == nil && set.DeletionTimestamp != nil {
 		return "the DaemonSet is deleted", nil
 	} else if err != nil {
 		return "", err
 	}
 	// A namespace's pods are deleted before the rest of it.
-	if namespace, err := d.Client.CoreV1().Namespaces().Get(ctx, d.Namespace, metav1.GetOptions{}); err != nil {
+	if namespace, err := d.Client.Namespaces().Get(ctx, d.Namespace, metav1.GetOptions{}); err != nil {
 		return "", err
 	} else if namespace.DeletionTimestamp != nil {
 		return "the namespace is deleted", nil
 	}
-	node, err := d.Client.CoreV1().Nodes().Get(ctx, d.Node, metav1.GetOptions{})
+	node, err := d.Client.Nodes().Get(ctx, d.Node, metav1.GetOptions{})
 	if err == nil && !runsOn(&set.Spec.Template.Spec, node) {
 		reason = "the DaemonSet no longer runs on this node"
 	}
@@ -91,7 +91,7 @@ func (d DaemonSet) ask(ctx context.Context) (reason string, err error) {
 
 // lostItsAccount tries a right that no agent can do without.
 func (d DaemonSet) lostItsAccount(ctx context.Context) bool {
-	_, err := d.Client.CoreV1().Services(d.Namespace).List(ctx, metav1.ListOptions{Limit: 1})
+	_, err := d.Client.Services(d.Namespace).List(ctx, metav1.ListOptions{Limit: 1})
 	return isRefusal(err)
 }
 

@@ -15,8 +15,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/cert"
+
+	"limpet.dev/limpet/internal/kubeapi"
 )
 
 const (
@@ -35,7 +36,7 @@ const (
 // certificates keeps the webhook's identity in a Secret that the replicas share.
 type certificates struct {
 	Options
-	client  kubernetes.Interface
+	client  *kubeapi.Client
 	secrets store[*corev1.Secret]
 	expiry  prometheus.Gauge
 	current atomic.Pointer[credentials]
@@ -51,8 +52,8 @@ type credentials struct {
 	read    time.Time
 }
 
-func newCertificates(client kubernetes.Interface, v *view, opts Options, expiry prometheus.Gauge) *certificates {
-	in := scope{api: client.CoreV1().RESTClient(), resource: "secrets", namespace: opts.Secret.Namespace, fieldSelector: "metadata.name=" + opts.Secret.Name}
+func newCertificates(client *kubeapi.Client, v *view, opts Options, expiry prometheus.Gauge) *certificates {
+	in := scope{api: client.Core, resource: "secrets", namespace: opts.Secret.Namespace, fieldSelector: "metadata.name=" + opts.Secret.Name}
 	return &certificates{Options: opts, client: client, secrets: watch(v, in, new(corev1.Secret), nil, nil), expiry: expiry}
 }
 
@@ -79,7 +80,7 @@ func (c *certificates) load(ctx context.Context) error {
 	if !maps.EqualFunc(data, secret.Data, bytes.Equal) {
 		secret = secret.DeepCopy()
 		secret.Data = data
-		if secret, err = c.client.CoreV1().Secrets(secret.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager}); err != nil {
+		if secret, err = c.client.Secrets(secret.Namespace).Update(ctx, secret, metav1.UpdateOptions{FieldManager: fieldManager}); err != nil {
 			return err
 		}
 		c.Log.Info("made a certificate for the webhook", "secret", c.Secret.String())

@@ -15,12 +15,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 
 	"limpet.dev/limpet/internal/api/drain"
 	"limpet.dev/limpet/internal/hold"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/model/held"
 )
 
@@ -41,7 +41,7 @@ const (
 // A controller takes each held pod its next step, and keeps the deletion costs of the others.
 type controller struct {
 	Options
-	client     kubernetes.Interface
+	client     *kubeapi.Client
 	view       *view
 	census     census
 	report     atomic.Pointer[drain.Report]
@@ -67,7 +67,7 @@ type pause struct {
 	cost bool
 }
 
-func newController(client kubernetes.Interface, opts Options, registry prometheus.Registerer) *controller {
+func newController(client *kubeapi.Client, opts Options, registry prometheus.Registerer) *controller {
 	c := &controller{
 		Options: opts, client: client, view: newView(client, opts), metrics: newMetrics(registry), survey: drain.NewSurvey(),
 		costs: rate.NewLimiter(costsPerSecond, 2*costsPerSecond), complaints: rate.Sometimes{Interval: 10 * time.Second}, paused: map[pause]time.Time{},
@@ -257,10 +257,10 @@ func (c *controller) withdraw(ctx context.Context, object *corev1.Pod) error {
 func (c *controller) remove(ctx context.Context, pod *corev1.Pod, by hold.Request) (err error) {
 	options := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
 	if by == hold.Deletion {
-		err = c.client.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)
+		err = c.client.Pods(pod.Namespace).Delete(ctx, pod.Name, options)
 	} else {
 		eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: &options}
-		err = c.client.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+		err = c.client.Core.Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 			Body(eviction).MaxRetries(0).Do(ctx).Error() // a budget's Retry-After would stall the pass
 	}
 	c.metrics.wrote("remove", err)
@@ -268,7 +268,7 @@ func (c *controller) remove(ctx context.Context, pod *corev1.Pod, by hold.Reques
 }
 
 func (c *controller) patch(ctx context.Context, pod *corev1.Pod, patch *hold.Patch, kind string) error {
-	_, err := c.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch.JSON(), metav1.PatchOptions{FieldManager: fieldManager})
+	_, err := c.client.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch.JSON(), metav1.PatchOptions{FieldManager: fieldManager})
 	c.metrics.wrote(kind, err)
 	return err
 }

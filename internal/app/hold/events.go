@@ -1,26 +1,41 @@
 package hold
 
 import (
+	"context"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
 	"limpet.dev/limpet/internal/display"
 	"limpet.dev/limpet/internal/hold"
+	"limpet.dev/limpet/internal/kubeapi"
 )
 
 const fieldManager = "limpet-hold"
 
-func newRecorder(client kubernetes.Interface) (recorder record.EventRecorder, stop func()) {
+func newRecorder(client *kubeapi.Client) (recorder record.EventRecorder, stop func()) {
 	broadcaster := record.NewBroadcaster()
-	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.CoreV1().Events("")})
-	return broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: fieldManager}), broadcaster.Shutdown
+	broadcaster.StartRecordingToSink(eventSink{client})
+	return broadcaster.NewRecorder(kubeapi.Scheme, corev1.EventSource{Component: fieldManager}), broadcaster.Shutdown
+}
+
+// An eventSink writes each Event in its own namespace.
+type eventSink struct{ client *kubeapi.Client }
+
+func (s eventSink) Create(event *corev1.Event) (*corev1.Event, error) {
+	return s.client.Events(event.Namespace).Create(context.Background(), event, metav1.CreateOptions{})
+}
+
+func (s eventSink) Update(event *corev1.Event) (*corev1.Event, error) {
+	return s.client.Events(event.Namespace).Update(context.Background(), event, metav1.UpdateOptions{})
+}
+
+func (s eventSink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
+	return s.client.Events(event.Namespace).Patch(context.Background(), event.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
 }
 
 // event says something of a pod in the log, on the pod, and on the workload that it belongs to.

@@ -19,11 +19,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
 	"limpet.dev/limpet/internal/api/admin"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/limits/budget"
 )
 
@@ -43,11 +43,11 @@ type Options struct {
 	Log            *slog.Logger
 }
 
-func (o Options) client() (kubernetes.Interface, error) {
+func (o Options) client() (*kubeapi.Client, error) {
 	config := rest.CopyConfig(o.Cluster)
 	config.QPS = -1 // a review cannot wait for its turn, and the controller paces itself
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-	return kubernetes.NewForConfig(config)
+	return kubeapi.New(config)
 }
 
 // Run serves until ctx ends.
@@ -126,7 +126,7 @@ func Cleanup(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	err = client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Delete(ctx, opts.Configuration, metav1.DeleteOptions{})
+	err = client.ValidatingWebhookConfigurations().Delete(ctx, opts.Configuration, metav1.DeleteOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("deleting ValidatingWebhookConfiguration %s: %w", opts.Configuration, err)
 	}

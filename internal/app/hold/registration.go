@@ -10,7 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
+
+	"limpet.dev/limpet/internal/kubeapi"
 )
 
 // forgetAfter is how long a namespace stays selected once no Service in it asks. The other
@@ -21,7 +22,7 @@ const forgetAfter = time.Minute
 // know: how to trust and call the replicas, and the namespaces about which to call them.
 // So the webhook costs nothing in a namespace where no Service asks for a hold.
 type registration struct {
-	client kubernetes.Interface
+	client *kubeapi.Client
 	view   *view
 	name   string
 	// unasked has since when no Service has asked in a namespace that is selected.
@@ -37,7 +38,7 @@ func (r *registration) sync(ctx context.Context, c *credentials) error {
 	if equality.Semantic.DeepEqual(have, want) {
 		return nil
 	}
-	_, err := r.client.AdmissionregistrationV1().ValidatingWebhookConfigurations().Update(ctx, want, metav1.UpdateOptions{FieldManager: fieldManager})
+	_, err := r.client.ValidatingWebhookConfigurations().Update(ctx, want, metav1.UpdateOptions{FieldManager: fieldManager})
 	return err
 }
 

@@ -15,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	"limpet.dev/limpet/affinity"
@@ -23,6 +22,7 @@ import (
 	"limpet.dev/limpet/internal/compile/endpoints"
 	"limpet.dev/limpet/internal/compile/native"
 	"limpet.dev/limpet/internal/hold"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/model/held"
 	"limpet.dev/limpet/internal/model/objects"
 )
@@ -91,8 +91,8 @@ func watch[T runtime.Object](v *view, in scope, example T, trim func(T), indexes
 	return store[T]{informer.GetIndexer()}
 }
 
-func newView(client kubernetes.Interface, opts Options) *view {
-	v, core, apps := new(view), client.CoreV1().RESTClient(), client.AppsV1().RESTClient()
+func newView(client *kubeapi.Client, opts Options) *view {
+	v, core, apps := new(view), client.Core, client.Apps
 	v.pods = watch(v, scope{api: core, resource: "pods"}, new(corev1.Pod), trimPod, map[string]func(*corev1.Pod) []string{
 		annotated: func(p *corev1.Pod) []string {
 			return only(metav1.HasAnnotation(p.ObjectMeta, held.AnnotationFor) || metav1.HasAnnotation(p.ObjectMeta, held.AnnotationCost), annotated)
@@ -115,11 +115,11 @@ func newView(client kubernetes.Interface, opts Options) *view {
 		*d = appsv1.Deployment{ObjectMeta: identity(d.ObjectMeta), Spec: appsv1.DeploymentSpec{Strategy: d.Spec.Strategy}}
 	}, nil)
 	v.slices = watch(v, scope{
-		api: client.DiscoveryV1().RESTClient(), resource: "endpointslices",
+		api: client.Discovery, resource: "endpointslices",
 		namespace: opts.Peers.Namespace, labelSelector: discoveryv1.LabelServiceName + "=" + opts.Peers.Name,
 	}, new(discoveryv1.EndpointSlice), nil, nil)
 	v.configuration = watch(v, scope{
-		api: client.AdmissionregistrationV1().RESTClient(), resource: "validatingwebhookconfigurations", fieldSelector: "metadata.name=" + opts.Configuration,
+		api: client.Admission, resource: "validatingwebhookconfigurations", fieldSelector: "metadata.name=" + opts.Configuration,
 	}, new(admissionregistrationv1.ValidatingWebhookConfiguration), nil, nil)
 	return v
 }

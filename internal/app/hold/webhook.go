@@ -100,7 +100,7 @@ func (h *webhook) review(ctx context.Context, request *admissionv1.AdmissionRequ
 	}
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
 		if refusal, err = h.decide(ctx, r); apierrors.IsConflict(err) { // most often the other replica was first
-			fresh, getErr := h.client.CoreV1().Pods(r.pod.Namespace).Get(ctx, r.pod.Name, metav1.GetOptions{})
+			fresh, getErr := h.client.Pods(r.pod.Namespace).Get(ctx, r.pod.Name, metav1.GetOptions{})
 			if getErr != nil {
 				return getErr
 			}

@@ -11,12 +11,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/internal/api/control"
 	"limpet.dev/limpet/internal/compile/endpoints"
 	"limpet.dev/limpet/internal/compile/native"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/upstream/tunnel"
 )
 
@@ -55,7 +55,7 @@ func Find(ctx context.Context, config *rest.Config, namespace, selector string, 
 }
 
 func (in Installation) pods(ctx context.Context) ([]corev1.Pod, error) {
-	client, err := corev1client.NewForConfig(in.Config)
+	client, err := kubeapi.New(in.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func (in Installation) reach(pod string) control.Replica {
 
 // Mark sets or removes a Pod's drain annotation.
 func Mark(ctx context.Context, config *rest.Config, namespace, name string, drain bool) error {
-	client, err := corev1client.NewForConfig(config)
+	client, err := kubeapi.New(config)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/util/retry"
 )
 
@@ -35,7 +35,7 @@ var noPruning = map[string]string{
 
 // Ensure makes what is missing of the Secret, and never changes a value. It reports
 // whether it wrote anything.
-func Ensure(ctx context.Context, api corev1client.SecretInterface, want Secret) (wrote bool, err error) {
+func Ensure(ctx context.Context, api *gentype.Client[*corev1.Secret], want Secret) (wrote bool, err error) {
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 	err = retry.OnError(retry.DefaultRetry, raced, func() error {
 		have, err := api.Get(ctx, want.Name, metav1.GetOptions{})

@@ -30,7 +30,7 @@ func newOrigin(c Config) (o *origin, err error) {
 	if err != nil {
 		return nil, err
 	}
-	o.witness = podcause.New(o.target.Typed().AppsV1())
+	o.witness = podcause.New(o.target.Typed())
 	if o.source, err = cluster.New(c.Cluster, cluster.Options{Namespace: c.Namespace, Witness: o.witness, Log: c.Log}); err != nil {
 		return nil, err
 	}

@@ -12,12 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/model/objects"
 )
 
@@ -30,7 +29,7 @@ const (
 // A client is the ways to talk to one API server, over one pool of connections.
 type client struct {
 	host     string
-	typed    kubernetes.Interface
+	typed    *kubeapi.Client
 	dynamic  dynamic.Interface
 	metadata metadata.Interface
 	versions *discovery
@@ -60,12 +59,12 @@ func newClient(config *rest.Config, qps float32) (*client, error) {
 		c.metadata, err = metadata.NewForConfigAndClient(config, shared)
 	}
 	if err == nil {
-		c.typed, err = kubernetes.NewForConfigAndClient(config, shared)
+		c.typed, err = kubeapi.NewSharing(config, shared)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("make a client for %s: %w", config.Host, err)
 	}
-	c.versions = &discovery{api: c.typed.Discovery().RESTClient()}
+	c.versions = &discovery{api: c.typed.Core}
 	return c, nil
 }
 
@@ -109,13 +108,13 @@ func (c *client) lister(s scope, resource schema.GroupVersionResource) *cache.Li
 	case s.fetched:
 		return listWatch(c.metadata.Resource(resource).Namespace(s.namespace))
 	case resource.Group == "discovery.k8s.io":
-		api = c.typed.DiscoveryV1().RESTClient()
+		api = c.typed.Discovery
 	case resource.Group == "networking.k8s.io":
-		api = c.typed.NetworkingV1().RESTClient()
+		api = c.typed.Networking
 	case resource.Group == "apps":
-		api = c.typed.AppsV1().RESTClient()
+		api = c.typed.Apps
 	default:
-		api = c.typed.CoreV1().RESTClient()
+		api = c.typed.Core
 	}
 	return listWatch(builtIn{api, s})
 }
@@ -129,7 +128,7 @@ type builtIn struct {
 func (b builtIn) request(options metav1.ListOptions) *rest.Request {
 	options.LabelSelector, options.FieldSelector = b.labels, b.fields
 	return b.api.Get().UseProtobufAsDefault().NamespaceIfScoped(b.namespace, b.namespace != "").
-		Resource(b.resource.Resource).VersionedParams(&options, scheme.ParameterCodec)
+		Resource(b.resource.Resource).VersionedParams(&options, kubeapi.Parameters)
 }
 
 func (b builtIn) List(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

@@ -155,7 +155,7 @@ func (c *client) get(ctx context.Context, namespace string, ref finding.Ref) (ob
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	item, err := builtIn{api: c.typed.CoreV1().RESTClient(), scope: scope{kind: k, namespace: ref.Namespace}}.
+	item, err := builtIn{api: c.typed.Core, scope: scope{kind: k, namespace: ref.Namespace}}.
 		request(metav1.ListOptions{}).Name(ref.Name).Do(ctx).Get()
 	switch {
 	case apierrors.IsNotFound(err):

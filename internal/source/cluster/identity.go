@@ -24,7 +24,7 @@ func Identity(ctx context.Context, config *rest.Config, namespace string, log *s
 	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		switch object, err := client.typed.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); {
+		switch object, err := client.typed.Namespaces().Get(ctx, name, metav1.GetOptions{}); {
 		case err == nil:
 			uid = string(object.UID)
 		case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err), apierrors.IsNotFound(err):

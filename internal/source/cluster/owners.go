@@ -44,7 +44,7 @@ func NewOwners(config *rest.Config, namespace, name string) (*Owners, error) {
 
 // Load reads the record once.
 func (o *Owners) Load(ctx context.Context) (ownership.Stored, error) {
-	object, err := o.client.typed.CoreV1().ConfigMaps(o.ref.Namespace).Get(ctx, o.ref.Name, metav1.GetOptions{})
+	object, err := o.client.typed.ConfigMaps(o.ref.Namespace).Get(ctx, o.ref.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return ownership.Stored{}, nil
 	} else if err != nil {
@@ -69,7 +69,7 @@ func (o *Owners) Follow(ctx context.Context, seen func(ownership.Stored, error))
 func (o *Owners) Save(ctx context.Context, old ownership.Stored, text string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	api, verb := o.client.typed.CoreV1().ConfigMaps(o.ref.Namespace), "create"
+	api, verb := o.client.typed.ConfigMaps(o.ref.Namespace), "create"
 	data := map[string]string{ownersKey: text}
 	if old.Version == "" {
 		object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: o.ref.Name}, Data: data}

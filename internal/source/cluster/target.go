@@ -10,9 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/model/finding"
 )
 
@@ -45,7 +45,7 @@ func NewTarget(config *rest.Config, options TargetOptions) (t *Target, err error
 }
 
 // Typed returns the client for Kubernetes' own kinds.
-func (t *Target) Typed() kubernetes.Interface { return t.client.typed }
+func (t *Target) Typed() *kubeapi.Client { return t.client.typed }
 
 // Dynamic returns the client for custom resources.
 func (t *Target) Dynamic() dynamic.Interface { return t.client.dynamic }

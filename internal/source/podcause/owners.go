@@ -15,9 +15,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 
 	"limpet.dev/limpet/internal/hold"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/session/journal"
 )
 
@@ -44,7 +44,7 @@ type deletion struct {
 
 // owners reads workloads. The pods that one of them deletes together share a read.
 type owners struct {
-	api  appsclient.AppsV1Interface
+	api  *kubeapi.Client
 	mu   sync.Mutex
 	read map[types.UID]*reading
 }

@@ -15,9 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 
 	"limpet.dev/limpet/internal/hold"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/session/journal"
 )
 
@@ -53,9 +53,9 @@ type trouble struct {
 }
 
 // New returns a witness that reads owners through apps.
-func New(apps appsclient.AppsV1Interface) *Witness {
+func New(api *kubeapi.Client) *Witness {
 	return &Witness{
-		owners: owners{api: apps}, newHolds: make(chan *deletion, maxNewHolds), seed: maphash.MakeSeed(),
+		owners: owners{api: api}, newHolds: make(chan *deletion, maxNewHolds), seed: maphash.MakeSeed(),
 		troubles: map[types.UID]*trouble{}, holds: map[types.UID]*deletion{}, setOf: map[uint64]uint64{}, active: map[uint64]int{},
 	}
 }

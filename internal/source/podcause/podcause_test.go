@@ -12,10 +12,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/session/journal"
 )
 
@@ -59,7 +59,11 @@ func witnessOf(t *testing.T, owners map[string]string) (*Witness, *atomic.Int64)
 		}
 	}))
 	t.Cleanup(server.Close)
-	return New(appsclient.NewForConfigOrDie(&rest.Config{Host: server.URL})), reads
+	client, err := kubeapi.New(&rest.Config{Host: server.URL})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return New(client), reads
 }
 
 func expect(t *testing.T, w *Witness, n int, cause journal.Cause, detail string) {

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
 	"limpet.dev/limpet/affinity"
 	"limpet.dev/limpet/internal/door/forward"
+	"limpet.dev/limpet/internal/kubeapi"
 	"limpet.dev/limpet/internal/upstream/tunnel"
 )
 
@@ -43,7 +43,7 @@ type Cluster struct {
 
 	mu      sync.Mutex
 	config  *rest.Config
-	core    corev1client.CoreV1Interface
+	core    *kubeapi.Client
 	loaded  time.Time
 	dialled map[*affinity.Member]bool
 }
@@ -75,14 +75,14 @@ func (c *Cluster) load() error {
 		return errors.New("the kubeconfig now names another server")
 	}
 	config.QPS = -1 // each source paces itself
-	core, err := corev1client.NewForConfig(config)
+	core, err := kubeapi.New(config)
 	if err == nil {
 		c.config, c.core = config, core
 	}
 	return err
 }
 
-func (c *Cluster) client() corev1client.CoreV1Interface {
+func (c *Cluster) client() *kubeapi.Client {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.core

@@ -31,7 +31,7 @@ func (c *Cluster) describeError(err error) string {
 	case apierrors.IsUnauthorized(err):
 		return loggedOut
 	case errors.As(err, &transport):
-		return fmt.Sprintf("cannot reach the API server at %s: %v", c.client().RESTClient().Get().URL().Host, transport.Err)
+		return fmt.Sprintf("cannot reach the API server at %s: %v", c.client().Core.Get().URL().Host, transport.Err)
 	}
 	return err.Error()
 }
@@ -80,7 +80,7 @@ const maxListed = 500
 
 // list is for hints, so any error is just no answer. An empty namespace or name matches all.
 func (c *Cluster) list(ctx context.Context, k kind, namespace, name string) (items []metav1.PartialObjectMetadata, ok bool) {
-	request := c.client().RESTClient().Get().AbsPath(k.apiPath()).NamespaceIfScoped(namespace, namespace != "").Resource(k.resource()).
+	request := c.client().Core.Get().AbsPath(k.apiPath()).NamespaceIfScoped(namespace, namespace != "").Resource(k.resource()).
 		SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json").
 		Param("limit", fmt.Sprint(maxListed))
 	if name != "" {

@@ -19,7 +19,7 @@ type object struct {
 }
 
 func (c *Cluster) get(ctx context.Context, r Request) (object, error) {
-	result := c.client().RESTClient().Get().AbsPath(r.kind.apiPath()).SetHeader("Accept", "application/json").
+	result := c.client().Core.Get().AbsPath(r.kind.apiPath()).SetHeader("Accept", "application/json").
 		Namespace(c.opts.Namespace).Resource(r.kind.resource()).Name(r.name).Do(ctx)
 	if err := result.Error(); err != nil {
 		return object{}, err
