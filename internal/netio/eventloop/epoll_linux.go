@@ -104,9 +104,10 @@ func (e *epoll) close() {
 
 func (e *epoll) collect() int {
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(e.fd), uintptr(unsafe.Pointer(&e.events)), uintptr(len(e.events)), 0, 0, 0)
-	if errno != 0 {
+	if errno != 0 || n == 0 {
 		return 0
 	}
+	now := Now()
 	for _, event := range e.events[:n] {
 		w := &e.watches[event.Fd]
 		if w.serial != event.Pad {
@@ -117,6 +118,9 @@ func (e *epoll) collect() int {
 		if k == nil {
 			e.noticed = append(e.noticed, event)
 			continue
+		}
+		if k.dialled && event.Events&unix.EPOLLIN != 0 {
+			e.pacer.Answered(now - k.socket.sentAt)
 		}
 		k.mark(event.Events)
 		if e.aio != nil && event.Events&^unix.EPOLLOUT == unix.EPOLLIN && k.mayReadAhead() && !k.socket.bulk {

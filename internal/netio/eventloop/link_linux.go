@@ -21,6 +21,7 @@ type fdLink struct {
 	epoll   *epoll
 	socket  *Socket
 	fd      int
+	dialled bool
 	urgent  bool // a read stops short at urgent data
 	muted   bool // it is not watched for input, nor for urgent data
 	resting bool // it takes no output until its backlog has shrunk
@@ -68,7 +69,7 @@ func (l *Loop) Dial(to netip.AddrPort, hasBytes bool) (*Socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	return e.open(&Socket{loop: l, connecting: true}, &fdLink{fd: fd, nagle: true})
+	return e.open(&Socket{loop: l, connecting: true}, &fdLink{fd: fd, dialled: true, nagle: true})
 }
 
 func (k *fdLink) mark(events uint32) {

@@ -11,15 +11,18 @@ const (
 	// A loop is crowded when that many sockets had events within a window.
 	crowd       = 32
 	crowdWindow = 2 * time.Millisecond
+	// quickAnswer is the time of a few naps.
+	quickAnswer = 250 * time.Microsecond
 )
 
 // A Pacer makes a crowded loop nap before it sleeps, as a network card delays its
-// interrupts. To be woken for each event costs more than to serve it, and the nap
-// is short beside the time that so many sockets wait for each other anyway.
+// interrupts. To be woken for each event costs more than to serve it. It does not nap
+// while most pods answer so quickly that their clients would notice.
 type Pacer struct {
 	window  uint32
 	ends    time.Duration
 	sockets int
+	quick   int // answers in this window, less the slow ones
 	crowded bool
 	// slept says that the loop has slept in this window. Only then does the runtime
 	// poll for other goroutines, so naps must not take the place of every sleep.
@@ -34,6 +37,15 @@ func (p *Pacer) Note(counted *uint32) {
 	}
 }
 
+// Answered notes how long a pod took to answer.
+func (p *Pacer) Answered(after time.Duration) {
+	if after < quickAnswer {
+		p.quick++
+	} else {
+		p.quick--
+	}
+}
+
 // Slept is called when the loop does sleep.
 func (p *Pacer) Slept() { p.slept = true }
 
@@ -41,7 +53,7 @@ func (p *Pacer) Slept() { p.slept = true }
 // That lasts for the kernel's timer slack, which is 50 µs.
 func (p *Pacer) Nap() bool {
 	if now := time.Since(epoch); now >= p.ends {
-		*p = Pacer{window: p.window + 1, ends: now + crowdWindow, crowded: p.sockets >= crowd && now < p.ends+crowdWindow}
+		*p = Pacer{window: p.window + 1, ends: now + crowdWindow, crowded: p.sockets >= crowd && p.quick <= 0 && now < p.ends+crowdWindow}
 	}
 	if !p.crowded || !p.slept {
 		return false
