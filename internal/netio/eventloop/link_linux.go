@@ -22,6 +22,7 @@ type fdLink struct {
 	socket  *Socket
 	fd      int
 	dialled bool
+	more    bool // spliced bytes are about to follow what is written
 	urgent  bool // a read stops short at urgent data
 	muted   bool // it is not watched for input, nor for urgent data
 	resting bool // it takes no output until its backlog has shrunk
@@ -159,8 +160,8 @@ func (k *fdLink) end() error {
 
 func (k *fdLink) write(p []byte) (int, error) {
 	flags := unix.MSG_NOSIGNAL
-	if k.socket.shut == shutWanted {
-		flags |= unix.MSG_MORE // the FIN shares the packet
+	if k.more || k.socket.shut == shutWanted {
+		flags |= unix.MSG_MORE // they, or the FIN, share the packet
 	}
 	k.beforeWrite()
 	switch n, errno := transfer(unix.SYS_SENDTO, k.fd, p, flags); errno {

@@ -226,3 +226,25 @@ func TestAResetThatAWriteHasMetIsNotReadAsACleanEnd(t *testing.T) {
 		}
 	}
 }
+
+func TestAHeadSharesItsPacketWithASplicedBodyButNeverWaitsForOne(t *testing.T) {
+	for name, body := range map[string]string{"a body": "body", "no body yet": ""} {
+		t.Run(name, func(t *testing.T) {
+			l := startLoop(t, 2<<20)
+			n := newTunnel(t, l)
+			until(t, l, "the dial", func() bool { n.back.Handle(func() {}); n.front.Handle(func() {}); return !n.back.Connecting() })
+			_, err := io.WriteString(n.pod, body)
+			process.Check(t, err)
+			until(t, l, "the body", func() bool { return n.back.readable || body == "" })
+			l.Do(func() {
+				n.back.readable = true // as after a read that filled its buffer
+				n.front.Write([]byte("head"))
+				spliced := n.front.Splice(n.back, splice.Size)
+				info, err := unix.GetsockoptTCPInfo(n.front.link.(*fdLink).fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+				if err != nil || spliced != len(body) || info.Data_segs_out != 1 || info.Notsent_bytes != 0 {
+					t.Errorf("spliced %d bytes; %d packets left and %d bytes wait: %v", spliced, info.Data_segs_out, info.Notsent_bytes, err)
+				}
+			})
+		})
+	}
+}

@@ -11,10 +11,23 @@ type kernelPipe = splice.Pipe
 
 // Splice moves up to limit bytes of from's input to the output without copying
 // them, and returns how many. After zero, Fill and Write find out what is the matter.
-func (s *Socket) Splice(from *Socket, limit int64) int {
-	source, ok := from.link.(*fdLink)
-	if _, toKernel := s.link.(*fdLink); !ok || !toKernel || s.tls != nil || from.tls != nil ||
-		!from.readable || len(from.in) > 0 || !source.mayReadAhead() || !s.flush() || s.err != nil {
+func (s *Socket) Splice(from *Socket, limit int64) (n int) {
+	source, fromKernel := from.link.(*fdLink)
+	k, toKernel := s.link.(*fdLink)
+	if !fromKernel || !toKernel || s.tls != nil || from.tls != nil || !from.readable || len(from.in) > 0 || !source.mayReadAhead() {
+		return 0
+	}
+	// A head shares its packet with the body. A Linux client times only a full first
+	// packet, and without that its receive window stays small.
+	if s.out.Len() > 0 {
+		k.more = true
+		defer func() {
+			if k.more = false; n == 0 {
+				setOption(k.fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // which sends what was held back
+			}
+		}()
+	}
+	if !s.flush() || s.err != nil {
 		return 0
 	}
 	if s.spliced = source.epoll.pipes.Get(); s.spliced == nil {
