@@ -189,7 +189,13 @@ func (l *Loop) await() (posted []func(), stopping bool) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.asleep = false
+	if l.asleep = false; sleep && !l.posted.empty() {
+		// The runtime runs a loop right after the goroutine that woke it. Others that are
+		// ready, as after one answer from the pin store, then would each get a turn alone.
+		l.mu.Unlock()
+		runtime.Gosched()
+		l.mu.Lock()
+	}
 	return l.posted.take(), l.stopping
 }
 
