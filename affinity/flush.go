@@ -64,7 +64,11 @@ func (p *Pool) Resync() {
 }
 
 func (p *Pool) takeDirty(t *table) (writes []Write, evicted []Pin) {
-	now := p.clock.now()
+	now, listed := p.clock.now(), 0
+	for s := range t.all() {
+		listed += len(s.dirty)
+	}
+	writes = make([]Write, 0, min(listed, flushBatch))
 	for s := range t.all() {
 		for len(s.dirty) > 0 && len(writes) < flushBatch {
 			key := s.dirty[0]

@@ -65,8 +65,8 @@ func (l *Loop) Adopt(c *Conn, secure *tls.Conn) (*Socket, error) {
 	}
 	if s.link == nil {
 		s.link = newConnLink(c.Conn, s)
+		l.sockets[s] = struct{}{}
 	}
-	l.sockets[s] = struct{}{}
 	if secure != nil {
 		c.socket = s
 	} else {

@@ -95,6 +95,11 @@ func (e *epoll) wait(mayNap bool) {
 func (e *epoll) interrupt() { e.arm(0, -1) }
 
 func (e *epoll) close() {
+	for _, w := range e.watches {
+		if w.link != nil {
+			w.link.socket.Abort()
+		}
+	}
 	e.pipes.Close()
 	if e.aio != nil {
 		e.aio.close()
@@ -161,7 +166,9 @@ func (e *epoll) add(fd int, events uint32, w watch) error {
 		return fmt.Errorf("watching a socket: %w", err)
 	}
 	if fd >= len(e.watches) {
-		e.watches = append(e.watches, make([]watch, fd+1-len(e.watches))...)
+		grown := make([]watch, fd*3/2+1)
+		copy(grown, e.watches)
+		e.watches = grown
 	}
 	e.watches[fd] = w
 	return nil

@@ -54,7 +54,6 @@ func (e *epoll) open(s *Socket, k *fdLink) (*Socket, error) {
 	if err := e.add(k.fd, linkEvents, watch{link: k}); err != nil {
 		return nil, err
 	}
-	s.loop.sockets[s] = struct{}{}
 	return s, nil
 }
 

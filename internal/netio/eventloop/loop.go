@@ -35,6 +35,7 @@ type poller interface {
 	dispatch(*Loop)
 	// sendAll may send some of the sockets' output, if it can do so more cheaply than they.
 	sendAll([]*Socket)
+	// close aborts the sockets that it still watches.
 	close()
 	path() string
 }
@@ -45,10 +46,10 @@ type Loop struct {
 	now     time.Duration
 	timers  timerHeap
 	buffers buffers
-	ready   queue[*Socket] // their handlers are due
-	dirty   queue[*Socket] // they have output to flush
-	sockets map[*Socket]struct{}
-	owner   Owner // of what it is doing
+	ready   queue[*Socket]       // their handlers are due
+	dirty   queue[*Socket]       // they have output to flush
+	sockets map[*Socket]struct{} // those whose I/O goroutines do; the poller has the others
+	owner   Owner                // of what it is doing
 	place   panics.Place
 
 	// Every read goes to input, and the borrower's unread rest is moved out only

@@ -21,6 +21,8 @@ const (
 	connectTimeout = 3 * time.Second
 	// A connection that has not answered a ping for this long is dead.
 	silenceTimeout = 5 * time.Second
+	// bufferSize holds a few hundred writes, at an eighth of the library's default.
+	bufferSize = 64 << 10
 )
 
 // A valkeyStore is shared by replicas, each of which mirrors all its pins.
@@ -76,6 +78,7 @@ func (a address) dial(attempt int) (valkey.Client, error) {
 	options.DisableRetry = true // the guard decides when to try again
 	options.AlwaysPipelining = true
 	options.PipelineMultiplex = -1
+	options.ReadBufferEachConn, options.WriteBufferEachConn = bufferSize, bufferSize
 	options.ConnWriteTimeout = silenceTimeout
 	options.Dialer.Timeout, options.Sentinel.Dialer.Timeout = connectTimeout, connectTimeout
 	return valkey.NewClient(options)
