@@ -51,11 +51,11 @@ type progress struct {
 	unnamed  bool          // Limpet has accepted a WebSocket, and waits for its key
 	dropRest bool          // of the request, when the response ends
 	repeated bool          // the request has been sent again for want of a response
+	resends  uint8         // of a request that the pod did not take
 	mirrors  bool          // wait for the copy of the request's body
 	spool    *spool        // set if the request's body is buffered
 	copy     *bodyCopy     // set if it is kept to be sent again
 	searched *searchedBody // set if the response's body is searched for keys
-	resends  uint8         // of a request that the pod did not take
 
 	// cancel is set while a blocking step runs, and has the rules to itself.
 	cancel  context.CancelFunc
