@@ -134,7 +134,7 @@ func (e *estate) serve(b *rig.B, flags ...string) (*httpFront, time.Duration) {
 	site, started := httpSite{keyed: &byHeader, addr: freeAddr()}, time.Now()
 	p := b.StartProxy(process.Limpet(b), append([]string{
 		"serve", "--kubeconfig", e.cluster.Kubeconfig, "-n", e.namespace, "--state-dir", b.TempDir(),
-		"--http=" + site.addr, "--https=off", "--admin=off", "--control=off",
+		"--http=" + site.addr, "--https=off", "--admin=127.0.0.1:0", "--control=127.0.0.1:0",
 	}, flags...)...)
 	ready, err := time.Parse(time.RFC3339, p.WaitFor(`time=(\S+) level=INFO msg=ready`)[1]) // WaitFor itself is up to 0.1 s late
 	b.Check(err)
