@@ -2,7 +2,10 @@ package affinity_test
 
 import (
 	"errors"
+	"math/rand/v2"
 	"net/netip"
+	"path"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -284,6 +287,28 @@ func TestLearn(t *testing.T) {
 	}
 	if pool.Update(except(3, issuer.Name())); !pool.Learn(t.Context(), r.Key, placed.Member, 0) || pool.sessions() != 1 {
 		t.Error("a pin to a pod that has gone kept another from handing out the key")
+	}
+}
+
+func TestALabelIsAPodsNameInAnyNamespaceOrElseItsOnlyHostname(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	labels := []string{"a", "b", "b-0", "c", "z", "one/a"}
+	for range 500 {
+		var pods []affinity.Pod
+		for _, i := range random.Perm(len(labels) - 1)[:random.IntN(len(labels))] {
+			namespace := []string{"one/", "one/", "one-more/", ""}[random.IntN(4)]
+			pods = append(pods, affinity.Pod{Name: namespace + labels[i], Hostname: []string{"", labels[i], "c", "z"}[random.IntN(4)]})
+		}
+		pool := newPool(pods, affinity.Options{})
+		for _, label := range labels {
+			fits := slices.DeleteFunc(slices.Clone(pods), func(p affinity.Pod) bool { return path.Base(p.Name) != label })
+			if len(fits) == 0 {
+				fits = slices.DeleteFunc(slices.Clone(pods), func(p affinity.Pod) bool { return p.Hostname != label })
+			}
+			if m := pool.ByLabel(label); (m != nil) != (len(fits) == 1) || m != nil && m.Name() != fits[0].Name {
+				t.Fatalf("%q among %v finds %v, but %v fit it", label, pods, m, fits)
+			}
+		}
 	}
 }
 

@@ -51,16 +51,31 @@ func (v *view) serving(id PodID, failed []*Member) (*Member, Cause) {
 	}
 }
 
+// labelled indexes only the labels that the sorted names do not give, which are none in most pools.
 func (v *view) labelled(label string) *Member {
+	if len(v.members) == 0 {
+		return nil
+	}
+	namespace := v.members[len(v.members)-1].namespace()
+	if i, found := slices.BinarySearchFunc(v.members, label, func(m *Member, label string) int {
+		if short, inside := strings.CutPrefix(m.Name(), namespace); inside {
+			return strings.Compare(short, label)
+		}
+		return -1
+	}); found && v.members[i].shortName() == label {
+		return v.members[i]
+	}
 	v.indexLabels.Do(func() {
-		v.byLabel = make(map[string]*Member, len(v.members))
+		v.byLabel = map[string]*Member{}
 		for _, m := range v.members {
-			if host := m.Pod().Hostname; host != "" {
+			if host := m.Pod().Hostname; host != "" && host != m.shortName() {
 				addUnique(v.byLabel, host, m)
 			}
 		}
 		for _, m := range v.members {
-			v.byLabel[m.shortName()] = m
+			if m.namespace() != namespace {
+				v.byLabel[m.shortName()] = m
+			}
 		}
 	})
 	return v.byLabel[label]
@@ -79,7 +94,10 @@ func (v *view) numbered(digits string) *Member {
 	return v.byOrdinal[digits]
 }
 
-func (m *Member) shortName() string { return m.Name()[strings.IndexByte(m.Name(), '/')+1:] }
+// namespace includes the slash.
+func (m *Member) namespace() string { return m.Name()[:strings.IndexByte(m.Name(), '/')+1] }
+
+func (m *Member) shortName() string { return m.Name()[len(m.namespace()):] }
 
 // addUnique leaves nil under a label that two pods share: the wrong pod is worse than none.
 func addUnique(index map[string]*Member, label string, m *Member) {

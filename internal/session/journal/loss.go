@@ -52,9 +52,13 @@ type podChange struct {
 // this call. With losses false it tells only of pods that serve again.
 func (j *Journal) Before(pool *affinity.Pool, losses bool) (after func()) {
 	members := pool.Members()
-	was := make([]podChange, len(members))
+	type listed struct {
+		pod      *affinity.Pod
+		sessions int
+	}
+	was := make([]listed, len(members))
 	for i, m := range members {
-		was[i] = podChange{pod: m.Pod(), stage: stageOf(m.Pod()), sessions: m.Sessions()}
+		was[i] = listed{m.Pod(), m.Sessions()}
 	}
 	now := time.Now().UnixMicro()
 	return func() {
@@ -71,7 +75,7 @@ func (j *Journal) Before(pool *affinity.Pool, losses bool) (after func()) {
 			}
 			switch stays := len(was) > 0 && was[0].pod.Name == pod.Name; {
 			case stays:
-				if was[0].stage != stageOf(pod) {
+				if stageOf(was[0].pod) != stageOf(pod) {
 					note(pod, stageOf(pod), was[0].sessions)
 				}
 				was = was[1:]

@@ -87,7 +87,11 @@ func (r *Rules) Close() {
 
 // Retain ends the series of the pools that none of these routers has a route to, and the counts of other limits.
 func (r *Rules) Retain(routers ...*Router) {
-	kept, zones := map[string]*observe.Meter{}, map[finding.Ref]*ratelimit.Zone{}
+	pools := 1
+	for _, router := range routers {
+		pools += len(router.meters)
+	}
+	kept, zones := make(map[string]*observe.Meter, pools), map[finding.Ref]*ratelimit.Zone{}
 	for _, router := range routers {
 		maps.Copy(kept, router.meters)
 		maps.Copy(zones, router.zones)
