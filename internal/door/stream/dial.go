@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"syscall"
 	"time"
 
 	"limpet.dev/limpet/affinity"
@@ -65,8 +64,8 @@ func (c *call) dial() {
 }
 
 func (c *call) awaitPod() {
-	switch err, now := c.pod.Err(), c.worker.Now(); {
-	case isReset(c.pod) && !errors.Is(err, syscall.ECONNRESET): // that comes from a pod that did accept
+	switch err, now := c.pod.DialErr(), c.worker.Now(); {
+	case err != nil:
 		c.dialFailed(err)
 	case !c.pod.Connecting():
 		c.choice.Member.Reached()

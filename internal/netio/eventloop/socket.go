@@ -2,8 +2,10 @@ package eventloop
 
 import (
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/netip"
+	"syscall"
 	"time"
 )
 
@@ -92,6 +94,15 @@ func (s *Socket) LocalAddr() netip.AddrPort { return s.link.local() }
 
 // Connecting reports whether a socket from [Loop.Dial] still waits for its peer's answer.
 func (s *Socket) Connecting() bool { return s.connecting }
+
+// DialErr returns why a socket from [Loop.Dial] did not connect. A reset is no such
+// reason: it comes from a peer that did accept.
+func (s *Socket) DialErr() error {
+	if errors.Is(s.err, syscall.ECONNRESET) || errors.Is(s.err, syscall.EPIPE) {
+		return nil
+	}
+	return s.err
+}
 
 // HungUp reports whether the peer has stopped sending. Input may remain.
 func (s *Socket) HungUp() bool { return s.hungUp }

@@ -2,10 +2,8 @@ package relay
 
 import (
 	"context"
-	"errors"
 	"net"
 	"os"
-	"syscall"
 	"time"
 
 	"limpet.dev/limpet/internal/door/httpgw/rules"
@@ -71,10 +69,8 @@ func (d *dialing) check() {
 	if x == nil {
 		return
 	}
-	err, now := d.socket.Err(), x.w.loop.Now()
+	err, now := d.socket.DialErr(), x.w.loop.Now()
 	switch {
-	case errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
-		err = nil // those come from a pod that did accept
 	case !d.socket.Connecting():
 	case x.pending != nil || member.Context().Err() != nil:
 		err = context.Canceled
