@@ -112,7 +112,7 @@ func TestArchives(t *testing.T) {
 	}
 	limpet := filepath.Join(bin, "limpet")
 	runDemo(t, limpet)
-	if size := len(read(t, limpet)) >> 20; size > 55 {
+	if size := len(read(t, limpet)) >> 20; size > 42 {
 		t.Errorf("the binary has %d MiB. If text/template or another lookup of methods by name is reachable, the linker keeps them all", size)
 	}
 

@@ -50,5 +50,6 @@ func (l *Loop) kernelOpen(fd int) (*Socket, error) {
 		resetFD(fd)
 		return nil, errors.ErrUnsupported
 	}
+	e.pacer.Accepted()
 	return e.open(&Socket{loop: l, readable: true, writable: true}, &fdLink{fd: fd})
 }

@@ -22,7 +22,7 @@ type Pacer struct {
 	window  uint32
 	ends    time.Duration
 	sockets int
-	quick   int // answers in this window, less the slow ones
+	quick   int // answers in this window, less the slow ones and new connections
 	crowded bool
 	// slept says that the loop has slept in this window. Only then does the runtime
 	// poll for other goroutines, so naps must not take the place of every sleep.
@@ -46,6 +46,10 @@ func (p *Pacer) Answered(after time.Duration) {
 	}
 }
 
+// Accepted notes a new connection, which outweighs a quick answer to it. Its client has
+// waited for a handshake, and would not notice a nap.
+func (p *Pacer) Accepted() { p.quick -= 2 }
+
 // Slept is called when the loop does sleep.
 func (p *Pacer) Slept() { p.slept = true }
 
@@ -53,7 +57,7 @@ func (p *Pacer) Slept() { p.slept = true }
 // That lasts for the kernel's timer slack, which is 50 µs.
 func (p *Pacer) Nap() bool {
 	if now := time.Since(epoch); now >= p.ends {
-		*p = Pacer{window: p.window + 1, ends: now + crowdWindow, crowded: p.sockets >= crowd && p.quick <= 0 && now < p.ends+crowdWindow}
+		p.endWindow(now)
 	}
 	if !p.crowded || !p.slept {
 		return false
@@ -61,4 +65,8 @@ func (p *Pacer) Nap() bool {
 	least := unix.NsecToTimespec(1)
 	_, _, _ = unix.RawSyscall6(unix.SYS_CLOCK_NANOSLEEP, unix.CLOCK_MONOTONIC, 0, uintptr(unsafe.Pointer(&least)), 0, 0, 0)
 	return true
+}
+
+func (p *Pacer) endWindow(now time.Duration) {
+	*p = Pacer{window: p.window + 1, ends: now + crowdWindow, crowded: p.sockets >= crowd && p.quick <= 0 && now < p.ends+crowdWindow}
 }
