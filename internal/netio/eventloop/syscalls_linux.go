@@ -100,6 +100,11 @@ func dial(kind int, to netip.AddrPort, hasBytes bool) (int, error) {
 		closeFD(int(fd))
 		return -1, errno
 	}
+	// If nothing has that port on this host, the kernel may give it to the socket, which would then hear its own bytes.
+	if localAddr(int(fd)) == to {
+		resetFD(int(fd))
+		return -1, unix.ECONNREFUSED
+	}
 	return int(fd), nil
 }
 
