@@ -1,7 +1,7 @@
 // Package kubeapi is the client for those of Kubernetes' own kinds that Limpet uses.
 //
 // It is made of the same parts as client-go's clientset. That one is not used because any
-// piece of it links every API group: a quarter of the program, and of its resident memory.
+// piece of it links every API group: a quarter of the program's size.
 package kubeapi
 
 import (
@@ -38,7 +38,7 @@ func init() {
 	utilruntime.Must(groups.AddToScheme(Scheme))
 }
 
-// A Client has a REST client for each API group. They share their connections and their limit of requests.
+// A Client has a REST client for each API group. They share their connections, and the limit of requests if one is set.
 type Client struct {
 	Core, Apps, Discovery, Networking, Admission rest.Interface
 }

@@ -52,7 +52,7 @@ type trouble struct {
 	recovered bool
 }
 
-// New returns a witness that reads owners through apps.
+// New returns a witness that reads owners through api.
 func New(api *kubeapi.Client) *Witness {
 	return &Witness{
 		owners: owners{api: api}, newHolds: make(chan *deletion, maxNewHolds), seed: maphash.MakeSeed(),
